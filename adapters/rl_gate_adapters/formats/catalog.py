@@ -1,0 +1,5 @@
+"""The foreign formats, in the order in which they are tried."""
+
+from rl_gate_adapters.formats.importing import Format
+
+FORMATS: dict[str, Format] = {}

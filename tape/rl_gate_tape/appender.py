@@ -1,0 +1,114 @@
+"""Append committed batches to a tape that other processes may share, and recover from a writer that was killed."""
+
+import fcntl
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from rl_gate_tape import framing
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.events import Commit, RunStart, Void
+
+_NEW_FILE = "Record to a new file, and give both files to `rl-gate judge`."
+
+
+class Appender:
+    """One writer's chain of commits."""
+
+    def __init__(self, path: Path, island: int) -> None:
+        self._path, self._island = path, island
+        self._writer = secrets.token_hex(8)
+        self.commits = 0
+        self._previous = ""
+        self._known_size = 0
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = path.open("a+b", buffering=0)
+        _sync_folder(path.parent)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def run_id(self) -> str | None:
+        """Whose tape this is, if it has a committed batch. Call it under the lock."""
+        head = self._read(0, len(framing.BOM) + len(framing.SEALED_PREFIX)).removeprefix(framing.BOM)
+        torn_start = re.split(rb"[\x00\x18]", head.strip())[0]
+        if not (head.startswith(framing.SEALED_PREFIX) or framing.SEALED_PREFIX.startswith(torn_start)):
+            raise InputError(f"{self._path} exists and was not written by a Recorder. {_NEW_FILE}")
+        with self._path.open("rb") as tape:
+            first = next(framing.committed_batches(line.rstrip(b"\n") for line in tape), None)
+        if first is None:
+            return None
+        try:
+            return msgspec.json.decode(first.data.partition(b"\n")[0], type=RunStart).run_id
+        except (msgspec.DecodeError, UnicodeError):
+            raise InputError(f"{self._path}: its first batch is damaged. {_NEW_FILE}") from None
+
+    def append(self, batch: bytes) -> None:
+        """Write the batch and its commit line in one call. Call it under the lock."""
+        size = os.fstat(self._file.fileno()).st_size
+        repair = b"" if size == self._known_size else self._repair(size)
+        checksum = framing.chain(
+            self._previous, self._writer, self._island, self.commits, len(batch), framing.sha256(batch)
+        )
+        commit = Commit(self._writer, self.commits, len(batch), checksum, island_id=self._island)
+        data = b"".join((repair, batch, framing.frame_line(commit)))
+        unwritten = memoryview(data)
+        try:
+            # A short write does not raise; writing the rest either succeeds or gives the cause.
+            while unwritten:
+                unwritten = unwritten[os.write(self._file.fileno(), unwritten) :]
+        except OSError as error:
+            raise OSError(error.errno, f"cannot write the tape: {error.strerror}", str(self._path)) from None
+        finally:
+            # The file's size tells what landed even after an interrupt. A commit that lacks only its newline counts.
+            if os.fstat(self._file.fileno()).st_size >= size + len(data) - 1:
+                self.commits, self._previous, self._known_size = self.commits + 1, checksum, size + len(data)
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _read(self, start: int, end: int) -> bytes:
+        return os.pread(self._file.fileno(), end - start, start)
+
+    def _repair(self, size: int) -> bytes:
+        """The bytes that must come before a new batch, for the file to end in a whole frame line."""
+        tail = self._after_last_frame(size)
+        if not framing.canonical(tail):
+            return b"" if size == 0 or self._read(size - 1, size) == b"\n" else b"\n"
+        voided = framing.canonical(tail + framing.CANCEL)
+        return framing.CANCEL + b"\n" + framing.frame_line(Void(len(voided), framing.sha256(voided)))
+
+    def _after_last_frame(self, size: int) -> bytes:
+        for reach in (1 << 10, framing.MAX_FRAMED_BYTES - 2):
+            start = max(0, size - reach)
+            lines = self._read(start, size).split(b"\n")
+            for number in reversed(range(1 if start else 0, len(lines))):
+                if framing.parse_frame(framing.trim(lines[number])):
+                    return b"\n".join(lines[number + 1 :])
+            if start == 0:
+                return b"\n".join(lines)
+        raise InputError(f"{self._path} ends in more uncommitted text than a crash can leave. {_NEW_FILE}")
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new file's name is durable only once its folder is synced."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError:
+        pass  # Some network and FUSE file systems cannot sync a folder; the file's own sync still raises.
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,95 @@
+"""Turn one line into an event, forgiving what people and Python's `json` write and naming what is wrong."""
+
+import json
+import re
+from functools import cache
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import msgspec
+
+from rl_gate_tape.events import MAX_REWARD, Event
+from rl_gate_tape.text import describe, shorten
+
+MAX_DEPTH = 200
+
+AnyEvent = TypeVar("AnyEvent", bound=Event)
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_ALL_BUT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
+_FIELD_IN_ERROR = re.compile(r"(.*) - at `\$\.(\w+)(.*)`", re.DOTALL)
+_TYPE_WORDS = {"int": "a whole number", "float": "a number", "str": "a string", "bool": "true or false"}
+_RESTORE = "Restore the line from the original, or mend the program that wrote it."
+# The standard parser is the one that reads the bare NaN which Python's own `json` writes.
+_parse = json.JSONDecoder().raw_decode
+
+
+class BadLine(Exception):
+    """Holds the cause and the remedy."""
+
+
+def too_deep(line: bytes) -> bool:
+    if len(line) <= MAX_DEPTH or line.count(b"[") + line.count(b"{") <= MAX_DEPTH:
+        return False
+    brackets = _STRING.sub(b"", line).translate(None, _ALL_BUT_BRACKETS)
+    return any(depth > MAX_DEPTH for depth in accumulate(1 if byte in b"[{" else -1 for byte in brackets))
+
+
+def parse_object(line: bytes) -> dict[str, Any]:
+    """The JSON object on a line that has no space around it."""
+    if not line.startswith(b"{"):
+        raise BadLine("the line is not a JSON object", _RESTORE)
+    if too_deep(line):
+        raise BadLine(f"the line is nested over the limit of {MAX_DEPTH} levels", "Write flatter values.")
+    try:
+        text = line.decode()
+        fields: dict[str, Any]
+        fields, end = _parse(text)
+    except UnicodeDecodeError:
+        raise BadLine("the line is not UTF-8 text", "Save the file as UTF-8.") from None
+    except ValueError:
+        raise BadLine("the line is not valid JSON", _RESTORE) from None
+    if end < len(text):
+        raise BadLine("the line goes on after its JSON object", "Put each object on a line of its own.")
+    return fields
+
+
+def is_reward(value: object) -> bool:
+    return (type(value) is float or type(value) is int) and -MAX_REWARD <= value <= MAX_REWARD
+
+
+@cache
+def _field_names(kind: type[Event]) -> frozenset[str]:
+    return frozenset(kind.__struct_fields__)
+
+
+def to_event(fields: dict[str, Any], kind: type[AnyEvent]) -> AnyEvent:
+    """Check the fields' types. Null stands for an optional field's default, and 3.0 for 3."""
+    try:
+        return msgspec.convert(fields, kind)
+    except (msgspec.ValidationError, UnicodeError):
+        names = _field_names(kind)
+        given = {
+            name: int(value) if type(value) is float and value.is_integer() and abs(value) < 2**63 else value
+            for name, value in fields.items()
+            if name in names and (value is not None or name == "reward")
+        }
+    try:
+        return msgspec.convert(given, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        remedy = "Mend the program that writes this event; `rl-gate schema` lists the fields and their types."
+        raise BadLine(_explain(str(error), given), remedy) from None
+
+
+def _explain(error: str, fields: dict[str, Any]) -> str:
+    if missing := re.search(r"missing required field `(\w+)`", error):
+        return f"{missing[1]} is missing"
+    if not (found := _FIELD_IN_ERROR.fullmatch(error)):
+        return "a field holds text that is not valid Unicode"
+    rule, name, inner = found.groups()
+    if inner:
+        return f"{name} holds a value of the wrong type"
+    if expected := re.match(r"Expected `([^`]+)`, got", rule):
+        kinds = [_TYPE_WORDS.get(kind, f"an {kind}") for kind in expected[1].split(" | ") if kind != "null"]
+        return f"{name} is {describe(fields[name])}, not {' or '.join(kinds)}"
+    return f"{name} is {shorten(describe(fields[name]), 80)}, which is not an allowed value"

@@ -1,0 +1,31 @@
+"""What a dialect can say that format 1 has no event for. These exist in memory only, never on a tape."""
+
+from rl_gate_tape.events import Count, Event, Metric, Version
+
+
+class Tally(Event):
+    """An engine's own account of a training round. Several for one round add up.
+
+    `lines`, `groups`, `reward_mean` and `ids_sha256` describe the trained samples, so they bind only a round
+    that lists just those. Any other round has at least `episodes` samples.
+    """
+
+    round: Version
+    lines: Count | None = None
+    groups: Count | None = None
+    episodes: Count | None = None
+    reward_mean: Metric | None = None
+    ids_sha256: str | None = None
+    line_cap: int | None = None
+    truncated_share: Metric | None = None
+    grad_norm: Metric | None = None
+    lr: Metric | None = None
+    loss: Metric | None = None
+    kl: Metric | None = None
+    entropy: Metric | None = None
+    logprob_gap: Metric | None = None
+    remedy_without_samples: str | None = None
+
+
+class Reopened(Event):
+    """A new writer took over here, so the line before may have been torn by a crash."""

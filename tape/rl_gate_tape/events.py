@@ -1,0 +1,138 @@
+"""The events of tape format 1, defined once: the Recorder, the reader and the JSON Schema all use these."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT = 1
+# Squares of larger rewards would overflow, and every statistic would turn into NaN.
+MAX_REWARD = 1e100
+
+Version = Annotated[int, Meta(ge=-(2**61), le=2**61)]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Size = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+Metric = float | Literal["NaN", "Infinity", "-Infinity"]
+Split = Literal["train", "eval"]
+Status = Literal["ok", "error", "timeout", "aborted"]
+Ending = Literal["completed", "failed", "interrupted"]
+Estimator = Literal["group", "other"]
+Sampling = Literal["fixed", "random", "adaptive", "filtered"]
+
+
+class Event(Struct, tag_field="event", kw_only=True, omit_defaults=True, gc=False):
+    island_id: Count = 0
+
+
+class Sample(Event, tag="rl_sample_outcome"):
+    """One scored completion or episode."""
+
+    policy_version: Version
+    index: Count
+    reward: float | None
+    group_index: Count | None = None
+    task_id: str | int | None = None
+    success: bool | None = None
+    round: Version | None = None
+    split: Split = "train"
+    status: Status = "ok"
+    error: str | None = None
+    parts: dict[str, float | None] | None = None
+    trained: bool = True
+    advantage: Metric | None = None
+    length: Count | None = None
+    truncated: bool | None = None
+    completion_hash: str | None = None
+
+
+class Publication(Event, tag="rl_publication"):
+    """The weights from which the samples of one policy version are drawn."""
+
+    policy_version: Version
+    weights_hash: str | None = None
+    finite: bool | None = None
+
+
+class RunStart(Event, tag="rl_run_start"):
+    """Opens an attempt. A second one on an island is a restart."""
+
+    sealed: bool = False
+    format: Size | None = None
+    run_id: str | None = None
+    engine: str | None = None
+    attempt_id: str | int | None = None
+    resumed_from: Version | None = None
+    islands: Size | None = None
+    group_size: Size | None = None
+    has_success: bool = True
+    rounds: Count | None = None
+    estimator: Estimator | None = None
+    sampling: Sampling | None = None
+    reward_range: tuple[float, float] | None = None
+    imported_from: str | None = None
+    time_unix: float | None = None
+
+
+class RoundEnd(Event, tag="rl_round_end"):
+    """Declares how many samples a round has, and how its update went."""
+
+    round: Version
+    samples: Count
+    split: Split = "train"
+    groups: Count | None = None
+    grad_norm: Metric | None = None
+    lr: Metric | None = None
+    loss: Metric | None = None
+    kl: Metric | None = None
+    entropy: Metric | None = None
+    logprob_gap: Metric | None = None
+    step_skipped: bool = False
+    time_unix: float | None = None
+
+
+class Checkpoint(Event, tag="rl_checkpoint"):
+    """The saved files of one policy version: relative path to SHA-256."""
+
+    policy_version: Version
+    files: Annotated[dict[str, str], Meta(min_length=1)]
+
+
+class RunEnd(Event, tag="rl_run_end"):
+    """Closes an attempt."""
+
+    status: Ending
+    error: str | None = None
+    stop_reason: str | None = None
+    time_unix: float | None = None
+
+
+class Flaw(Event, tag="rl_flaw"):
+    """Something wrong with the files that a tape was imported from. It can only make a verdict worse."""
+
+    check: Literal["readable", "complete"]
+    status: Literal["warn", "inconclusive", "fail"]
+    message: str
+    remedy: str
+
+
+class Commit(Event, tag="rl_commit"):
+    """Closes a batch of a sealed tape."""
+
+    writer: str
+    seq: Count
+    bytes: Count
+    sha256: str
+
+
+class Void(Event, tag="rl_void"):
+    """Cancels the bytes that a killed writer left after the last commit."""
+
+    bytes: Count
+    sha256: str
+
+
+EVENT_TYPES: dict[str, type[Event]] = {
+    str(kind.__struct_config__.tag): kind
+    for kind in (Sample, Publication, RunStart, RoundEnd, Checkpoint, RunEnd, Flaw, Commit, Void)
+}
+SAMPLE = str(Sample.__struct_config__.tag)
+METRICS = ("grad_norm", "lr", "loss", "kl", "entropy", "logprob_gap")

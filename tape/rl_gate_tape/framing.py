@@ -1,0 +1,72 @@
+"""The commit and void lines that seal a tape. They are permanent format: docs/tape-format.md fixes every byte.
+
+A frame line covers everything since the frame line before it, in canonical form, so that a tape which only
+gained CRLFs or blank lines on its way still verifies.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from rl_gate_tape.events import Commit, Void
+
+# Readers look back this far for the start of a batch, so no frame may cover more.
+MAX_FRAMED_BYTES = 16 << 20
+SEALED_PREFIX = b'{"event":"rl_run_start","sealed":true,'
+# ASCII "cancel". JSON allows no control character, even in a string, so a torn line that ends in it never parses.
+CANCEL = b"\x18"
+SPACE = b" \t\r"
+BOM = b"\xef\xbb\xbf"
+
+_FRAME_PREFIXES = (b'{"event":"rl_commit",', b'{"event":"rl_void",')
+_frame_decoder = msgspec.json.Decoder(Commit | Void)
+
+
+class Batch(NamedTuple):
+    commit: Commit
+    data: bytes  # the batch's lines and then its commit line
+
+
+def trim(line: bytes) -> bytes:
+    """A BOM can start any line, once files have been joined."""
+    return line.removeprefix(BOM).strip(SPACE)
+
+
+def canonical(data: bytes) -> bytes:
+    return b"".join(line + b"\n" for line in map(trim, data.split(b"\n")) if line)
+
+
+def sha256(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def chain(previous: str, writer: str, island: int, seq: int, length: int, batch_sha256: str) -> str:
+    """A commit's checksum. Hashing the batch apart lets a scan do that without knowing the commit before."""
+    return sha256(f"{previous}\n{writer}\n{island}\n{seq}\n{length}\n{batch_sha256}\n".encode(errors="replace"))
+
+
+def frame_line(frame: Commit | Void) -> bytes:
+    return msgspec.json.encode(frame) + b"\n"
+
+
+def parse_frame(line: bytes) -> Commit | Void | None:
+    if not line.startswith(_FRAME_PREFIXES):
+        return None
+    try:
+        frame: Commit | Void = _frame_decoder.decode(line)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    return frame
+
+
+def committed_batches(lines: Iterable[bytes]) -> Iterator[Batch]:
+    """The batches among a sealed tape's lines (given without newlines), leaving out voided and uncommitted ones."""
+    pending: list[bytes] = []
+    for line in filter(None, map(trim, lines)):
+        pending.append(line)
+        if frame := parse_frame(line):
+            if isinstance(frame, Commit):
+                yield Batch(frame, b"\n".join(pending) + b"\n")
+            pending = []

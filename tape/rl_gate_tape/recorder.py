@@ -1,0 +1,226 @@
+"""The Recorder: writes one attempt of one island to a sealed tape."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self, get_args
+
+import msgspec
+
+from rl_gate_tape import values
+from rl_gate_tape.appender import Appender
+from rl_gate_tape.checkpoints import checkpoint_digest, checkpoint_files
+from rl_gate_tape.decoding import BadLine, to_event
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.events import (
+    FORMAT,
+    Checkpoint,
+    Ending,
+    Estimator,
+    Event,
+    Publication,
+    RunEnd,
+    RunStart,
+    Sampling,
+    Split,
+)
+from rl_gate_tape.framing import MAX_FRAMED_BYTES
+from rl_gate_tape.rounds import Round
+from rl_gate_tape.weights import hash_weights
+
+_BATCH_BYTES = 1 << 20
+# Leaves room, within what one void can cover, for several writers that die in a row.
+_MAX_LINE_BYTES = MAX_FRAMED_BYTES // 8
+
+
+class Recorder:
+    """Opens `path` and starts an attempt. Use it as a context manager, or call `close`.
+
+    The keyword arguments are the fields of `rl_run_start`. `run_id` defaults to the existing tape's, or else to
+    the file's name. A failed write raises `OSError`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        run_id: str | None = None,
+        engine: str | None = None,
+        attempt_id: str | int | None = None,
+        resumed_from: int | None = None,
+        island_id: int | None = None,
+        islands: int | None = None,
+        group_size: int | None = None,
+        has_success: bool = True,
+        rounds: int | None = None,
+        estimator: Estimator | None = None,
+        sampling: Sampling | None = None,
+        reward_range: tuple[float, float] | None = None,
+    ) -> None:
+        start = _checked_start(
+            run_id=run_id,
+            engine=engine,
+            attempt_id=attempt_id,
+            resumed_from=resumed_from,
+            island_id=island_id,
+            islands=islands,
+            group_size=group_size,
+            has_success=has_success,
+            rounds=rounds,
+            estimator=estimator,
+            sampling=sampling,
+            reward_range=reward_range and [values.plain(bound) for bound in reward_range],
+        )
+        self._path = Path(path)
+        self._island = start.island_id
+        self._version = start.resumed_from
+        self._stop_reason: str | None = None
+        self._pending = bytearray()
+        self._encoder = msgspec.json.Encoder()
+        self._mutex = threading.RLock()
+        self._process = os.getpid()
+        self._closed = False
+        self._appender = Appender(self._path, self._island)
+        try:
+            self._begin(start)
+        except BaseException:
+            self._appender.close()
+            raise
+
+    def publish(
+        self,
+        policy_version: int,
+        weights_hash: str | None = None,
+        *,
+        weights: Mapping[str, Any] | None = None,
+        sampled: bool = False,
+        finite: bool | None = None,
+    ) -> None:
+        """Record the weights of a version: a state dict to hash, or a hash of your own.
+
+        `sampled=True` hashes a fixed sample of each tensor, for models too large to hash on every step.
+        """
+        if (weights is None) == (weights_hash is None) or not isinstance(weights_hash, str | None):
+            raise InputError("publish takes either a hash, as a string, or weights=")
+        if weights is not None:
+            weights_hash, finite = hash_weights(weights, sampled=sampled)
+        self._version = values.to_whole(policy_version, "policy_version")
+        finite = None if finite is None else bool(finite)
+        self._write([Publication(self._version, weights_hash, finite, island_id=self._island)], True)
+
+    def round(
+        self, number: int, *, policy_version: int | None = None, split: Split = "train", samples: int | None = None
+    ) -> Round:
+        """Begin a round. `samples` is the engine's own count, which the judge holds the round to."""
+        if split not in get_args(Split):
+            raise InputError(f"split must be 'train' or 'eval', not {split!r}")
+        number = values.to_whole(number, "the round's number")
+        return Round(
+            self._write,
+            island=self._island,
+            number=number,
+            policy_version=number if policy_version is None else values.to_whole(policy_version, "policy_version"),
+            split=split,
+            samples=None if samples is None else values.to_whole(samples, "samples"),
+        )
+
+    def checkpoint(self, path: str | os.PathLike[str], *, policy_version: int | None = None) -> str:
+        """Record a saved file or folder as the last published version, or the one given. Returns its digest."""
+        version = self._version if policy_version is None else values.to_whole(policy_version, "policy_version")
+        if version is None:
+            raise InputError("this attempt has published no version; call publish first, or give policy_version=")
+        files = checkpoint_files(Path(path))
+        self._write([Checkpoint(version, files, island_id=self._island)], True)
+        return checkpoint_digest(files)
+
+    def stop_early(self, reason: str) -> None:
+        """Say why the run ends before its planned `rounds`, on purpose."""
+        self._stop_reason = values.to_error(reason)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """End the attempt: as completed, or as failed or interrupted by `error`."""
+        with self._mutex:
+            # A forked child inherits this object, but the attempt is its parent's.
+            if self._closed or self._process != os.getpid():
+                return
+            status = _ending(error)
+            cause = None if error is None else values.to_error(f"{type(error).__name__}: {error}")
+            try:
+                self._write([RunEnd(status, cause, self._stop_reason, _now(), island_id=self._island)], True)
+            finally:
+                self._closed = True
+                self._appender.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            self.close(error)
+        except OSError as write_error:
+            if error is None:
+                raise
+            error.add_note(f"rl-gate could not record the run's end: {write_error}")
+
+    def _begin(self, start: RunStart) -> None:
+        with self._appender.locked():
+            owner = self._appender.run_id()
+            if owner is not None and start.run_id not in (None, owner):
+                raise InputError(
+                    f"{self._path} is the tape of run {owner!r}, not {start.run_id!r}. Record each run to its own file."
+                )
+            start.run_id = owner or start.run_id or self._path.stem
+            self._appender.append(self._encoder.encode_lines([start]))
+        self._appender.sync()
+
+    def _write(self, events: Sequence[Event], durable: bool) -> None:
+        lines = self._encoder.encode_lines(events)
+        with self._mutex:
+            if self._closed:
+                raise InputError(f"the Recorder of {self._path} is closed")
+            if len(lines) > _MAX_LINE_BYTES and max(map(len, lines.splitlines())) > _MAX_LINE_BYTES:
+                raise InputError(f"an event is over the Recorder's limit of {_MAX_LINE_BYTES >> 20} MiB; shorten it")
+            self._pending += lines
+            while len(self._pending) >= (1 if durable else _BATCH_BYTES):
+                self._commit(self._pending.find(b"\n", _BATCH_BYTES) + 1 or len(self._pending))
+            if durable:
+                self._appender.sync()
+
+    def _commit(self, length: int) -> None:
+        if self._process != os.getpid():
+            raise InputError("a Recorder cannot be used after a fork; give each process its own island")
+        before = self._appender.commits
+        try:
+            with self._appender.locked():
+                self._appender.append(bytes(self._pending[:length]))
+        finally:
+            # What a failed write did not commit stays, and goes out with the next one.
+            if self._appender.commits > before:
+                del self._pending[:length]
+
+
+def _checked_start(**header: Any) -> RunStart:
+    fields = {name: values.plain(value) for name, value in header.items()}
+    try:
+        start = to_event(fields | {"sealed": True, "format": FORMAT, "time_unix": _now()}, RunStart)
+    except BadLine as error:
+        raise InputError(f"Recorder: {error.args[0]}") from None
+    if header["island_id"] is not None and start.islands is None:
+        raise InputError("island_id= needs islands=, so that the judge can tell when an island is missing")
+    return start
+
+
+def _ending(error: BaseException | None) -> Ending:
+    if error is None:
+        return "completed"
+    # Even sys.exit(0) is no clean end: that is how many jobs answer a pre-emption signal.
+    return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+
+
+def _now() -> float:
+    return round(time.time(), 3)

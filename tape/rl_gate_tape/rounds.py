@@ -1,0 +1,209 @@
+"""One round of a recording: its samples, its metrics, and the count that closes it."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self, get_args
+
+from rl_gate_tape import values
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.events import MAX_REWARD, Event, RoundEnd, Sample, Split, Status
+
+_PLAIN_SUCCESS = {bool, type(None)}
+
+
+class Round:
+    """Made by `Recorder.round`. Leaving its `with` block, or `end()`, makes the round durable."""
+
+    def __init__(
+        self,
+        write: Callable[[Sequence[Event], bool], None],
+        *,
+        island: int,
+        number: int,
+        policy_version: int,
+        split: Split,
+        samples: int | None,
+    ) -> None:
+        self._write, self._island, self._split = write, island, split
+        self._version, self._declared = policy_version, samples
+        self._round_field = None if number == policy_version else number
+        self._end = RoundEnd(number, 0, split, island_id=island)
+        self._next_index: dict[int | None, int] = {}
+        self._next_group = 0
+        self._ended = False
+
+    def add_group(
+        self,
+        rewards: Iterable[Any],
+        *,
+        successes: Iterable[Any] | None = None,
+        task_id: Any = None,
+        parts: Iterable[Mapping[str, Any] | None] | None = None,
+        advantages: Iterable[Any] | None = None,
+        lengths: Iterable[Any] | None = None,
+        truncated: Iterable[Any] | None = None,
+        completion_hashes: Iterable[str | None] | None = None,
+        trained: bool = True,
+    ) -> None:
+        """Record the samples drawn for one task. Each list has one entry per reward."""
+        scores = _as_list(rewards)
+        size, group = len(scores), self._next_group
+        outcomes = [None] * size if successes is None else _per_sample(successes, size, "successes")
+        task = values.to_task(task_id)
+        version, number, split, island = self._version, self._round_field, self._split, self._island
+        samples = [
+            Sample(version, index, scores[index], group, task, outcomes[index], number, split, island_id=island)
+            for index in range(size)
+        ]
+        # Plain values, the usual case, need no conversion; this loop is most of what recording costs.
+        for sample in samples:
+            reward = sample.reward
+            if type(reward) is not float or not -MAX_REWARD <= reward <= MAX_REWARD:
+                _set_reward(sample, reward)
+            if type(sample.success) not in _PLAIN_SUCCESS:
+                sample.success = values.to_success(sample.success)
+            if not trained:
+                sample.trained = False
+        details = (parts, advantages, lengths, truncated, completion_hashes)
+        for name, column in zip(_DETAILS, details, strict=True):
+            if column is not None:
+                for sample, value in zip(samples, _per_sample(column, size, name), strict=True):
+                    _set_detail(sample, name, value)
+        if samples:
+            self._add(samples, group)
+
+    def add_sample(
+        self,
+        reward: Any,
+        *,
+        group_index: int | None = None,
+        index: int | None = None,
+        task_id: Any = None,
+        success: Any = None,
+        policy_version: int | None = None,
+        status: Status = "ok",
+        error: str | None = None,
+        parts: Mapping[str, Any] | None = None,
+        trained: bool = True,
+        advantage: Any = None,
+        length: Any = None,
+        truncated: Any = None,
+        completion_hash: str | None = None,
+    ) -> None:
+        """Record one sample. Without `index`, it is the next of its group."""
+        if status not in get_args(Status):
+            raise InputError(f"status must be one of {', '.join(get_args(Status))}, not {status!r}")
+        group = None if group_index is None else values.to_whole(group_index, "group_index")
+        version = self._version if policy_version is None else values.to_whole(policy_version, "policy_version")
+        sample = Sample(
+            version,
+            self._next_index.get(group, 0) if index is None else values.to_whole(index, "index"),
+            None,
+            group,
+            values.to_task(task_id),
+            values.to_success(success),
+            None if version == self._end.round else self._end.round,
+            self._split,
+            status,
+            None if error is None else values.to_error(error),
+            trained=bool(trained),
+            island_id=self._island,
+        )
+        _set_reward(sample, reward)
+        for name, value in zip(_DETAILS, (parts, advantage, length, truncated, completion_hash), strict=True):
+            _set_detail(sample, name, value)
+        self._add([sample], group)
+
+    def add_episode(
+        self, reward: Any, *, success: Any = None, task_id: Any = None, length: Any = None, truncated: Any = None
+    ) -> None:
+        """Record an episode's return, in a run that has no groups."""
+        self.add_sample(reward, success=success, task_id=task_id, length=length, truncated=truncated)
+
+    def log(
+        self,
+        *,
+        grad_norm: Any = None,
+        lr: Any = None,
+        loss: Any = None,
+        kl: Any = None,
+        entropy: Any = None,
+        logprob_gap: Any = None,
+        step_skipped: bool | None = None,
+    ) -> None:
+        """Note how the update on this round went. A later value replaces an earlier one, but never a NaN."""
+        given = {"grad_norm": grad_norm, "lr": lr, "loss": loss, "kl": kl, "entropy": entropy}
+        for name, value in (given | {"logprob_gap": logprob_gap}).items():
+            if value is not None and not isinstance(getattr(self._end, name), str):
+                setattr(self._end, name, values.to_metric(value))
+        if step_skipped is not None:
+            self._end.step_skipped = bool(step_skipped)
+
+    def end(self) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        if self._declared is not None:
+            self._end.samples = self._declared
+        self._end.groups = sum(group is not None for group in self._next_index) or None
+        self._end.time_unix = round(time.time(), 3)
+        self._write([self._end], True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # A round that was cut short gets no count, so it can never look whole.
+        if error is None:
+            self.end()
+
+    def _add(self, samples: list[Sample], group: int | None) -> None:
+        if self._ended:
+            raise InputError(f"round {self._end.round} has ended; add its samples before that")
+        self._next_index[group] = max(self._next_index.get(group, 0), samples[-1].index + 1)
+        if group is not None and group >= self._next_group:
+            self._next_group = group + 1
+        self._end.samples += len(samples)
+        self._write(samples, False)
+
+
+_DETAILS: dict[str, Callable[[Any], Any]] = {
+    "parts": lambda parts: {values.encodable(str(name)): values.to_part(score) for name, score in parts.items()},
+    "advantage": values.to_metric,
+    "length": lambda length: values.to_whole(length, "length"),
+    "truncated": bool,
+    "completion_hash": lambda text: values.encodable(str(text)),
+}
+
+
+def _set_detail(sample: Sample, name: str, value: Any) -> None:
+    if value is not None:
+        setattr(sample, name, _DETAILS[name](value))
+
+
+def _set_reward(sample: Sample, given: Any) -> None:
+    reward = values.to_reward(given)
+    if isinstance(reward, values.Unscored):
+        sample.reward = None
+        sample.status = reward.status if sample.status == "ok" else sample.status
+        sample.error = sample.error or values.to_error(reward.error)
+    else:
+        sample.reward = reward
+
+
+def _as_list(column: Any) -> list[Any]:
+    if type(column) is list:
+        return column
+    if getattr(column, "ndim", 1) > 1:
+        return list(column)  # Rows of one element are scalars too.
+    return list(column.tolist() if hasattr(column, "tolist") else column)
+
+
+def _per_sample(column: Iterable[Any], size: int, name: str) -> list[Any]:
+    entries = _as_list(column)
+    if len(entries) != size:
+        raise InputError(f"the group has {size} rewards, but {len(entries)} entries for {name}; give one per reward")
+    return entries

@@ -1,0 +1,35 @@
+"""Put untrusted values into messages: short, on one line, and with nothing that a terminal would obey."""
+
+ELLIPSIS = "…"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, line separators, direction overrides and lone surrogates."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def shorten(text: str, limit: int = 60) -> str:
+    return printable(text if len(text) <= limit else text[:limit] + ELLIPSIS)
+
+
+def quote(text: str, limit: int = 60) -> str:
+    return f'"{shorten(text, limit)}"'
+
+
+def describe(value: object) -> str:
+    """A JSON value in words. A container's content is left out, as it can hold model output."""
+    if isinstance(value, str):
+        return f"the string {quote(value)}"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(value, float):
+        return {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}.get(repr(value), repr(value))
+    if isinstance(value, int):
+        return str(value) if value.bit_length() < 128 else "a huge number"
+    return "an object" if isinstance(value, dict) else "a list"
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"

@@ -1,0 +1,89 @@
+"""Turn a trainer's Python, numpy and torch scalars into tape values, without ever inventing a reward."""
+
+import math
+import numbers
+import operator
+import reprlib
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal
+
+from rl_gate_tape.decoding import is_reward
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.events import Metric
+from rl_gate_tape.text import shorten
+
+MAX_ERROR_CHARS = 300
+
+
+@dataclass(frozen=True)
+class Unscored:
+    """Stands where a reward would, for a sample that could not be scored."""
+
+    error: str
+    status: Literal["error", "timeout", "aborted"] = "error"
+
+
+def plain(value: Any) -> Any:
+    """The Python value in a numpy or torch scalar. Anything else comes back as it is."""
+    if hasattr(value, "item"):
+        try:
+            value = value.item()
+        except (ValueError, RuntimeError, TypeError):
+            return value
+    if isinstance(value, numbers.Real | Decimal) and type(value) not in (bool, int, float):
+        return float(value)
+    return value
+
+
+def to_reward(value: Any) -> float | Unscored:
+    value = plain(value)
+    if is_reward(value):
+        return float(value)
+    return value if isinstance(value, Unscored) else Unscored(f"the reward was {reprlib.repr(value)}")
+
+
+def to_success(value: Any) -> Any:
+    """True, false or null. Anything else is kept as text, which the judge rejects, rather than guessed at."""
+    value = plain(value)
+    if value is None:
+        return None
+    return bool(value) if isinstance(value, int | float) and value in (0, 1) else shorten(reprlib.repr(value))
+
+
+def to_part(value: Any) -> float | None:
+    value = plain(value)
+    return float(value) if is_reward(value) or isinstance(value, bool) else None
+
+
+def to_metric(value: Any) -> Metric | None:
+    if value is None:
+        return None
+    number = float(plain(value))
+    if math.isfinite(number):
+        return number
+    # JSON encoders write these as null, which would hide them.
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+
+
+def to_task(value: Any) -> str | int | None:
+    value = plain(value)
+    if value is None or (type(value) is int and abs(value) < 2**63):
+        return value
+    return encodable(str(value))
+
+
+def to_whole(value: Any, name: str) -> int:
+    value = plain(value)
+    try:
+        return int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} must be a whole number, not {reprlib.repr(value)}") from None
+
+
+def to_error(text: object) -> str:
+    return shorten(str(text), MAX_ERROR_CHARS)
+
+
+def encodable(text: str) -> str:
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

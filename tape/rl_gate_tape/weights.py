@@ -1,0 +1,68 @@
+"""Hash a state dict in memory, and tell whether it is finite. torch is never imported: tensors bring it along."""
+
+import hashlib
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rl_gate_tape.errors import InputError
+
+SAMPLED_VALUES = 4096
+
+
+def hash_weights(weights: Mapping[str, Any], *, sampled: bool = False) -> tuple[str, bool]:
+    """The `scheme:hex` hash of the names and bytes, and whether every value is finite."""
+    tensors = sorted(named_tensors(weights), key=lambda named: named[0]) if isinstance(weights, Mapping) else []
+    if not tensors:
+        raise InputError("weights= holds no tensor; give a mapping of names to arrays, such as model.state_dict()")
+    digest, finite = hashlib.sha256(), True
+    for name, tensor in tensors:
+        flat = flatten(tensor)
+        finite = finite and is_finite(flat)
+        # An odd step does not line up with the rows of a matrix, whose widths are even.
+        data = raw_bytes(flat[:: len(flat) // SAMPLED_VALUES | 1] if sampled else flat)
+        digest.update(f"{name}\0{len(data)}\0".encode())
+        digest.update(data)
+    return f"{'sampled-sha256' if sampled else 'sha256'}:{digest.hexdigest()}", finite
+
+
+def named_tensors(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The arrays, tensors and numbers in nested mappings and lists, by dotted name."""
+    if isinstance(tree, Mapping):
+        for key, branch in tree.items():
+            yield from named_tensors(branch, f"{name}.{key}" if name else str(key))
+    elif isinstance(tree, list | tuple) and not all(isinstance(item, int | float) for item in tree):
+        yield from named_tensors(dict(enumerate(tree)), name)
+    elif hasattr(tree, "shape") or isinstance(tree, float) or (isinstance(tree, list | tuple) and tree):
+        yield name, tree
+
+
+def flatten(tensor: Any) -> Any:
+    if hasattr(tensor, "detach"):
+        return tensor.detach().reshape(-1)
+    import numpy as np
+
+    array = np.asarray(tensor)
+    if array.dtype.kind in "OSU":
+        raise InputError(f"weights must be arrays of numbers, not of {array.dtype}")
+    return array.reshape(-1)
+
+
+def is_finite(flat: Any) -> bool:
+    if hasattr(flat, "detach"):
+        # torch has no isfinite for 8-bit floats.
+        return bool((flat.float() if flat.element_size() == 1 else flat).isfinite().all())
+    import numpy as np
+
+    return bool(np.isfinite(flat).all())
+
+
+def raw_bytes(flat: Any) -> memoryview:
+    if not len(flat):
+        return memoryview(b"")
+    if hasattr(flat, "detach"):
+        # Viewed as bytes first, because numpy has no bfloat16.
+        return memoryview(flat.cpu().contiguous().view(sys.modules["torch"].uint8).numpy())
+    import numpy as np
+
+    return np.ascontiguousarray(flat).view(np.uint8).data
