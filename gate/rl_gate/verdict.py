@@ -1,0 +1,148 @@
+"""The verdict: one object that feeds every output, so that they cannot disagree.
+
+Stored verdicts must open in every later release, so unknown keys are ignored and later fields need defaults.
+"""
+
+from typing import Literal
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field
+
+Decision = Literal["pass", "fail", "inconclusive"]
+Status = Literal["pass", "warn", "fail", "inconclusive", "not_checked"]
+Level = Literal["required", "block", "warn", "off"]
+Completeness = Literal["sealed", "declared", "inferred"]
+
+EXIT_CODES: dict[Decision, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+EXIT_USAGE, EXIT_INTERNAL = 2, 4
+MAX_FINDINGS = 20
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Finding(_Part):
+    message: str
+    file: str | None = None
+    line: int | None = None
+    remedy: str
+    rounds: tuple[int, int] | None = Field(None, description="The first and last training round concerned.")
+
+    @property
+    def place(self) -> str:
+        return "" if self.file is None else self.file if self.line is None else f"{self.file}:{self.line}"
+
+
+class CheckResult(_Part):
+    id: str
+    status: Status
+    level: Level
+    summary: str
+    findings: list[Finding] = Field([], description=f"The first {MAX_FINDINGS}, the gravest first.")
+    findings_total: int = 0
+
+
+class Stats(_Part):
+    """Over the training samples that are current, scored and counted once."""
+
+    samples: int
+    groups: int
+    rounds: int
+    reward_sum: float
+    reward_mean: float | None
+    reward_std: float | None = Field(description="The population's.")
+    success_count: int
+    advantage_abs_sum: float
+    success_rate: float | None = None
+    varying_groups: int = 0
+    unscored: int = 0
+    eval_samples: int = 0
+    islands: int = 0
+    pass_at_k: dict[str, float] = Field({}, description="The mean over groups, by k.")
+
+
+class Series(_Part):
+    """The run over time, in a bounded number of points. A point covers the rounds from `first_round` to `round`.
+
+    Each list has one value a point, null where there is none, or is empty if the run never recorded it.
+    """
+
+    first_round: list[int] = []
+    round: list[int] = []
+    episodes: list[int] = Field([], description="Episodes so far: the axis of an ungrouped run, else empty.")
+    samples: list[int] = []
+    unscored: list[int] = []
+    reward_mean: list[float | None] = []
+    reward_std: list[float | None] = []
+    success_rate: list[float | None] = []
+    varying_share: list[float | None] = []
+    grad_norm: list[float | None] = Field([], description="The mean of the finite values.")
+    parts: dict[str, list[float | None]] = {}
+
+
+class TaskScore(_Part):
+    task_id: str
+    samples: int
+    reward_mean: float
+    success_rate: float | None
+
+
+class Restart(_Part):
+    island_id: int
+    round: int = Field(description="The first round that the new attempt trained on.")
+    policy_version: int
+
+
+class Source(_Part):
+    path: str
+    format: str
+    bytes: int | None = Field(description="Null, like the digest, if the file was refused before its end.")
+    digest: str | None
+
+
+class EvidenceSummary(_Part):
+    completeness: Completeness
+    sources: list[Source]
+    notes: list[str] = []
+
+
+class PolicySummary(_Part):
+    digest: str
+    turned_off: list[str] = []
+
+
+class JudgedCheckpoint(_Part):
+    digest: str
+    policy_version: int | None = Field(description="Null if the tape does not record this checkpoint.")
+
+
+class Verdict(_Part):
+    """Whether the recorded evidence shows that a run trained."""
+
+    schema_: Literal["rl-gate.verdict/v1"] = Field("rl-gate.verdict/v1", alias="schema")
+    verdict: Decision
+    passed: bool
+    run_id: str | None
+    checks: list[CheckResult]
+    stats: Stats
+    evidence: EvidenceSummary
+    policy: PolicySummary
+    judged_version: int | None = None
+    last_version: int | None = None
+    checkpoint: JudgedCheckpoint | None = None
+    step: int | None = None
+    series: Series = Field(default_factory=Series)
+    restarts: list[Restart] = []
+    worst_tasks: list[TaskScore] = []
+    created_at: str
+
+    @property
+    def schema(self) -> str:  # type: ignore[override]  # Replaces a deprecated pydantic method, to match the JSON.
+        return self.schema_
+
+    def check(self, check_id: str) -> CheckResult:
+        return {check.id: check for check in self.checks}[check_id]
+
+    def to_json(self) -> bytes:
+        return orjson.dumps(self.model_dump(mode="json", by_alias=True), option=orjson.OPT_APPEND_NEWLINE)
