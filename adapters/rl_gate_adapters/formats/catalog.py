@@ -1,5 +1,6 @@
 """The foreign formats, in the order in which they are tried."""
 
+from rl_gate_adapters.formats import completed_groups
 from rl_gate_adapters.formats.importing import Format
 
-FORMATS: dict[str, Format] = {}
+FORMATS: dict[str, Format] = {module.FORMAT.name: module.FORMAT for module in (completed_groups,)}
