@@ -1,0 +1,104 @@
+"""Recognise and stream files that hold one row to a line."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from rl_gate_adapters.formats.importing import Located, flaw
+from rl_gate_adapters.formats.outcomes import damaged
+from rl_gate_tape import framing
+from rl_gate_tape.decoding import BadLine, parse_object
+from rl_gate_tape.errors import DamagedFile
+from rl_gate_tape.streams import LineSplitter, Stream
+
+MAX_BAD_LINES = 1000
+RESTORE = "Copy the file again from the run, and do not edit it."
+
+_TOKEN = re.compile(rb'"((?:[^"\\]++|\\.)*+)"?(\s*+:)?|[][{}]', re.DOTALL)
+_QUOTED_AS_CELL = re.compile(rb'"\{\s*""')
+
+
+class Line(NamedTuple):
+    number: int
+    content: bytes
+    ended: bool
+
+
+class Row(NamedTuple):
+    line: int
+    fields: dict[str, Any]
+
+
+def first_keys(head: bytes) -> tuple[set[str], bool]:
+    """The keys of the first JSON object, and whether all of it was seen.
+
+    It looks inside an array or a spreadsheet's cell too, so that such a file gets a message about that.
+    """
+    head = head.lstrip()
+    if _QUOTED_AS_CELL.match(head):
+        head = head[1:].replace(b'""', b'"')
+    head = head.removeprefix(b"[").lstrip()
+    keys: set[str] = set()
+    depth = 0
+    for token in _TOKEN.finditer(head if head.startswith(b"{") else b""):
+        if token[1] is None:
+            depth += 1 if token[0] in b"[{" else -1
+            if depth == 0:
+                return keys, True
+        elif token[2] and depth == 1:
+            keys.add(token[1].decode(errors="replace"))
+    return keys, False
+
+
+def lines_of(stream: Stream) -> Iterator[Line]:
+    """Like `Stream.lines`, and tells whether a line has its newline, as a torn one does not."""
+    splitter, number = LineSplitter(), 0
+    for chunk in stream.text():
+        for line in splitter.whole_lines(chunk).split(b"\n")[:-1]:
+            number += 1
+            if content := framing.trim(line):
+                yield Line(number, content, True)
+    if content := framing.trim(bytes(splitter.unfinished)):
+        yield Line(number + 1, content, False)
+
+
+def torn(file: str, line: int) -> Located:
+    remedy = "Wait until the run has finished writing, or copy the file again."
+    return flaw(file, line, "the last line is cut short", remedy, status="inconclusive")
+
+
+def too_many_bad_lines() -> DamagedFile:
+    return DamagedFile(f"the file reached the limit of {MAX_BAD_LINES:,} bad lines; the rest was not read", RESTORE)
+
+
+def json_rows(stream: Stream) -> Iterator[Row | Located]:
+    """Each row of a JSON Lines file, or a flaw in its place."""
+    first, bad_lines = True, 0
+    try:
+        for number, content, ended in lines_of(stream):
+            try:
+                yield Row(number, parse_object(content))
+            except BadLine as bad:
+                if first and (cause := _how_it_was_resaved(content)):
+                    yield flaw(stream.name, number, cause, f"It must hold one JSON object to a line. {RESTORE}")
+                    return
+                whole = ended or content.endswith(b"}")
+                yield flaw(stream.name, number, *bad.args) if whole else torn(stream.name, number)
+                bad_lines += 1
+                if bad_lines == MAX_BAD_LINES:
+                    raise too_many_bad_lines() from None
+            first = False
+    except DamagedFile as damage:
+        yield damaged(stream.name, damage)
+
+
+def _how_it_was_resaved(first_line: bytes) -> str | None:
+    if first_line.startswith(b"["):
+        return "the file is a JSON array"
+    if first_line == b"{":
+        return "the file is JSON spread over many lines"
+    if _QUOTED_AS_CELL.match(first_line) or re.search(rb"\}[,;]+$", first_line[-80:]):
+        return "the rows have quotes or separators around them, as when a spreadsheet saves them as cells"
+    if b"}\r{" in first_line:
+        return "the lines end in a carriage return alone"
+    return None

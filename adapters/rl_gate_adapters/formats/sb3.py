@@ -1,0 +1,118 @@
+"""Stable-Baselines3's monitor files, merged into one ungrouped run, and `evaluations.npz` as its evaluations."""
+
+import heapq
+import re
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
+from rl_gate_adapters.formats.monitor_files import Episode, MonitorFile
+from rl_gate_adapters.formats.outcomes import run_start, sample
+from rl_gate_adapters.formats.paths import folder_of, is_named_eval, name_of, require_one_run
+from rl_gate_adapters.formats.sb3_evaluations import Evaluations
+from rl_gate_adapters.formats.whole_files import ZIP_MAGIC
+from rl_gate_tape.streams import Stream
+from rl_gate_tape.text import plural
+
+_FIRST_LINE = re.compile(rb'\s*"?#\s*\{[^\n]*t_start')
+_COPY_ALL = "Copy every worker's monitor file from the run, whole."
+
+
+def _claims(path: str, head: bytes) -> bool:
+    named = name_of(path).endswith(("monitor.csv", "evaluations.npz"))
+    return named or bool(_FIRST_LINE.match(head)) or _holds_evaluations(head)
+
+
+def _holds_evaluations(head: bytes) -> bool:
+    return head.startswith(ZIP_MAGIC) and head[30:].startswith(b"timesteps.npy")
+
+
+def _is_npz(path: str) -> bool:
+    return name_of(path).endswith(".npz")
+
+
+def _training_files(paths: Sequence[str]) -> list[str]:
+    """An evaluation environment often has a monitor too, and its episodes would flatter the training's."""
+    monitors = [path for path in paths if not _is_npz(path)]
+    if len({folder_of(path) for path in monitors}) > 1:
+        monitors = [path for path in monitors if not is_named_eval(folder_of(path).rpartition("/")[2])] or monitors
+    return [path for path in monitors if not is_named_eval(name_of(path))] or monitors
+
+
+def _plan(paths: Sequence[str]) -> list[Part]:
+    require_one_run(map(folder_of, _training_files(paths)), "monitor files")
+    require_one_run(filter(_is_npz, paths), "evaluations")
+    return [Part(tuple(paths), _read)]
+
+
+def _read(streams: Sequence[Stream]) -> Iterator[Located]:
+    archives = [stream for stream in streams if _is_npz(stream.path) or _holds_evaluations(stream.head)]
+    texts = [stream for stream in streams if stream not in archives]
+    training = set(_training_files([stream.path for stream in texts]))
+    monitors = [MonitorFile(stream) for stream in texts if stream.path in training]
+    evaluations = [Evaluations(stream) for stream in archives]
+    successes = ["is_success" in file.columns for file in monitors] or [file.has_success for file in evaluations]
+    yield run_start(streams[0].name, FORMAT.name, has_success=any(successes), engine="stable-baselines3")
+    for stream in texts:
+        if stream.path not in training:
+            remedy = "If it holds training episodes, take the word eval or val out of its name and its folder's."
+            yield flaw(stream.name, None, "left out, as the monitor of an evaluation", remedy, status="warn")
+    indices = count()
+    for row in _in_order(monitors):
+        if isinstance(row, Episode):
+            fields = {"policy_version": 0, "index": next(indices), "length": row.length, "success": row.success}
+            yield sample(row.file, row.line, row.reward, **fields)
+        else:
+            yield row
+    yield from _check_workers(monitors)
+    for file in evaluations:
+        yield from file.events()
+
+
+def _in_order(monitors: Sequence[MonitorFile]) -> Iterator[Episode | Located]:
+    known = all(file.t_start is not None for file in monitors)
+    starts = {file.name: file.t_start or 0.0 for file in monitors if known}
+
+    def finished_at(row: Episode | Located) -> tuple[int, float]:
+        return (row.time[0], starts.get(row.file, 0.0) + row.time[1]) if isinstance(row, Episode) else (0, 0.0)
+
+    return heapq.merge(*(file.episodes() for file in monitors), key=finished_at)
+
+
+def _check_workers(monitors: Sequence[MonitorFile]) -> Iterator[Located]:
+    """The workers of a vector environment are numbered from 0, run at the same time, and step together."""
+    ranks = ((re.fullmatch(r"([0-9]{1,9})\.monitor\.csv", name_of(file.path)), file) for file in monitors)
+    workers = {int(rank[1]): file for rank, file in ranks if rank}
+    expected = 0
+    for rank, file in sorted(workers.items()):
+        if rank > expected:
+            message = f"{expected}.monitor.csv is missing, though there is a file for worker {rank}"
+            yield flaw(file.name, None, message, _COPY_ALL, check="complete")
+        expected = rank + 1
+    intact = [file for file in workers.values() if file.intact]
+    last_start = max((file.t_start or 0.0 for file in intact), default=0.0)
+    if stale := [file for file in intact if file.t_start and file.count and _ended_before(file, last_start)]:
+        message = "this worker had finished before another started, so the folder holds two runs"
+        remedy = "Remove the earlier run's files, and give each run a folder of its own."
+        yield from (flaw(file.name, None, message, remedy, check="complete") for file in stale)
+    else:
+        yield from _check_steps(intact)
+
+
+def _ended_before(file: MonitorFile, moment: float) -> bool:
+    return not file.restarts and (file.t_start or 0.0) + file.seconds < moment
+
+
+def _check_steps(workers: Sequence[MonitorFile]) -> Iterator[Located]:
+    most, longest = max((file.steps for file in workers), default=0), max((file.longest for file in workers), default=0)
+    fixed_length = all(file.steps == file.count * longest for file in workers)
+    for file in workers:
+        # Each attempt leaves one episode unrecorded, and where lengths vary, it may be the longest of all.
+        behind = (most - file.steps) / max(longest, 1) / (1 + file.restarts)
+        if behind > (1 if fixed_length else 2):
+            message = f"this worker's episodes have {plural(file.steps, 'step')}, and another's have {most:,}"
+            certain = fixed_length or behind > 10
+            yield flaw(file.name, None, message, _COPY_ALL, check="complete", status="fail" if certain else "warn")
+
+
+FORMAT = Format("sb3", _claims, _plan)

@@ -1,0 +1,114 @@
+"""What slime and Miles write for `--save-debug-rollout-data`: a `torch.save` file for each rollout and evaluation."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
+from rl_gate_adapters.formats.outcomes import as_dict, damaged, fingerprint, round_end, run_start, sample, small, whole
+from rl_gate_adapters.formats.paths import folder_of, name_of, opened_by, require_one_run
+from rl_gate_adapters.formats.rows import RESTORE
+from rl_gate_adapters.formats.slime_samples import outcome_fields
+from rl_gate_adapters.formats.steps import Numbering, evenly_missing, no_samples
+from rl_gate_adapters.formats.whole_files import has_pickled_key, is_torch_file, load_torch
+from rl_gate_tape import storage
+from rl_gate_tape.decoding import is_reward
+from rl_gate_tape.errors import DamagedFile
+from rl_gate_tape.streams import Stream
+
+# The user's template puts the rollout's number anywhere in the path.
+_LAST_NUMBER = re.compile(r"(.*?)(eval_)?(?<![0-9])([0-9]{1,15})([^0-9]*)", re.DOTALL)
+_PICK_REWARD = 'Name the trained value "score" or "reward", or record the run with rl_gate_adapters.slime.'
+
+
+def _claims(path: str, head: bytes) -> bool:
+    if not is_torch_file(head) or len(head) < 200:
+        return bool(re.fullmatch(r"(eval_)?[0-9]+\.pt", name_of(path))) or _has_dump_keys(head)
+    return _has_dump_keys(head)
+
+
+def _has_dump_keys(head: bytes) -> bool:
+    # The trainer's own dumps, one for each rank, have the same keys after `rank`.
+    start = re.split(rb"samples|metadata", head, maxsplit=1)[0]
+    has_samples = has_pickled_key(head, "samples") or has_pickled_key(head, "metadata")
+    is_rollout = has_pickled_key(head, "rollout_id") and not has_pickled_key(start, "rank")
+    return is_torch_file(head) and has_samples and is_rollout
+
+
+def _parse(path: str) -> tuple[str, bool, int | None]:
+    """The template that gave this path, whether it is an evaluation, and its rollout's number."""
+    found = _LAST_NUMBER.fullmatch(f"{folder_of(path)}/{name_of(path)}")
+    return (f"{found[1]}N{found[4]}", bool(found[2]), int(found[3])) if found else (path, False, None)
+
+
+def _plan(paths: Sequence[str]) -> list[Part]:
+    parsed = {path: _parse(path) for path in paths}
+    require_one_run((template for template, _, _ in parsed.values()), "rollout dumps")
+    training = {number: path for path, (_, is_eval, number) in parsed.items() if not is_eval and number is not None}
+    only_evals = all(is_eval for _, is_eval, _ in parsed.values())
+    start = run_start(storage.shown(paths[0]), FORMAT.name, estimator="other" if only_evals else None)
+    return opened_by([start, *evenly_missing(training)], [Part((path,), _read) for path in paths])
+
+
+def _read(streams: Sequence[Stream]) -> Iterator[Located]:
+    (stream,) = streams
+    try:
+        dump = as_dict(load_torch(stream))
+    except DamagedFile as damage:
+        yield damaged(stream.name, damage)
+        return
+    number, samples = whole(dump.get("rollout_id")), dump.get("samples")
+    if number is None or not isinstance(samples, list):
+        yield flaw(stream.name, None, "the file is not a dump with a rollout_id and a list of samples", RESTORE)
+    elif not samples:
+        yield no_samples(stream.name)
+    else:
+        yield from _samples(stream.name, number, "eval" if _parse(stream.path)[1] else "train", samples)
+
+
+def _samples(file: str, number: int, split: str, samples: list[Any]) -> Iterator[Located]:
+    # An evaluation follows the training on its rollout.
+    place = {"round": number, "split": split, "policy_version": number + (split == "eval")}
+    numbering, outcomes, executions = Numbering(), set(), set()
+    uneven_by_design = explained = False
+    for position, saved in enumerate(samples):
+        if not isinstance(saved, dict):
+            yield flaw(file, None, f"sample {position} is not a dict", RESTORE)
+            continue
+        fields, reward = outcome_fields(saved), _trained_reward(saved.get("reward"))
+        if isinstance(reward, dict) and not explained:
+            explained = True
+            yield flaw(file, None, "the reward is a dict, and the file does not say which key was used", _PICK_REWARD)
+        if fields["task_id"] is None and saved.get("prompt"):
+            fields["task_id"] = fingerprint(saved["prompt"])
+        if isinstance(response := saved.get("response"), str) and response:
+            fields["completion_hash"] = fingerprint(response)
+        # Groups are numbered through the run, with gaps where a filter dropped one. Evaluations have no numbers.
+        group, index = whole(saved.get("group_index")), whole(saved.get("index"))
+        execution = (group, fields["task_id"] if group is None else None, -1 - position if index is None else index)
+        # Data sets differ in their samples to a prompt, and one execution can fan out into several samples.
+        uneven_by_design |= group is None or execution in executions
+        executions.add(execution)
+        if (outcome := (execution, repr(small(reward)), fields["status"])) not in outcomes:
+            outcomes.add(outcome)
+            spot = numbering.place(execution[:2])
+            yield sample(file, None, reward, parts=_parts(saved.get("reward")), **place, **spot, **fields)
+    if uneven_by_design:
+        yield round_end(file, number, split, numbering.sizes.total(), len(numbering.sizes))
+
+
+def _trained_reward(reward: object) -> object:
+    """`--reward-key` picks from a dict, and the dump does not record it."""
+    if not isinstance(reward, dict):
+        return reward
+    if len(reward) == 1:
+        return next(iter(reward.values()))
+    return reward.get("score", reward.get("reward", reward))
+
+
+def _parts(reward: object) -> dict[str, float] | None:
+    named = as_dict(reward).items()
+    return {small(name): value for name, value in named if isinstance(name, str) and is_reward(value)} or None
+
+
+FORMAT = Format("slime", _claims, _plan)

@@ -1,0 +1,39 @@
+"""What the formats with one file to a step have in common."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+from itertools import pairwise
+
+from rl_gate_adapters.formats.importing import Located, flaw
+from rl_gate_tape import storage
+
+
+class Numbering:
+    """Numbers groups, and the samples of each group, from 0 in the order in which they are met."""
+
+    def __init__(self) -> None:
+        self._groups: dict[Hashable, int] = {}
+        self.sizes: Counter[Hashable] = Counter()
+        self._known: dict[tuple[Hashable, Hashable], int] = {}
+
+    def place(self, group: Hashable, identity: Hashable = None) -> dict[str, int]:
+        """A sample whose identity was met before gets the same place, so that it counts once."""
+        index = self.sizes[group]
+        if identity is not None:
+            index = self._known.setdefault((group, identity), index)
+        self.sizes[group] = max(self.sizes[group], index + 1)
+        return {"group_index": self._groups.setdefault(group, len(self._groups)), "index": index}
+
+
+def evenly_missing(files: Mapping[int, str]) -> Iterator[Located]:
+    """These engines write every step. The gate finds uneven gaps, but would take steps 1, 3, 5 for a whole run."""
+    steps = sorted(files)
+    strides = {later - earlier for earlier, later in pairwise(steps)}
+    if len(strides) == 1 and strides != {1}:
+        message = f"step {steps[0] + 1} has no file: the files go from step {steps[0]} to step {steps[1]}"
+        yield flaw(storage.shown(files[steps[1]]), None, message, "Keep the file of every step.", check="complete")
+
+
+def no_samples(file: str) -> Located:
+    remedy = "Copy the file again, or remove it if the run was stopped before it wrote this step."
+    return flaw(file, None, "the step's file holds no samples", remedy, check="complete")
