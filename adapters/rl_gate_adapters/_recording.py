@@ -1,0 +1,125 @@
+"""One run's attempts, for adapters whose engine gives them no `with` block to hold a Recorder in."""
+
+import atexit
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rl_gate_tape import InputError, Recorder
+from rl_gate_tape.weights import hash_weights
+
+# Above this many values, hashing all of them would take a good part of a training step.
+_FULL_HASH_VALUES = 50_000_000
+
+
+class Fingerprint(NamedTuple):
+    weights_hash: str
+    finite: bool
+
+
+def fingerprint(weights: Mapping[str, Any]) -> Fingerprint:
+    values = sum(tensor.numel() for tensor in weights.values() if hasattr(tensor, "numel"))
+    return Fingerprint(*hash_weights(weights, sampled=values > _FULL_HASH_VALUES))
+
+
+class Recording:
+    """`options` are the user's arguments for the Recorder. `unfinished` is the error of an attempt left open."""
+
+    def __init__(self, path: str | os.PathLike[str], options: Mapping[str, Any], unfinished: str) -> None:
+        self.path = Path(path).absolute()
+        self.before_failure: Callable[[], object] = lambda: None
+        self._options, self._unfinished = dict(options), unfinished
+        self._key = (self.path, options.get("island_id"))
+        self._header: dict[str, Any] = {}
+        self._tape: Recorder | None = None
+        self._failure: BaseException | None = None
+        self._versions: dict[str, int] = {}
+        self._published: int | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._tape is not None
+
+    @property
+    def tape(self) -> Recorder:
+        if self._tape is None:
+            raise InputError(f"the recording of {self.path} has ended; start a new one to record more training")
+        return self._tape
+
+    def begin(self, **header: Any) -> None:
+        # Left open, an earlier attempt would write its end in the middle of this one.
+        if self._key in _OPEN:
+            _OPEN[self._key].abandon(None)
+        self._header = header | self._options
+        self._tape = Recorder(self.path, **self._header)
+        self._failure, self._published, self._versions = None, None, {}
+        _OPEN[self._key] = self
+        # Handlers run last in, first out, and this one needs whatever the Recorder has registered.
+        atexit.register(self._at_exit)
+
+    def publish(self, version: int, weights: Fingerprint) -> None:
+        if version != self._published:
+            self.tape.publish(version, weights.weights_hash, finite=weights.finite)
+            self._published = version
+            self.remember(version, weights)
+
+    def remember(self, version: int, weights: Fingerprint) -> None:
+        self._versions[weights.weights_hash] = version
+
+    def version_of(self, weights: Fingerprint, subject: str) -> int | None:
+        """The newest version with these weights. Weights that training never produced get no version's credit."""
+        version = self._versions.get(weights.weights_hash)
+        if version is None:
+            warnings.warn(
+                f"rl-gate did not record {subject}: the model's weights are not those of any version on {self.path}. "
+                "They were changed outside training.",
+                stacklevel=2,
+            )
+        return version
+
+    def checkpoint(self, path: str | os.PathLike[str], weights: Fingerprint) -> int | None:
+        version = self.version_of(weights, f"the checkpoint {path}")
+        if version is not None:
+            with self.appending() as tape:
+                try:
+                    tape.checkpoint(path, policy_version=version)
+                except InputError as error:
+                    # The judge refuses a checkpoint that is not on the tape, so training can go on.
+                    warnings.warn(f"rl-gate did not record a checkpoint: {error}", stacklevel=2)
+        return version
+
+    @contextmanager
+    def appending(self) -> Iterator[Recorder]:
+        """The open attempt, or else a short one for a later eval or export, which ends as training did."""
+        if self._tape is not None:
+            yield self._tape
+            return
+        header = {name: value for name, value in self._header.items() if name != "resumed_from"}
+        with Recorder(self.path, **header) as tape:
+            yield tape
+            tape.close(self._failure)
+
+    def end(self, error: BaseException | None = None) -> None:
+        if self._tape is None:
+            return
+        try:
+            if error is not None:
+                self.before_failure()
+        finally:
+            tape, self._tape, self._failure = self._tape, None, error
+            del _OPEN[self._key]
+            atexit.unregister(self._at_exit)
+            tape.__exit__(None, error, None)
+
+    def abandon(self, error: BaseException | None) -> None:
+        self.end(error or RuntimeError(self._unfinished))
+
+    def _at_exit(self) -> None:
+        self.abandon(getattr(sys, "last_value", None))
+
+
+_OPEN: dict[tuple[Path, int | None], Recording] = {}

@@ -1,0 +1,232 @@
+"""Record a hand-written loop through its environment: `env = record(env, "run.jsonl", policy=network)`.
+
+The wrapper cannot see updates, so it looks at the weights every `round_steps` steps, and a change ends the round.
+"""
+
+import math
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rl_gate_adapters._outcomes import Success, checked_success, succeeded
+from rl_gate_adapters._recording import Fingerprint, Recording, fingerprint
+from rl_gate_tape import InputError, values
+from rl_gate_tape.errors import missing_extra
+
+try:
+    from gymnasium import Env, Wrapper
+    from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(missing_extra("Recording Gymnasium", "gymnasium")) from error
+
+__all__ = ["record"]
+
+
+def record(
+    env: Any,
+    path: str | os.PathLike[str],
+    *,
+    policy: Any = None,
+    success: Success = None,
+    round_steps: int = 1000,
+    **recorder_options: Any,
+) -> Any:
+    """Wrap a single or vector environment. The wrapper adds `checkpoint(path)`, and its `close()` ends the run.
+
+    `policy` has a `state_dict()`, or is a function that returns the current weights by name.
+    `success` is the return that counts as one, a key of the last `info`, or a function of (return, info).
+    """
+    if not isinstance(env, Env | VectorEnv):
+        raise InputError(
+            f"record takes a Gymnasium Env or VectorEnv, not a {type(env).__name__}. "
+            "For Stable-Baselines3, use rl_gate_adapters.sb3.RecordCallback."
+        )
+    if not (policy is None or callable(policy) or hasattr(policy, "state_dict")):
+        raise InputError("policy= takes a model with state_dict(), or a function that returns its current weights")
+    mode = _autoreset_mode(env) if isinstance(env, VectorEnv) else None
+    recording = Recording(path, recorder_options, "the environment was never closed; call env.close() after training")
+    first_version = recorder_options.get("resumed_from") or 0
+    run = _Run(recording, policy, checked_success(success), values.to_whole(round_steps, "round_steps"), first_version)
+    return _RecordedEnv(env, run) if mode is None else _RecordedVectorEnv(env, run, mode)
+
+
+class _Run:
+    """Round v holds the episodes that ended while version v was the last one published."""
+
+    def __init__(self, recording: Recording, policy: Any, success: Success, round_steps: int, version: int) -> None:
+        self._recording, self._policy, self._success, self._round_steps = recording, policy, success, round_steps
+        self._version = version
+        self._steps = self._episodes = 0
+        self._weights = self._fingerprint()
+        recording.begin(engine="gymnasium", estimator="other", has_success=success is not None)
+        self._open_round()
+
+    def before_step(self, envs: int) -> None:
+        if self._steps >= self._round_steps:
+            self._steps = 0
+            weights = self._fingerprint()
+            if weights is None or weights != self._weights:
+                self._next_round(weights)
+        self._steps += envs
+
+    def add_episode(self, total: float, length: int, truncated: bool, info: Mapping[str, Any]) -> None:
+        reward = values.to_reward(total)
+        success = succeeded("is_success" if self._success is None else self._success, reward, info)
+        self._round.add_episode(reward, success=success, length=length, truncated=truncated)
+        self._episodes += 1
+
+    def checkpoint(self, path: str | os.PathLike[str]) -> int | None:
+        weights = self._fingerprint()
+        if weights is None:
+            raise InputError("checkpoint() needs record(..., policy=), to tell which version the files hold")
+        if self._recording.is_open:
+            self._catch_up(weights)
+        return self._recording.checkpoint(path, weights)
+
+    def close(self) -> None:
+        # `with env:` and `finally: env.close()` close it on the way out of an exception too.
+        error = sys.exception()
+        if self._recording.is_open and error is None:
+            self._catch_up(self._fingerprint())
+        self._recording.end(error)
+
+    def _catch_up(self, weights: Fingerprint | None) -> None:
+        if self._episodes or weights != self._weights:
+            self._next_round(weights)
+
+    def _next_round(self, weights: Fingerprint | None) -> None:
+        self._round.end()
+        self._version, self._weights, self._episodes = self._version + 1, weights, 0
+        self._open_round()
+
+    def _open_round(self) -> None:
+        if self._weights is not None:
+            self._recording.publish(self._version, self._weights)
+        self._round = self._recording.tape.round(self._version)
+
+    def _fingerprint(self) -> Fingerprint | None:
+        return None if self._policy is None else fingerprint(getattr(self._policy, "state_dict", self._policy)())
+
+
+class _Episode:
+    """The episode that one environment is in."""
+
+    def __init__(self, run: _Run) -> None:
+        self._run = run
+        self.total, self.length, self.awaits_reset = 0.0, 0, False
+
+    def step(self, reward: Any) -> None:
+        # Under next-step autoreset, the step after an episode's last is the reset, and belongs to no episode.
+        if self.awaits_reset:
+            self.awaits_reset = False
+            return
+        number = values.plain(reward)
+        self.total += number if isinstance(number, int | float) else math.nan
+        self.length += 1
+
+    def end(self, *, truncated: bool, info: Mapping[str, Any], awaits_reset: bool) -> None:
+        if self.length:
+            self._run.add_episode(self.total, self.length, truncated, info)
+        self.total, self.length, self.awaits_reset = 0.0, 0, awaits_reset
+
+    def reset(self, last_info: Mapping[str, Any]) -> None:
+        """A loop with its own step limit resets early. Leaving those episodes out would hide the worst ones."""
+        self.end(truncated=True, info=last_info, awaits_reset=False)
+
+
+class _Recorded:
+    _run: _Run
+    env: Any
+
+    def checkpoint(self, path: str | os.PathLike[str]) -> int | None:
+        """Record the file or folder that the policy was just saved to. Returns its version, for `resumed_from=`."""
+        return self._run.checkpoint(path)
+
+    def close(self, **kwargs: Any) -> None:
+        try:
+            self._run.close()
+        finally:
+            self.env.close(**kwargs)
+
+    def __del__(self) -> None:
+        """Some Gymnasium releases close an environment that is collected, which would end a crashed run well."""
+
+
+class _RecordedEnv(_Recorded, Wrapper):  # type: ignore[misc]
+    def __init__(self, env: Any, run: _Run) -> None:
+        Wrapper.__init__(self, env)
+        self._run, self._episode = run, _Episode(run)
+        self._last_info: Mapping[str, Any] = {}
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._episode.reset(self._last_info)
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Any:
+        self._run.before_step(1)
+        result = _, reward, terminated, truncated, self._last_info = self.env.step(action)
+        self._episode.step(reward)
+        if terminated or truncated:
+            self._episode.end(truncated=not terminated, info=self._last_info, awaits_reset=True)
+        return result
+
+
+class _RecordedVectorEnv(_Recorded, VectorWrapper):  # type: ignore[misc]
+    def __init__(self, env: Any, run: _Run, mode: Any) -> None:
+        VectorWrapper.__init__(self, env)
+        self._run, self._mode = run, mode
+        self._episodes = [_Episode(run) for _ in range(env.num_envs)]
+        self._last_infos: Any = {}
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        # Read first: the environment takes the mask out of `options`.
+        mask = (options or {}).get("reset_mask")
+        result = self.env.reset(seed=seed, options=options)
+        for index, episode in enumerate(self._episodes):
+            if mask is None or mask[index]:
+                episode.reset(_info_of(self._last_infos, index))
+        return result
+
+    def step(self, actions: Any) -> Any:
+        self._run.before_step(len(self._episodes))
+        result = _, rewards, terminations, truncations, self._last_infos = self.env.step(actions)
+        columns = zip(self._episodes, *map(_as_list, (rewards, terminations, truncations)), strict=True)
+        for index, (episode, reward, terminated, truncated) in enumerate(columns):
+            episode.step(reward)
+            if terminated or truncated:
+                info = _info_of(self._last_infos, index)
+                if self._mode is AutoresetMode.SAME_STEP:
+                    info = info.get("final_info", info)
+                episode.end(truncated=not terminated, info=info, awaits_reset=self._mode is AutoresetMode.NEXT_STEP)
+        return result
+
+
+def _autoreset_mode(env: Any) -> Any:
+    # The attribute comes first: in some releases, `metadata` is one dict shared by all environments of a class.
+    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    if mode is None:
+        raise InputError(
+            "this vector environment does not say when it resets, so its episodes cannot be told apart. "
+            'Set env.metadata["autoreset_mode"] to a gymnasium.vector.AutoresetMode.'
+        )
+    return AutoresetMode(mode)
+
+
+def _as_list(column: Any) -> Iterable[Any]:
+    return column.tolist() if hasattr(column, "tolist") else column  # type: ignore[no-any-return]
+
+
+def _info_of(infos: Any, index: int) -> Mapping[str, Any]:
+    """One environment's share of a vector `info`, in which "_key" marks the environments that gave "key"."""
+    if not isinstance(infos, Mapping):
+        return dict(infos[index])
+    info: dict[str, Any] = {}
+    for key, column in infos.items():
+        if (mask := infos.get(f"_{key}")) is not None and not mask[index]:
+            continue
+        if isinstance(column, Mapping):
+            info[key] = _info_of(column, index)
+        elif not str(key).startswith("_") and (isinstance(column, list | tuple) or getattr(column, "ndim", 0) > 0):
+            info[key] = column[index] if index < len(column) else None
+    return info
