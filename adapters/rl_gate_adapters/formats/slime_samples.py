@@ -4,8 +4,7 @@ from typing import Any
 
 from rl_gate_adapters.formats.outcomes import as_dict, flag, small, task_name, whole
 
-# A custom generate function may leave a finished sample "pending". One that never ran has no reward.
-_STATUSES = {None: "ok", "pending": "ok", "completed": "ok", "truncated": "ok", "aborted": "aborted"}
+_STATUSES = {None: "ok", "completed": "ok", "truncated": "ok", "aborted": "aborted", "pending": "aborted"}
 
 
 def outcome_fields(saved: dict[Any, Any]) -> dict[str, Any]:
@@ -13,6 +12,8 @@ def outcome_fields(saved: dict[Any, Any]) -> dict[str, Any]:
     status = small(getattr(status, "label", None) or status)  # The enum member itself may have been saved.
     status = status.lower() if isinstance(status, str) else status
     ending = _STATUSES.get(status, "error") if isinstance(status, str | None) else "error"
+    if status == "pending" and saved.get("reward") is not None:  # A custom generate function may never set it.
+        ending = "ok"
     metadata = as_dict(saved.get("metadata"))
     task = task_name(metadata.get("rlf_task_id"))
     return {
