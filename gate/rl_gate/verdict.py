@@ -14,7 +14,6 @@ Level = Literal["required", "block", "warn", "off"]
 Completeness = Literal["sealed", "declared", "inferred"]
 
 EXIT_CODES: dict[Decision, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
-EXIT_USAGE, EXIT_INTERNAL = 2, 4
 MAX_FINDINGS = 20
 
 
@@ -27,7 +26,7 @@ class Finding(_Part):
     file: str | None = None
     line: int | None = None
     remedy: str
-    rounds: tuple[int, int] | None = Field(None, description="The first and last training round concerned.")
+    rounds: tuple[int, int] | None = Field(default=None, description="The first and last training round concerned.")
 
     @property
     def place(self) -> str:
@@ -39,7 +38,7 @@ class CheckResult(_Part):
     status: Status
     level: Level
     summary: str
-    findings: list[Finding] = Field([], description=f"The first {MAX_FINDINGS}, the gravest first.")
+    findings: list[Finding] = Field(default=[], description=f"The first {MAX_FINDINGS}, the gravest first.")
     findings_total: int = 0
 
 
@@ -59,7 +58,7 @@ class Stats(_Part):
     unscored: int = 0
     eval_samples: int = 0
     islands: int = 0
-    pass_at_k: dict[str, float] = Field({}, description="The mean over groups, by k.")
+    pass_at_k: dict[str, float] = Field(default={}, description="The mean over groups, by k.")
 
 
 class Series(_Part):
@@ -70,14 +69,14 @@ class Series(_Part):
 
     first_round: list[int] = []
     round: list[int] = []
-    episodes: list[int] = Field([], description="Episodes so far: the axis of an ungrouped run, else empty.")
+    episodes: list[int] = Field(default=[], description="Episodes so far: the axis of an ungrouped run, else empty.")
     samples: list[int] = []
     unscored: list[int] = []
     reward_mean: list[float | None] = []
     reward_std: list[float | None] = []
     success_rate: list[float | None] = []
     varying_share: list[float | None] = []
-    grad_norm: list[float | None] = Field([], description="The mean of the finite values.")
+    grad_norm: list[float | None] = Field(default=[], description="The mean of the finite values.")
     parts: dict[str, list[float | None]] = {}
 
 
@@ -120,7 +119,7 @@ class JudgedCheckpoint(_Part):
 class Verdict(_Part):
     """Whether the recorded evidence shows that a run trained."""
 
-    schema_: Literal["rl-gate.verdict/v1"] = Field("rl-gate.verdict/v1", alias="schema")
+    schema_: Literal["rl-gate.verdict/v1"] = Field(default="rl-gate.verdict/v1", alias="schema")
     verdict: Decision
     passed: bool
     run_id: str | None

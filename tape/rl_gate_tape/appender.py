@@ -94,12 +94,9 @@ class Appender:
     def _after_last_frame(self, size: int) -> bytes:
         for reach in (1 << 10, framing.MAX_FRAMED_BYTES - 2):
             start = max(0, size - reach)
-            lines = self._read(start, size).split(b"\n")
-            for number in reversed(range(1 if start else 0, len(lines))):
-                if framing.parse_frame(framing.trim(lines[number])):
-                    return b"\n".join(lines[number + 1 :])
-            if start == 0:
-                return b"\n".join(lines)
+            tail = framing.after_last_frame(self._read(start, size), from_start=start == 0)
+            if tail is not None:
+                return tail
         raise InputError(f"{self._path} ends in more uncommitted text than a crash can leave. {_NEW_FILE}")
 
 

@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections.abc import Callable
 from functools import cache
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import msgspec
 
@@ -21,11 +22,15 @@ _FIELD_IN_ERROR = re.compile(r"(.*) - at `\$\.(\w+)(.*)`", re.DOTALL)
 _TYPE_WORDS = {"int": "a whole number", "float": "a number", "str": "a string", "bool": "true or false"}
 _RESTORE = "Restore the line from the original, or mend the program that wrote it."
 # The standard parser is the one that reads the bare NaN which Python's own `json` writes.
-_parse = json.JSONDecoder().raw_decode
+_parse: Callable[[str], tuple[dict[str, Any], int]] = json.JSONDecoder().raw_decode
 
 
 class BadLine(Exception):
     """Holds the cause and the remedy."""
+
+
+class Unparsable(BadLine):
+    """The kind of bad line that a crash in mid-write can leave."""
 
 
 def too_deep(line: bytes) -> bool:
@@ -38,23 +43,22 @@ def too_deep(line: bytes) -> bool:
 def parse_object(line: bytes) -> dict[str, Any]:
     """The JSON object on a line that has no space around it."""
     if not line.startswith(b"{"):
-        raise BadLine("the line is not a JSON object", _RESTORE)
+        raise Unparsable("the line is not a JSON object", _RESTORE)
     if too_deep(line):
         raise BadLine(f"the line is nested over the limit of {MAX_DEPTH} levels", "Write flatter values.")
     try:
         text = line.decode()
-        fields: dict[str, Any]
         fields, end = _parse(text)
     except UnicodeDecodeError:
-        raise BadLine("the line is not UTF-8 text", "Save the file as UTF-8.") from None
+        raise Unparsable("the line is not UTF-8 text", "Save the file as UTF-8.") from None
     except ValueError:
-        raise BadLine("the line is not valid JSON", _RESTORE) from None
+        raise Unparsable("the line is not valid JSON", _RESTORE) from None
     if end < len(text):
         raise BadLine("the line goes on after its JSON object", "Put each object on a line of its own.")
     return fields
 
 
-def is_reward(value: object) -> bool:
+def is_reward(value: object) -> TypeGuard[float]:
     return (type(value) is float or type(value) is int) and -MAX_REWARD <= value <= MAX_REWARD
 
 

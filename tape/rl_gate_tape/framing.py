@@ -61,6 +61,15 @@ def parse_frame(line: bytes) -> Commit | Void | None:
     return frame
 
 
+def after_last_frame(data: bytes, *, from_start: bool) -> bytes | None:
+    """What follows the last frame line in the end of a tape. None if that line may lie further back."""
+    lines = data.split(b"\n")
+    for number in reversed(range(0 if from_start else 1, len(lines))):
+        if parse_frame(trim(lines[number])):
+            return b"\n".join(lines[number + 1 :])
+    return data if from_start else None
+
+
 def committed_batches(lines: Iterable[bytes]) -> Iterator[Batch]:
     """The batches among a sealed tape's lines (given without newlines), leaving out voided and uncommitted ones."""
     pending: list[bytes] = []

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from rl_gate_tape import framing, storage
-from rl_gate_tape.digests import BLOCK_BYTES, BlockHasher, digest_of
+from rl_gate_tape.digests import BLOCK_BYTES, BlockHasher
 from rl_gate_tape.errors import DamagedFile, InputError
 
 MAX_LINE_BYTES = 64 << 20
@@ -35,13 +35,13 @@ def is_plain(start: bytes) -> bool:
 class Stream:
     """One pass over a file. Bad content raises `DamagedFile`; a failed read raises `InputError`."""
 
+    _content: Iterator[bytes]
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.name = storage.shown(path)
         self.size, self._version = storage.stat(path)
-        self.hasher = BlockHasher()
-        self._stored = self._read_stored()
-        self._content = _decompressed(self._stored)
+        self._open()
 
     @cached_property
     def head(self) -> bytes:
@@ -83,15 +83,29 @@ class Stream:
                 if trimmed := framing.trim(line):
                     yield number, trimmed
 
-    def digest(self) -> str:
-        """The digest of the stored bytes. It reads whatever the caller left."""
+    def rewind(self) -> None:
+        """Let go of what `head` read, if the file can be read again. A folder can hold thousands of files."""
+        if self.size is not None:
+            vars(self).pop("head", None)
+            self._open()
+
+    def read_to_end(self) -> None:
+        """Let `hasher` see whatever the reader left."""
         for _ in self._stored:
             pass
-        return digest_of(self.hasher.blocks())
+
+    def __reduce__(self) -> tuple[type["Stream"], tuple[str]]:
+        """Another process opens the file afresh."""
+        return Stream, (self.path,)
 
     def check_unchanged(self) -> None:
         if self._version and storage.stat(self.path)[1] != self._version:
             raise InputError(f"{self.name} was replaced while it was being read. Try again when it is complete.")
+
+    def _open(self) -> None:
+        self.hasher = BlockHasher()
+        self._stored = self._read_stored()
+        self._content = _decompressed(self._stored)
 
     def _read_stored(self) -> Iterator[bytes]:
         for chunk in self._unsized_chunks() if self.size is None else self._ranges(self.size):

@@ -1,0 +1,167 @@
+"""The `complete` check: holes and conflicts, against what the run declares. `structure` covers the undeclared."""
+
+import math
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
+
+from rl_gate.checks import structure
+from rl_gate.checks.outcome import Kind, Note, Outcomes, each, holds, not_applicable, one
+from rl_gate.checks.soundness import sample_note, source_problems
+from rl_gate.checks.structure import RECORD_ALL, round_note
+from rl_gate.evidence.rounds import Round
+from rl_gate.evidence.run import Evidence
+from rl_gate.policy import Complete
+from rl_gate.verdict import Completeness
+from rl_gate_tape.dialects import Tally
+from rl_gate_tape.text import plural, quote
+
+
+def complete(evidence: Evidence, settings: Complete) -> Outcomes:
+    yield from source_problems(evidence, "complete")
+    run_ids = {mark.event.run_id: mark for mark in reversed(evidence.starts) if mark.event.run_id is not None}
+    if len(run_ids) > 1:
+        yield from each(
+            Kind.UNDECIDED,
+            f"the sources hold {len(run_ids):,} runs",
+            sorted(run_ids.values(), key=lambda mark: mark.position),
+            lambda mark: Note(f"run {quote(mark.event.run_id)} starts here", "Judge each run apart.", mark.position),
+        )
+        return
+    if not evidence.everything.size:
+        yield not_applicable("there is no sample to count", "See has-samples.")
+        return
+    yield from _repeats(evidence)
+    yield from _islands(evidence)
+    yield from _declared_counts(evidence, settings)
+    yield from _undeclared_rounds(evidence)
+    yield from structure.holes(evidence, settings)
+    yield holds(f"no hole and no conflict; completeness is {evidence.completeness}")
+
+
+def at_least(evidence: Evidence, wanted: Completeness) -> Outcomes:
+    levels = get_args(Completeness)
+    if levels.index(evidence.completeness) > levels.index(wanted):
+        message = f"completeness is {evidence.completeness}, and the policy asks for {wanted}"
+        remedy = "Record the run with the Recorder or an adapter, or lower min_completeness."
+        yield one(Kind.UNDECIDED, message, Note(message, remedy))
+
+
+def _repeats(evidence: Evidence) -> Outcomes:
+    conflicts, repeats = evidence.conflicts, evidence.repeats
+    remedy = "Give each sample its own key. After a restart, write rl_run_start again and number the rounds on."
+    yield from each(
+        Kind.VIOLATION,
+        f"{plural(conflicts.size, 'sample has', 'samples have')} two outcomes",
+        range(conflicts.size),
+        lambda row: sample_note(evidence, conflicts, row, "an earlier line gives it another outcome", remedy),
+    )
+    yield from each(
+        Kind.WARNING,
+        f"{plural(repeats.size, 'line repeats', 'lines repeat')} an outcome, which counts once",
+        range(repeats.size),
+        lambda row: sample_note(
+            evidence, repeats, row, "recorded again", "Nothing to do, if this is a replay or an episode's next segment."
+        ),
+    )
+
+
+def _islands(evidence: Evidence) -> Outcomes:
+    expected = max(island.header.islands or 0 for island in evidence.islands.values())
+    present = sorted({record.island for record in evidence.rounds if record.samples})
+    if len(present) < expected:
+        shown = ", ".join(map(str, present[:16]))
+        message = f"the run declares {expected:,} islands, and only these have samples: {shown}"
+        note = Note(message, "Give the judge every island's tape.", evidence.starts[0].position)
+        yield one(Kind.VIOLATION, f"{plural(expected - len(present), 'island is', 'islands are')} missing", note)
+
+
+def _declared_counts(evidence: Evidence, settings: Complete) -> Outcomes:
+    wrong = [note for record in evidence.rounds for note in _differences(evidence, record)]
+    rounds = len({note.position for note in wrong})
+    summary = f"{plural(rounds, 'round differs', 'rounds differ')} from what the engine declared"
+    yield from each(Kind.VIOLATION, summary, wrong, lambda note: note)
+
+    capped = [record for record in evidence.rounds if record.capped]
+    yield from each(
+        Kind.WARNING if settings.partial_rounds else Kind.UNDECIDED,
+        f"{plural(len(capped), 'round was', 'rounds were')} written only up to the engine's cap",
+        capped,
+        lambda record: round_note(
+            evidence,
+            record,
+            f"has {record.tally.event.line_cap} lines, the engine's cap, of "
+            f"{record.tally.event.lines or record.tally.event.episodes:,} samples",
+            "To judge the run on the samples that were written, set partial_rounds = true in [checks.complete].",
+        ),
+    )
+    other_ids = [record for record in evidence.rounds if record.ids_match is False and not record.capped]
+    yield from each(
+        Kind.WARNING,
+        f"the sample ids of {plural(len(other_ids), 'round')} do not give the declared hash",
+        other_ids,
+        lambda record: round_note(
+            evidence,
+            record,
+            "has other sample ids than declared",
+            "Nothing to do, if the engine spells its ids otherwise.",
+        ),
+    )
+
+
+def _differences(evidence: Evidence, record: Round) -> Iterator[Note]:
+    groups = record.groups if record.grouped else 0
+    for position, end, *_ in record.ends:
+        if end.samples != record.samples:
+            message = f"has {plural(record.samples, 'sample')}, and declares {end.samples:,}"
+            yield round_note(evidence, record, message, RECORD_ALL, position)
+        elif end.groups not in (None, groups, record.groups):
+            message = f"has {plural(groups, 'group')}, and declares {end.groups:,}"
+            yield round_note(evidence, record, message, RECORD_ALL, position)
+    if record.tally and not record.capped and (difference := _tally_difference(evidence, record, record.tally.event)):
+        yield round_note(evidence, record, difference, RECORD_ALL, record.tally.position)
+
+
+def _tally_difference(evidence: Evidence, record: Round, tally: Tally) -> str | None:
+    lines = record.samples + len(record.repeats)
+    fewest = min((count for count in (tally.episodes, tally.lines) if count is not None), default=0)
+    if record.samples < fewest:
+        return f"has {plural(record.samples, 'sample')}, and declares {fewest:,}"
+    if not record.lists_trained_only:
+        return None
+    # An episode has a line for each of its segments; a replay adds lines that the engine did not count.
+    if tally.lines not in (None, lines, record.samples):
+        return f"has {plural(lines, 'sample line')}, and declares {tally.lines:,}"
+    if tally.groups not in (None, record.groups):
+        return f"has {plural(record.groups, 'group')}, and declares {tally.groups:,}"
+    if tally.reward_mean is not None and record.samples == tally.episodes and tally.lines in (None, record.samples):
+        mean, declared = float(np.mean(evidence.everything.samples["reward"][record.rows])), float(tally.reward_mean)
+        if not math.isnan(mean) and not math.isclose(mean, declared, rel_tol=1e-6, abs_tol=1e-6):
+            return f"has a mean reward of {mean:.7g}, and declares {declared:.7g}"
+    return None
+
+
+def _undeclared_rounds(evidence: Evidence) -> Outcomes:
+    """A run that is still going, or was killed, has such a round by nature; `finished` speaks for it."""
+    ended = {
+        island.id
+        for island in evidence.islands.values()
+        if any(mark.event.status == "completed" for mark in island.attempts[-1].ends)
+    }
+    declaring = {(record.island, record.eval) for record in evidence.rounds if record.ends or record.tally}
+    missing = [
+        record
+        for record in evidence.rounds
+        if not (record.ends or record.tally)
+        and record.island in ended
+        and (record.header.sealed or (record.island, record.eval) in declaring)
+    ]
+    yield from each(
+        Kind.VIOLATION,
+        f"{plural(len(missing), 'round has', 'rounds have')} no count",
+        missing,
+        lambda record: round_note(
+            evidence, record, "has samples and was never ended", "End every round with its rl_round_end."
+        ),
+    )

@@ -1,0 +1,71 @@
+"""What a check yields. The policy's level, not the check, turns that into a status."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from rl_gate.evidence.table import Array
+from rl_gate.verdict import MAX_FINDINGS
+
+
+class Kind(Enum):
+    HOLDS = auto()
+    WARNING = auto()
+    VIOLATION = auto()
+    UNDECIDED = auto()
+    NO_DATA = auto()  # missing data, or a run too short
+    NOT_APPLICABLE = auto()
+
+
+class Note(NamedTuple):
+    """A finding, before its position has been turned into a file and line."""
+
+    message: str
+    remedy: str
+    position: int | None = None
+    rounds: tuple[int, int] | None = None
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: Kind
+    summary: str
+    notes: Sequence[Note] = ()
+    total: int = 0
+
+
+Outcomes = Iterator[Outcome]
+
+
+def holds(summary: str) -> Outcome:
+    """A check ends with this. Anything else that it yielded outranks it."""
+    return Outcome(Kind.HOLDS, summary)
+
+
+def one(kind: Kind, summary: str, note: Note) -> Outcome:
+    return Outcome(kind, summary, [note], 1)
+
+
+def no_data(summary: str, remedy: str) -> Outcome:
+    return one(Kind.NO_DATA, summary, Note(summary, remedy))
+
+
+def not_applicable(summary: str, remedy: str) -> Outcome:
+    """The remedy is shown only to a user who required the check."""
+    return one(Kind.NOT_APPLICABLE, summary, Note(summary, remedy))
+
+
+def each(kind: Kind, summary: str, items: Sequence[Any] | Array, describe: Callable[[Any], Note]) -> Outcomes:
+    """Nothing if there are no items. Only the first are described, as there can be millions."""
+    if len(items):
+        yield Outcome(kind, summary, [describe(item) for item in items[:MAX_FINDINGS]], len(items))
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+NO_SAMPLES = no_data("there is no scored training sample", "See the evidence checks.")
+UNGROUPED = not_applicable("the run has no groups", "Record group_index, or do not require this check.")

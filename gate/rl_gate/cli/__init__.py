@@ -1,0 +1,66 @@
+"""The command line. `main` owns the exit codes: 1 means "fail" here, so no crash may exit with it."""
+
+import os
+import sys
+from contextlib import suppress
+
+from rl_gate import outputs
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.text import printable
+
+EXIT_USAGE, EXIT_INTERNAL, EXIT_INTERRUPTED = 2, 4, 130
+
+_OUTPUT_FLAGS = ("--out", "--junit", "--markdown", "--html")
+
+
+def main() -> None:
+    # No matrix is multiplied here, and idle BLAS threads cost start-up time and make forking unsafe.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        # Before the flags are parsed, so that even a misspelt one leaves no earlier verdict behind.
+        _clear_outputs(arguments)
+        from rl_gate.cli.app import app
+
+        app(arguments, prog_name="rl-gate")
+        code = 0
+    except SystemExit as ending:
+        code = ending.code if isinstance(ending.code, int) else EXIT_INTERNAL if ending.code else 0
+    except InputError as error:
+        for line in str(error).split("\n"):
+            print(f"rl-gate: {printable(line)}", file=sys.stderr)
+        code = EXIT_USAGE
+    except KeyboardInterrupt:
+        code = EXIT_INTERRUPTED
+    except Exception as error:
+        if os.environ.get("RL_GATE_DEBUG"):
+            import traceback
+
+            traceback.print_exc()
+        print(f"rl-gate: internal error: {type(error).__name__}: {printable(str(error))}", file=sys.stderr)
+        print("rl-gate: no verdict was reached. RL_GATE_DEBUG=1 shows the details for a bug report.", file=sys.stderr)
+        code = EXIT_INTERNAL
+    if code in (EXIT_USAGE, EXIT_INTERNAL):
+        with suppress(InputError):
+            _clear_outputs(arguments)
+    return code
+
+
+def _clear_outputs(arguments: list[str]) -> None:
+    if "--help" in arguments:
+        return
+    targets, others = [], []
+    words = iter(arguments)
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag in _OUTPUT_FLAGS:
+            targets.append(value if equals else next(words, ""))
+        else:
+            others.append(value if equals and flag.startswith("--") else word)
+    outputs.clear_all(filter(None, targets), others)

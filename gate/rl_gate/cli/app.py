@@ -1,0 +1,37 @@
+"""The commands. Each imports what it needs when it runs, so that the others cost nothing."""
+
+from typing import Annotated
+
+import typer
+
+from rl_gate.cli import judge
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rl-gate {version('rl-gate')}")
+        raise typer.Exit
+
+
+app = typer.Typer(
+    help="Does the recorded evidence show that an RL run trained?\n\n"
+    "Exit codes: 0 pass, 1 fail, 2 bad usage, 3 inconclusive, 4 internal error.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _version(
+    show: Annotated[
+        bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+app.command("judge")(judge.judge)

@@ -1,0 +1,45 @@
+"""Flags and endings that several commands share."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+if TYPE_CHECKING:
+    from rl_gate.verdict import Verdict
+
+PolicyFile = Annotated[str | None, typer.Option(metavar="FILE", help="A policy file; `rl-gate init` writes one.")]
+Require = Annotated[list[str] | None, typer.Option(metavar="ID", help="Make this check required. Repeatable.")]
+Skip = Annotated[list[str] | None, typer.Option(metavar="ID", help="Turn this check off. Repeatable.")]
+SuccessThreshold = Annotated[
+    float | None, typer.Option(metavar="X", help="Where success is null, count a reward of X or more as one.")
+]
+FormatName = Annotated[
+    str | None, typer.Option("--format", metavar="NAME", help="The format of PATH, if not detected.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+
+def print_bytes(content: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        # `| head` has seen enough. The exit code must still be the verdict's, so nothing may fail on the way out.
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def finish(verdict: "Verdict", *, as_json: bool) -> NoReturn:
+    """Print the verdict, and exit with its code."""
+    from rl_gate.verdict import EXIT_CODES
+
+    if as_json:
+        print_bytes(verdict.to_json())
+    else:
+        from rl_gate.reports import terminal
+
+        print_bytes(terminal.to_bytes(terminal.as_text(verdict)))
+    raise typer.Exit(EXIT_CODES[verdict.verdict])

@@ -1,0 +1,143 @@
+"""Samples in key order, seen as groups and rounds. An ungrouped episode is a group of one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rl_gate.evidence.table import NONE, Array, Table
+
+ROUND_KEY = ("island", "eval", "round")
+GROUP_KEY = (*ROUND_KEY, "group")
+SAMPLE_KEY = (*GROUP_KEY, "index")
+
+MIN_WINDOW_ROUNDS = 5
+MIN_EPISODES = 60
+
+
+def varies(lowest: Array | float, highest: Array | float) -> Array:
+    """Whether a spread is more than rounding noise."""
+    result: Array = np.subtract(highest, lowest) > 1e-6 * np.maximum(np.abs(lowest), np.abs(highest))
+    return result
+
+
+class Cohort:
+    def __init__(self, samples: Table) -> None:
+        self.samples = samples
+        self.size = samples.size
+
+    def where(self, keep: Array) -> "Cohort":
+        """The same object if every sample is kept, so that what it has computed is shared."""
+        if keep.all():
+            return self
+        rows = np.flatnonzero(keep[1:] != keep[:-1])
+        if len(rows) == 1:  # One end of the table, such as all training samples: a view is enough.
+            return Cohort(self.samples.take(slice(rows[0] + 1) if keep[0] else slice(rows[0] + 1, None)))
+        return Cohort(self.samples.take(keep))
+
+    @cached_property
+    def grouped(self) -> bool:
+        return bool(self.size and self.samples["group"].max() > NONE)
+
+    @cached_property
+    def round_starts(self) -> Array:
+        return np.flatnonzero(self.samples.changes(*ROUND_KEY))
+
+    @cached_property
+    def group_starts(self) -> Array:
+        return np.flatnonzero(self.samples.changes(*GROUP_KEY) | (self.samples["group"] == NONE))
+
+    @cached_property
+    def group_sizes(self) -> Array:
+        return np.diff(self.group_starts, append=self.size)
+
+    def of_groups(self, name: str) -> Array:
+        """A column's value for the first sample of each group."""
+        values: Array = self.samples[name][self.group_starts]
+        return values
+
+    def per_group(self, operation: np.ufunc, values: Array) -> Array:
+        if not self.size:
+            return np.zeros(0, values.dtype)
+        reduced: Array = operation.reduceat(values, self.group_starts)
+        return reduced
+
+    def count_per_group(self, flags: Array) -> Array:
+        if not self.size:
+            return np.zeros(0, np.int32)
+        counts: Array = np.add.reduceat(flags, self.group_starts, dtype=np.int32)
+        return counts
+
+    def per_sample(self, of_groups: Array) -> Array:
+        return np.repeat(of_groups, self.group_sizes)
+
+    @cached_property
+    def group_means(self) -> Array:
+        means: Array = self.per_group(np.add, self.samples["reward"]) / self.group_sizes
+        return means
+
+    @cached_property
+    def group_varies(self) -> Array:
+        rewards = self.samples["reward"]
+        return varies(self.per_group(np.minimum, rewards), self.per_group(np.maximum, rewards))
+
+    @cached_property
+    def group_successes(self) -> Array:
+        return self.count_per_group(self.samples["success"] == 1)
+
+    @cached_property
+    def has_success(self) -> bool:
+        return bool(self.size and self.samples["success"].max() > NONE)
+
+    @cached_property
+    def round_numbers(self) -> Array:
+        """Each round once, however many islands took part."""
+        return np.unique(self.samples["round"][self.round_starts]).astype(np.int64)
+
+    @cached_property
+    def in_time_order(self) -> Array:
+        """The groups' numbers, by round across islands."""
+        return np.argsort(self.of_groups("round"), kind="stable")
+
+    @cached_property
+    def windows(self) -> list["Window"]:
+        """Whole windows counted back from the end, oldest first."""
+        if self.grouped:
+            width = max(MIN_WINDOW_ROUNDS, len(self.round_numbers) // 10)
+            first_rounds = self.round_numbers[len(self.round_numbers) % width :: width]
+            bounds = np.searchsorted(self.of_groups("round")[self.in_time_order], first_rounds).tolist()
+        else:
+            width = self.size // 10
+            bounds = list(range(self.size % width, self.size, width)) if self.size >= MIN_EPISODES else []
+        ends = [*bounds[1:], len(self.group_starts)]
+        return [self.window(start, end) for start, end in zip(bounds, ends, strict=False)]
+
+    @property
+    def last_window(self) -> "Window":
+        """Or all of a shorter run."""
+        return self.windows[-1] if self.windows else self.window(0, len(self.group_starts))
+
+    def window(self, start: int, end: int) -> "Window":
+        groups = self.in_time_order[start:end]
+        rows = self.group_starts[groups[[0, -1]]]
+        first, last = self.samples["round"][rows].tolist()
+        words = name_rounds(first, last) if self.grouped else f"episodes {start + 1:,} to {end:,}"
+        rounds = (first, last) if self.grouped or len(self.round_numbers) > 1 else None
+        return Window(groups, rounds, words, int(self.samples["position"][rows[0]]))
+
+    def rows_in(self, window: "Window") -> Array:
+        inside = np.zeros(len(self.group_starts), bool)
+        inside[window.groups] = True
+        return self.per_sample(inside)
+
+
+@dataclass(frozen=True)
+class Window:
+    groups: Array
+    rounds: tuple[int, int] | None
+    words: str
+    position: int
+
+
+def name_rounds(first: int, last: int) -> str:
+    return f"round {first}" if first == last else f"rounds {first} to {last}"

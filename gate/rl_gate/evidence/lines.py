@@ -1,0 +1,145 @@
+"""Read lines one at a time: everything that is not a well-formed sample, and every block that holds a surprise."""
+
+import hashlib
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from rl_gate.evidence import columns
+from rl_gate.evidence.summary import Mark, Summary
+from rl_gate.evidence.table import Table
+from rl_gate_adapters.formats import yeto
+from rl_gate_tape import framing
+from rl_gate_tape.decoding import BadLine, Unparsable, is_reward, parse_object, to_event, too_deep
+from rl_gate_tape.events import EVENT_TYPES, FORMAT, MAX_REWARD, SAMPLE, Event, Publication, RunStart, Sample
+from rl_gate_tape.text import describe
+
+KNOWN_EVENTS = frozenset({*EVENT_TYPES, *yeto.TRANSLATIONS, yeto.TRAINED_SAMPLE})
+NO_EVENT = 'the line has no "event" name'
+CANCELLED = "a writer cancelled this line, and died before it could void it"
+
+
+def _decoder(*, rare_fields: bool) -> msgspec.json.Decoder[Any]:
+    """Reads any event as if it were a sample. Without `rare_fields` it refuses a line that has one."""
+    fields: dict[str, tuple[Any, Any]] = {}
+    for field in msgspec.structs.fields(Sample):
+        kept = rare_fields or field.name in columns.COMMON_FIELDS
+        fields[field.name] = (field.type, None if field.required else field.default) if kept else (None, None)
+    fields["reward"] = (Annotated[float, msgspec.Meta(ge=-MAX_REWARD, le=MAX_REWARD)] | None, None)
+    # msgspec looks for each key first where the last one left off, so the usual order is the fastest.
+    order = [*columns.COMMON_FIELDS, *(name for name in fields if name not in columns.COMMON_FIELDS)]
+    line = msgspec.defstruct("Line", [("event", str), *((name, *fields[name]) for name in order)], gc=False)
+    return msgspec.json.Decoder(line)
+
+
+COMMON_DECODER, FULL_DECODER = _decoder(rare_fields=False), _decoder(rare_fields=True)
+DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+class LineReader:
+    """Collects what the lines of one block say."""
+
+    def __init__(self) -> None:
+        self.marks: list[Mark[Event]] = []
+        self._samples: list[Any] = []
+        self._positions: list[int] = []
+        self._faults: dict[int, str] = {}
+        self._trained_only: list[int] = []
+        self._bad: list[tuple[int, int, bool, str, str]] = []
+        self._logged: list[tuple[int, int]] = []
+
+    def read(self, line: bytes, position: int, ordinal: int) -> None:
+        """Read a line that is trimmed and not blank."""
+        try:
+            try:
+                self._read_json(line, position, ordinal)
+            except Unparsable:
+                if (echoed := yeto.logged_json(line)) is None:
+                    raise
+                identity = hashlib.blake2b(echoed, digest_size=8).digest()
+                self._logged.append((position, int.from_bytes(identity, signed=True)))
+                self._read_json(echoed, position, ordinal)
+        except BadLine as error:
+            cause, remedy = error.args
+            cause = CANCELLED if line.endswith(framing.CANCEL) else cause
+            self._bad.append((position, ordinal, type(error) is Unparsable, cause, remedy))
+
+    def summary(self, lines: int, filled_lines: int) -> Summary:
+        summary = Summary(lines, filled_lines, marks=self.marks)
+        if self._samples:
+            summary.samples = samples = Table(len(self._samples), {"position": np.array(self._positions)})
+            columns.add_common(samples, self._samples)
+            summary.too_many_parts = not columns.add_rare(samples, self._samples)
+            if self._faults:
+                samples.set_text("fault", list(map(self._faults.get, self._positions)))
+            if self._trained_only:
+                samples.columns["trained_only"] = np.isin(samples["position"], self._trained_only)
+        if self._bad:
+            positions, ordinals, unparsable, causes, remedies = zip(*self._bad, strict=True)
+            numbers = {"position": positions, "ordinal": ordinals, "unparsable": unparsable}
+            summary.bad_lines = Table(len(positions), {name: np.array(values) for name, values in numbers.items()})
+            summary.bad_lines.set_text("cause", causes)
+            summary.bad_lines.set_text("remedy", remedies)
+        if self._logged:
+            logged = np.array(self._logged, np.int64)
+            summary.logged_lines = Table(len(logged), {"position": logged[:, 0], "hash": logged[:, 1]})
+        return summary
+
+    def _read_json(self, line: bytes, position: int, ordinal: int) -> None:
+        # The fast decoder goes first here too, so that a line reads the same in whichever block it lands.
+        if line.isascii() or is_utf8(line):
+            try:
+                fast = FULL_DECODER.decode(line)
+            except DECODE_ERRORS:
+                fast = None
+            if fast is not None and not too_deep(line):
+                if fast.event not in KNOWN_EVENTS:
+                    return
+                if fast.event == SAMPLE and fast.policy_version is not None and fast.index is not None:
+                    self._samples.append(fast)
+                    self._positions.append(position)
+                    return
+        fields = parse_object(line)
+        name = fields.get("event")
+        if type(name) is not str:
+            raise BadLine(NO_EVENT, "Give every line an event, or name the file's format with --format.")
+        if name == SAMPLE:
+            self._add_sample(fields, position)
+        elif name == yeto.TRAINED_SAMPLE:
+            self._add_sample(yeto.sample_fields(fields), position)
+            self._trained_only.append(position)
+        else:
+            self.marks += [Mark(position, event, ordinal) for event in _events(name, fields)]
+
+    def _add_sample(self, fields: dict[str, Any], position: int) -> None:
+        reward = fields.get("reward")
+        if not is_reward(reward):
+            fields["reward"] = None
+            if reward is not None:
+                self._faults[position] = describe(reward)
+        self._samples.append(to_event(fields, Sample))
+        self._positions.append(position)
+
+
+def is_utf8(data: bytes) -> bool:
+    """The fast decoder does not look inside the strings that it skips."""
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _events(name: str, fields: dict[str, Any]) -> list[Event]:
+    if name in yeto.TRANSLATIONS:
+        return yeto.TRANSLATIONS[name](fields)
+    if (kind := EVENT_TYPES.get(name)) is None:
+        return []
+    if kind is Publication and fields.get("weights_hash") is None:
+        fields["weights_hash"] = fields.get(yeto.HASH_KEY)
+    if kind is RunStart and is_reward(version := fields.get("format")) and version > FORMAT:
+        fields = {"format": version}  # The other fields may mean anything in a later format.
+    if not is_reward(fields.get("time_unix")):
+        fields["time_unix"] = None  # Nothing is judged by it.
+    return [to_event(fields, kind)]

@@ -1,0 +1,131 @@
+"""Columns of equal length. A column that is absent has its default value in every row, and costs nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+NONE = -1  # in a column of counts, flags or text
+PART = "part:"  # starts the name of a reward part's column
+NULL_PART = np.inf  # tells a part that is null from one that is not named, which is NaN
+
+_ZERO, _NONE = np.int8(0), np.int8(NONE)
+_DEFAULTS: dict[str, np.generic] = {
+    **dict.fromkeys(["position", "ordinal", "island", "attempt", "version", "round", "index", "status"], _ZERO),
+    **dict.fromkeys(["group", "success", "length", "truncated", "completion", "line"], _NONE),
+    **dict.fromkeys(["task", "error", "fault", "cause", "remedy", "file"], _NONE),
+    **dict.fromkeys(["eval", "untrained", "trained_only", "unparsable"], np.False_),
+    **dict.fromkeys(["reward", "advantage"], np.float64("nan")),
+    "hash": _ZERO,
+}
+
+
+@dataclass
+class Table:
+    """Whole numbers are stored in the narrowest type that holds them, so widen them before arithmetic."""
+
+    size: int = 0
+    columns: dict[str, Array] = field(default_factory=dict)
+    # For a text column, what its codes stand for.
+    texts: dict[str, list[str]] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Array:
+        if name in self.columns:
+            return self.columns[name]
+        return np.broadcast_to(np.float32("nan") if name.startswith(PART) else _DEFAULTS[name], self.size)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    @property
+    def parts(self) -> list[str]:
+        return sorted(name.removeprefix(PART) for name in self.columns if name.startswith(PART))
+
+    def without_parts(self) -> "Table":
+        columns = {name: column for name, column in self.columns.items() if not name.startswith(PART)}
+        return Table(self.size, columns, self.texts)
+
+    def text(self, name: str, row: int) -> str | None:
+        code = int(self[name][row])
+        return None if code == NONE else self.texts[name][code]
+
+    def set_text(self, name: str, values: Sequence[str | int | None]) -> None:
+        codes, distinct = _encode(values)
+        if distinct:
+            # Task 7 and task "7" are one task.
+            recoded, self.texts[name] = _encode([str(value) for value in distinct])
+            self.columns[name] = codes if len(distinct) == len(self.texts[name]) else np.append(recoded, NONE)[codes]
+
+    def take(self, rows: Array | slice) -> "Table":
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Table(len(self["position"][rows]), columns, self.texts)
+
+    def where(self, keep: Array) -> "Table":
+        return self if keep.all() else self.take(keep)
+
+    def changes(self, *names: str) -> Array:
+        """For each row, whether one of these columns differs from the row before. True for the first row."""
+        changed = np.zeros(self.size, bool)
+        changed[:1] = True
+        for column in (self.columns[name] for name in names if name in self):
+            changed[1:] |= column[1:] != column[:-1]
+        return changed
+
+    def sorted_by(self, *names: str) -> "Table":
+        """A stable sort. Most tapes are written in order, and then nothing is copied."""
+        keys = [self.columns[name] for name in names if name in self]
+        descends = np.zeros(max(self.size - 1, 0), bool)
+        for key in reversed(keys):
+            descends = (key[1:] < key[:-1]) | (descends & (key[1:] == key[:-1]))
+        return self.take(np.lexsort(keys[::-1])) if descends.any() else self
+
+
+def concat(tables: Sequence[Table], **offsets: Iterable[int]) -> Table:
+    """Join tables in order. Each keyword names a column, and gives what to add to it in each table."""
+    shifts = {name: list(added) for name, added in offsets.items()}
+    filled = [(number, table) for number, table in enumerate(tables) if table.size]
+    if len(filled) == 1 and not any(added[filled[0][0]] for added in shifts.values()):
+        only = filled[0][1]
+        return Table(only.size, {name: narrow(column) for name, column in only.columns.items()}, only.texts)
+    joined = Table(sum(table.size for table in tables))
+    for name in dict.fromkeys(name for _, table in filled for name in table.columns):
+        if any(name in table.texts for _, table in filled):
+            pieces, joined.texts[name] = _recoded([table for _, table in filled], name)
+        elif name in shifts:
+            pieces = [narrow(table[name].astype(np.int64) + shifts[name][number]) for number, table in filled]
+        else:
+            pieces = [table[name] for _, table in filled]
+        joined.columns[name] = narrow(np.concatenate(pieces))
+    return joined
+
+
+def narrow(column: Array) -> Array:
+    if column.dtype.kind != "i" or column.itemsize == 1 or not len(column):
+        return column
+    largest = max(int(column.max()), -int(column.min()))
+    kind = np.int8 if largest < 2**7 else np.int16 if largest < 2**15 else np.int32 if largest < 2**31 else np.int64
+    return column.astype(kind, copy=False)
+
+
+def _codebook() -> defaultdict[Any, int]:
+    return defaultdict(count().__next__, {None: NONE})
+
+
+def _encode(values: Sequence[Any]) -> tuple[Array, list[Any]]:
+    codebook = _codebook()
+    return np.fromiter(map(codebook.__getitem__, values), np.int32, len(values)), list(codebook)[1:]
+
+
+def _recoded(tables: Sequence[Table], name: str) -> tuple[list[Array], list[str]]:
+    codebook, pieces = _codebook(), []
+    for table in tables:
+        # The None at the end is where a code of -1 lands.
+        texts = [*table.texts.get(name, []), None]
+        pieces.append(narrow(np.fromiter(map(codebook.__getitem__, texts), np.int32, len(texts)))[table[name]])
+    return pieces, list(codebook)[1:]

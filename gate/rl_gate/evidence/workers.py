@@ -1,0 +1,84 @@
+"""Where tasks run: in this process, in a pool on this machine, or on a Ray cluster. Results come back in order."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+
+from rl_gate.evidence.tasks import ImportTask, Piece, RangeTask, StreamTask, Task
+from rl_gate_tape import storage
+from rl_gate_tape.errors import InputError
+
+# Below this, starting workers costs more than it saves.
+_PARALLEL_BYTES = 48 << 20
+# Merging and checking stay in one process, so more workers gain little and each holds memory.
+_MOST_AUTOMATIC_JOBS = 8
+
+
+@dataclass(frozen=True)
+class Workers:
+    jobs: int | None = None
+    ray: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise InputError(f"--jobs is {self.jobs}, and must be at least 1.")
+
+    def run(self, tasks: Sequence[Task], progress: Callable[[int, int], None] | None) -> Generator[Piece]:
+        sizes = [_size(task) for task in tasks]
+        done, total = 0, sum(size or 0 for size in sizes)
+        # A pipe can be read only by the process that holds it.
+        pieces = (task.run() for task in tasks) if None in sizes else self._pieces(tasks, total)
+        for size, piece in zip(sizes, pieces, strict=True):
+            done += size or 0
+            if progress:
+                progress(done, total)
+            yield piece
+
+    def _pieces(self, tasks: Sequence[Task], total_bytes: int) -> Iterator[Piece]:
+        if self.ray is not None:
+            from rl_gate.evidence.ray_workers import run_on_ray
+
+            yield from run_on_ray(self.ray, tasks)
+            return
+        automatic = min(_processors(), _MOST_AUTOMATIC_JOBS) if total_bytes >= _PARALLEL_BYTES else 1
+        jobs = min(self.jobs or automatic, len(tasks))
+        if jobs <= 1:
+            yield from map(run_task, tasks)
+            return
+        import multiprocessing
+        from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+
+        # Forking is unsafe beside threads, and spawning runs the caller's script again, so it has to be asked for.
+        can_fork = sys.platform == "linux" and threading.active_count() == 1
+        pool: Executor
+        if can_fork or self.jobs:
+            pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork" if can_fork else "spawn"))
+        else:
+            pool = ThreadPoolExecutor(jobs if any(storage.is_remote(paths_of(task)[0]) for task in tasks) else 1)
+        try:
+            yield from pool.map(run_task, tasks)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def run_task(task: Task) -> Piece:
+    return task.run()
+
+
+def paths_of(task: Task) -> Sequence[str]:
+    if isinstance(task, RangeTask):
+        return [task.path]
+    return [task.source.path] if isinstance(task, StreamTask) else task.part.paths
+
+
+def _size(task: Task) -> int | None:
+    if isinstance(task, RangeTask):
+        return task.end - task.start
+    sizes = [stream.size for stream in (task.streams if isinstance(task, ImportTask) else [task.source])]
+    return None if None in sizes else sum(size or 0 for size in sizes)
+
+
+def _processors() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

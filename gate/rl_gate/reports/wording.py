@@ -1,0 +1,56 @@
+"""The words that the terminal, Markdown and HTML reports share."""
+
+from rl_gate.verdict import CheckResult, Verdict
+from rl_gate_tape.text import plural
+
+_COMPLETENESS = {
+    "sealed": "every byte is under a checksum chain",
+    "declared": "the engine's own counts match",
+    "inferred": "from structure alone; a lost tail may not show",
+}
+
+
+def needing_attention(verdict: Verdict) -> list[CheckResult]:
+    """The gravest first."""
+    return [check for status in ("fail", "inconclusive", "warn") for check in verdict.checks if check.status == status]
+
+
+def headline(verdict: Verdict) -> str:
+    counts = {
+        status: sum(check.status == status for check in verdict.checks) for status in ("fail", "inconclusive", "warn")
+    }
+    said = [
+        f"{plural(counts['fail'], 'check')} failed" if counts["fail"] else "",
+        f"{plural(counts['inconclusive'], 'check')} could not decide" if counts["inconclusive"] else "",
+        "the evidence shows that this run trained" if verdict.passed else "",
+        plural(counts["warn"], "warning") if counts["warn"] else "",
+    ]
+    return ", ".join(filter(None, said))
+
+
+def figures(verdict: Verdict) -> list[tuple[str, str]]:
+    """The run's figures, each with its label."""
+    stats, rows = verdict.stats, []
+    sizes = [plural(stats.samples, "sample" if stats.groups else "episode")] if stats.samples else ["none"]
+    sizes += [plural(stats.groups, "group")] if stats.groups else []
+    sizes += [plural(stats.rounds, "round")] if stats.groups or stats.rounds > 1 else []
+    sizes += [plural(stats.islands, "island")] if stats.islands > 1 else []
+    sizes += [f"{stats.unscored:,} unscored"] if stats.unscored else []
+    sizes += [f"{stats.eval_samples:,} in evals"] if stats.eval_samples else []
+    rows.append(("samples", ", ".join(sizes)))
+    if stats.reward_mean is not None:
+        means = [mean for mean in verdict.series.reward_mean if mean is not None]
+        edge = max(len(means) // 10, 1)
+        trend = f"; from {sum(means[:edge]) / edge:.4g} to {sum(means[-edge:]) / edge:.4g}" if len(means) > 1 else ""
+        rows.append(("reward", f"mean {stats.reward_mean:.4g}, std {stats.reward_std:.4g}{trend}"))
+    if stats.success_rate is not None:
+        at_k = [f"pass@{k} {rate:.1%}" for k, rate in stats.pass_at_k.items() if k != "1"]
+        rows.append(("success", ", ".join([f"{stats.success_rate:.1%}", *at_k[-1:]])))
+    if verdict.judged_version is not None and (verdict.judged_version or verdict.last_version):
+        earlier = f" (the last is {verdict.last_version})" if verdict.judged_version != verdict.last_version else ""
+        restarts = f", after {plural(len(verdict.restarts), 'restart')}" if verdict.restarts else ""
+        rows.append(("version", f"{verdict.judged_version}{earlier}{restarts}"))
+    if verdict.checkpoint is not None:
+        rows.append(("checkpoint", verdict.checkpoint.digest))
+    rows.append(("evidence", f"{verdict.evidence.completeness}: {_COMPLETENESS[verdict.evidence.completeness]}"))
+    return rows
