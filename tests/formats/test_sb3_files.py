@@ -75,6 +75,7 @@ def test_a_monitor_file_reads_the_same_however_it_was_saved(tmp_path, content):
         ("r,l,t\n1.0,200,0.5\n-13", "cut short", "inconclusive"),
         (monitor([(n, 10, 50.0 + n * 7 % 20) for n in range(20)]), "sorted", "fail"),
         (zipped({"xl/workbook.xml": b""}), "workbook", "fail"),
+        ("r,l,t\n" + "," * (2 << 20), "limit of 1 MiB", "fail"),
         ("", "empty", "fail"),
     ],
     ids=lambda value: str(value)[:30],

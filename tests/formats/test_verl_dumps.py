@@ -130,6 +130,13 @@ def test_a_damaged_step_is_still_claimed_and_names_its_cause(tmp_path, content, 
     assert (found.flaws, says in found.messages) == ([flaw], True)
 
 
-def test_reading_stops_in_a_file_of_bad_lines(tmp_path):
-    found = read(write(tmp_path, {"dump/1.jsonl": "x\n" * 5000}), "verl")
+@given(st.lists(st.sampled_from(["", " ", "\r", "\ufeff", "x", " x"]), max_size=9), st.sampled_from([0, 70_000]))
+def test_blank_lines_are_passed_over_but_counted(tmp_path, lines, blank):
+    found = read(write(tmp_path, {"dump/1.jsonl": WHOLE + "\n" * blank + "\n".join(lines)}), "verl")
+    assert [line for *_, line in found.flaws] == [n for n, line in enumerate(lines, 7 + blank) if "x" in line]
+
+
+@pytest.mark.parametrize("line", ["x\n", "{}\n"])
+def test_reading_stops_in_a_file_of_bad_lines(tmp_path, line):
+    found = read(write(tmp_path, {"dump/1.jsonl": WHOLE + line * 5000}), "verl")
     assert (len(found.flaws), "limit of 1,000 bad lines" in found.messages) == (1001, True)

@@ -14,9 +14,12 @@ from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.streams import Stream
 from rl_gate_tape.text import quote
 
+MAX_ROW_CHARS = 1 << 20
+
 _LINES_ABOVE_HEADER = 20
 _T_START = re.compile(r"t_start\W{1,9}([0-9]{1,20}(?:\.[0-9]+)?)")
 _NUMBER = re.compile(r"[+-]?(?:(?:[0-9]++(?:[.,][0-9]*+)?|[.,][0-9]++)(?:e[+-]?[0-9]++)?|nan|inf(?:inity)?)", re.I)
+_AS_WRITTEN = re.compile(r"-?[0-9]++\.[0-9]++")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '\u00a0\u202f])[0-9]{3}(?:\1[0-9]{3})*+(?:(?!\1)([.,])[0-9]++)?")
 # Spreadsheets write truth values in the user's language.
 _TRUTH = dict.fromkeys(["true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "1", "1.0", "1,0"], True)
@@ -82,6 +85,8 @@ class MonitorFile:
             pieces = content.decode(errors="replace").split("\r")
             for offset, piece in enumerate(pieces):
                 self._line, self._ended = number + extra + offset, ended or offset < len(pieces) - 1
+                if len(piece) > MAX_ROW_CHARS:
+                    raise DamagedFile(f"a row is over the limit of {MAX_ROW_CHARS >> 20} MiB", RESTORE)
                 yield piece
             extra += len(pieces) - 1
 
@@ -112,8 +117,11 @@ class MonitorFile:
             for row in csv.reader(self._lines, delimiter=self._delimiter, strict=True, skipinitialspace=True):
                 cells = [cell.strip() for cell in row]
                 # Files that were joined repeat their two header lines.
-                is_header = bool(cells) and (cells[0].startswith("#{") or _names(cells) == self.columns)
-                if any(cells) and not is_header:
+                if (
+                    any(cells)
+                    and not cells[0].startswith("#{")
+                    and not ("r" in cells and _names(cells) == self.columns)
+                ):
                     yield cells
         except csv.Error as error:
             raise DamagedFile(f"the row is not valid CSV ({error}); the rest was not read", RESTORE) from None
@@ -138,6 +146,8 @@ class MonitorFile:
 
     def _number(self, cell: str, *, is_whole: bool = False) -> float | str | None:
         """The cell's number, or else its text. A separator of thousands is never mistaken for a decimal one."""
+        if self._decimal == "." and not is_whole and _AS_WRITTEN.fullmatch(cell):
+            return float(cell)
         text = cell.replace("\u2212", "-")
         if grouped := _GROUPED.fullmatch(text):
             separator, decimal = grouped.groups()

@@ -23,7 +23,7 @@ from rl_gate_adapters.formats.rows import RESTORE, Row, first_keys, json_rows
 from rl_gate_adapters.formats.steps import Numbering, evenly_missing, no_samples
 from rl_gate_adapters.formats.whole_files import load_json
 from rl_gate_tape import storage
-from rl_gate_tape.decoding import is_reward
+from rl_gate_tape.decoding import BadLine, is_reward
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.streams import Stream
 from rl_gate_tape.text import plural
@@ -65,7 +65,7 @@ def _read_step(step: int, split: str, has_all: bool, streams: Sequence[Stream]) 
         yield flaw(stream.name, None, message, "Give the `all` folder of every step.", check="complete")
         return
     numbering, episodes, empty = Numbering(), set(), True
-    for row in json_rows(stream):
+    for row in json_rows(stream, _check_row):
         empty = False
         if isinstance(row, Row):
             episodes.add(task_name(row.fields.get("id")))
@@ -76,7 +76,7 @@ def _read_step(step: int, split: str, has_all: bool, streams: Sequence[Stream]) 
         yield no_samples(stream.name)
     # Episodes are filed under the step at which they arrive, so a group can be cut anywhere or be cancelled.
     yield round_end(stream.name, step, split, numbering.sizes.total(), len(numbering.sizes))
-    for row in json_rows(effective[0]) if effective else ():
+    for row in json_rows(effective[0], _check_row) if effective else ():
         if not isinstance(row, Row):
             yield row
         elif _work(row).get("step") == step and task_name(row.fields.get("id")) not in episodes:
@@ -90,7 +90,7 @@ def _read_alone(streams: Sequence[Stream]) -> Iterator[Located]:
     yield run_start(stream.name, FORMAT.name, estimator="other")
     rounds: dict[tuple[int, str], Numbering] = defaultdict(Numbering)
     episodes = set()
-    for row in json_rows(stream):
+    for row in json_rows(stream, _check_row):
         if isinstance(row, Row):
             episodes.add(task_name(row.fields.get("id")) or row.line)
             step, split = whole(_work(row).get("step")) or 0, "train" if _work(row).get("type") == "train" else "eval"
@@ -112,6 +112,11 @@ def _read_alone(streams: Sequence[Stream]) -> Iterator[Located]:
         yield flaw(stream.name, None, message, remedy, check="complete")
 
 
+def _check_row(fields: dict[str, Any]) -> None:
+    if not isinstance(fields.get("task"), dict) or not isinstance(fields.get("traces", []), list):
+        raise BadLine("the row is not an episode with a task and a list of traces", RESTORE)
+
+
 def _work(row: Row) -> dict[str, Any]:
     return as_dict(as_dict(row.fields.get("run")).get("work"))
 
@@ -119,9 +124,6 @@ def _work(row: Row) -> dict[str, Any]:
 def _samples(file: str, row: Row, step: int, split: str, numbering: Numbering) -> Iterator[Located]:
     episode = row.fields
     traces = episode.get("traces", [])
-    if not isinstance(episode.get("task"), dict) or not isinstance(traces, list):
-        yield flaw(file, row.line, "the row is not an episode with a task and a list of traces", RESTORE)
-        return
     task, identity = _task_id(episode), task_name(episode.get("id"))
     group = task if split == "eval" else task_name(as_dict(episode.get("group")).get("id")) or task
     version = whole(as_dict(_work(row).get("policy")).get("start"))

@@ -1,7 +1,7 @@
 """Recognise and stream files that hold one row to a line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rl_gate_adapters.formats.importing import Located, flaw
@@ -15,6 +15,7 @@ MAX_BAD_LINES = 1000
 RESTORE = "Copy the file again from the run, and do not edit it."
 
 _TOKEN = re.compile(rb'"((?:[^"\\]++|\\.)*+)"?(\s*+:)?|[][{}]', re.DOTALL)
+_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _QUOTED_AS_CELL = re.compile(rb'"\{\s*""')
 
 
@@ -52,14 +53,18 @@ def first_keys(head: bytes) -> tuple[set[str], bool]:
 
 def lines_of(stream: Stream) -> Iterator[Line]:
     """Like `Stream.lines`, and tells whether a line has its newline, as a torn one does not."""
-    splitter, number = LineSplitter(), 0
+    splitter, number = LineSplitter(), 1
     for chunk in stream.text():
-        for line in splitter.whole_lines(chunk).split(b"\n")[:-1]:
-            number += 1
-            if content := framing.trim(line):
+        lines, counted = splitter.whole_lines(chunk), 0
+        # Searching passes over blank lines at no cost for each.
+        while found := _NOT_SPACE.search(lines, counted):
+            number += lines.count(b"\n", counted, found.start())
+            counted = lines.index(b"\n", found.start())
+            if content := framing.trim(lines[found.start() : counted]):
                 yield Line(number, content, True)
+        number += lines.count(b"\n", counted)
     if content := framing.trim(bytes(splitter.unfinished)):
-        yield Line(number + 1, content, False)
+        yield Line(number, content, False)
 
 
 def torn(file: str, line: int) -> Located:
@@ -71,15 +76,17 @@ def too_many_bad_lines() -> DamagedFile:
     return DamagedFile(f"the file reached the limit of {MAX_BAD_LINES:,} bad lines; the rest was not read", RESTORE)
 
 
-def json_rows(stream: Stream) -> Iterator[Row | Located]:
-    """Each row of a JSON Lines file, or a flaw in its place."""
-    first, bad_lines = True, 0
+def json_rows(stream: Stream, check: Callable[[dict[str, Any]], None]) -> Iterator[Row | Located]:
+    """Each row of a JSON Lines file, or a flaw in its place. `check` raises `BadLine` for a row of another shape."""
+    bad_lines = 0
     try:
-        for number, content, ended in lines_of(stream):
+        for position, (number, content, ended) in enumerate(lines_of(stream)):
             try:
-                yield Row(number, parse_object(content))
+                fields = parse_object(content)
+                check(fields)
+                yield Row(number, fields)
             except BadLine as bad:
-                if first and (cause := _how_it_was_resaved(content)):
+                if position == 0 and (cause := _how_it_was_resaved(content)):
                     yield flaw(stream.name, number, cause, f"It must hold one JSON object to a line. {RESTORE}")
                     return
                 whole = ended or content.endswith(b"}")
@@ -87,7 +94,6 @@ def json_rows(stream: Stream) -> Iterator[Row | Located]:
                 bad_lines += 1
                 if bad_lines == MAX_BAD_LINES:
                     raise too_many_bad_lines() from None
-            first = False
     except DamagedFile as damage:
         yield damaged(stream.name, damage)
 

@@ -9,7 +9,7 @@ from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
 from rl_gate_adapters.formats.outcomes import flag, run_start, sample, small
 from rl_gate_adapters.formats.paths import folder_of, require_one_run
 from rl_gate_adapters.formats.rows import Row, first_keys, json_rows
-from rl_gate_tape.decoding import is_reward
+from rl_gate_tape.decoding import BadLine, is_reward
 from rl_gate_tape.streams import Stream
 from rl_gate_tape.text import describe, plural
 
@@ -58,12 +58,9 @@ def _plan(paths: Sequence[str]) -> list[Part]:
 def _read(streams: Sequence[Stream]) -> Iterator[Located]:
     yield run_start(streams[0].name, FORMAT.name)
     indices, episode, fragments = count(), None, 0
-    for file, row in ((stream.name, row) for stream in streams for row in json_rows(stream)):
+    for file, row in ((stream.name, row) for stream in streams for row in json_rows(stream, _check_row)):
         if not isinstance(row, Row):
             yield row
-            continue
-        if cause := _fault(row.fields):
-            yield flaw(file, row.line, cause, _LAYOUT)
             continue
         if episode and not episode.goes_on_with(row):
             fragments += episode.steps == 1
@@ -87,10 +84,11 @@ def _read(streams: Sequence[Stream]) -> Iterator[Located]:
         yield flaw(streams[0].name, None, message, remedy, check="complete", status="inconclusive")
 
 
-def _fault(fields: dict[str, Any]) -> str | None:
+def _check_row(fields: dict[str, Any]) -> None:
     if missing := [key for key in ("state", "next_state", "done") if key not in fields]:
-        return f"the row has no {missing[0]}"
-    return f"done is {describe(small(fields['done']))}, not true or false" if flag(fields["done"]) is None else None
+        raise BadLine(f"the row has no {missing[0]}", _LAYOUT)
+    if flag(fields["done"]) is None:
+        raise BadLine(f"done is {describe(small(fields['done']))}, not true or false", _LAYOUT)
 
 
 FORMAT = Format("transitions", _claims, _plan)

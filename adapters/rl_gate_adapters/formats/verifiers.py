@@ -10,6 +10,7 @@ from rl_gate_adapters.formats.rows import RESTORE, Row, first_keys, json_rows
 from rl_gate_adapters.formats.steps import Numbering
 from rl_gate_adapters.formats.whole_files import load_json
 from rl_gate_tape import storage
+from rl_gate_tape.decoding import BadLine
 from rl_gate_tape.errors import DamagedFile, InputError
 from rl_gate_tape.streams import Stream
 from rl_gate_tape.text import plural
@@ -44,18 +45,26 @@ def _read(streams: Sequence[Stream]) -> Iterator[Located]:
     # An evaluation computes no advantages, so one rollout to an example is no fault.
     yield run_start(results.name, FORMAT.name, engine="verifiers", estimator="other")
     numbering = Numbering()
-    for row in json_rows(results):
+    for row in json_rows(results, _check_row):
         if not isinstance(row, Row):
             yield row
-        elif (task := task_name(row.fields.get("example_id", row.fields.get("id")))) is None:
-            yield flaw(results.name, row.line, "the row has no example_id", RESTORE)
         else:
+            task = _example(row.fields)
             place = {"policy_version": 0, "split": "eval", "task_id": task, **numbering.place(task)}
             yield sample(results.name, row.line, row.fields.get("reward"), **place, **_ending(row.fields))
     try:
         yield from _check_count(results.name, numbering, as_dict(load_json(metadata[0])) if metadata else {})
     except DamagedFile as damage:
         yield damaged(metadata[0].name, damage)
+
+
+def _example(fields: dict[str, Any]) -> str | int | None:
+    return task_name(fields.get("example_id", fields.get("id")))
+
+
+def _check_row(fields: dict[str, Any]) -> None:
+    if _example(fields) is None:
+        raise BadLine("the row has no example_id", RESTORE)
 
 
 def _ending(fields: dict[str, Any]) -> dict[str, Any]:

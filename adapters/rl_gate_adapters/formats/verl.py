@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
+from rl_gate_adapters.formats.importing import Format, Located, Part
 from rl_gate_adapters.formats.outcomes import fingerprint, run_start, sample, small, whole
 from rl_gate_adapters.formats.paths import folder_of, is_named_eval, name_of, require_one_run
 from rl_gate_adapters.formats.rows import RESTORE, Row, first_keys, json_rows
 from rl_gate_adapters.formats.steps import evenly_missing, no_samples
+from rl_gate_tape.decoding import BadLine
 from rl_gate_tape.streams import Stream
 
 _Kind = Literal["train", "eval", "unsure"]
@@ -115,13 +116,14 @@ def _read(
     steps: dict[int, _Step] = {}
     named_step = _step_of(stream.path)
     flaws: list[Located] = []
-    for row in json_rows(stream):
-        if isinstance(row, Row) and "input" in row.fields and (number := _row_step(row, named_step)) is not None:
+    for row in json_rows(stream, partial(_check_row, named_step)):
+        if isinstance(row, Row):
             # Validation always adds the key `reward`.
             is_eval = kind == "eval" or (kind == "unsure" and "reward" in row.fields)
+            number = whole(row.fields.get("step", named_step)) or 0
             steps.setdefault(number, _Step("eval" if is_eval else "train")).add(row.line, row.fields)
         else:
-            flaws.append(_misshapen(stream.name, row) if isinstance(row, Row) else row)
+            flaws.append(row)
     grouped = {number: step.groups(alone=alone and len(steps) == 1) for number, step in sorted(steps.items())}
     if opens:
         # One rollout to a prompt means a critic or a batch-wide baseline.
@@ -136,13 +138,11 @@ def _read(
         yield from _samples(stream.name, number, steps[number], groups)
 
 
-def _row_step(row: Row, named_step: int | None) -> int | None:
-    return whole(row.fields.get("step", named_step))
-
-
-def _misshapen(file: str, row: Row) -> Located:
-    cause = "the row's step is not a whole number" if "input" in row.fields else "the row has no input"
-    return flaw(file, row.line, cause, RESTORE)
+def _check_row(named_step: int | None, fields: dict[str, Any]) -> None:
+    if "input" not in fields:
+        raise BadLine("the row has no input", RESTORE)
+    if whole(fields.get("step", named_step)) is None:
+        raise BadLine("the row's step is not a whole number", RESTORE)
 
 
 def _usual(sizes: Sequence[int]) -> int:
