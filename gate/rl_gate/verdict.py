@@ -75,9 +75,14 @@ class Series(_Part):
     reward_mean: list[float | None] = []
     reward_std: list[float | None] = []
     success_rate: list[float | None] = []
+    success_error: list[float | None] = Field(default=[], description="Its standard error, over groups or episodes.")
     varying_share: list[float | None] = []
     grad_norm: list[float | None] = Field(default=[], description="The mean of the finite values.")
     parts: dict[str, list[float | None]] = {}
+    reward_range: tuple[float, float] | None = Field(default=None, description="The lowest and highest reward.")
+    last_window: tuple[int, int] | None = Field(
+        default=None, description="The first and last round, or episode, that the health checks take as the run's end."
+    )
 
 
 class TaskScore(_Part):

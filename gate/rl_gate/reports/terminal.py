@@ -1,17 +1,20 @@
 """The verdict for a terminal: the answer, then what failed, where and what to do, then the run's figures."""
 
-from itertools import groupby
+import re
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from rl_gate.reports.wording import figures, headline, needing_attention
+from rl_gate.reports.wording import by_remedy, figures, headline, needing_attention, run_name
 from rl_gate.verdict import CheckResult, Verdict
+from rl_gate_tape.text import printable
 
 STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold magenta", "warn": "bold yellow"}
 
 _FINDINGS_SHOWN = 4
 _INDENT = " " * 6
+# CI runners obey `::name` at the start of a line, and `##[name]`, `##vso[name]` and the like anywhere in it.
+_CI_COMMAND = re.compile(r"^[^\S\n]*::|##(?=\w*\[)", re.MULTILINE)
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -24,52 +27,34 @@ def to_bytes(renderable: RenderableType) -> bytes:
     screen = console()
     with screen.capture() as captured:
         screen.print(renderable)
-    return captured.get().encode(screen.encoding, "backslashreplace")
+    text = _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):x}", captured.get())
+    return text.encode(screen.encoding, "backslashreplace")
 
 
 def as_text(verdict: Verdict) -> Text:
-    name = verdict.run_id or next((source.path for source in verdict.evidence.sources), "the run")
-    lines = [
-        Text.assemble(
-            (verdict.verdict.upper(), STYLES[verdict.verdict]), "  ", (name, "bold"), f": {headline(verdict)}"
-        )
-    ]
+    word = (verdict.verdict.upper(), STYLES[verdict.verdict])
+    lines = [Text.assemble(word, "  ", (run_name(verdict), "bold"), f": {headline(verdict)}")]
     for check in needing_attention(verdict):
         lines += [Text(), *check_lines(check)]
     statuses = [check.status for check in verdict.checks]
     rows = figures(verdict)
-    rows += [
-        (check.id, check.summary)
-        for check in verdict.checks
-        if check.id in ("improved", "baseline") and check.status == "pass"
-    ]
     unchecked = f"{statuses.count('not_checked')} not checked (--json says why)"
     rows.append(("checks", f"{statuses.count('pass')} passed, {unchecked}"))
     rows += [("turned off", ", ".join(verdict.policy.turned_off))] if verdict.policy.turned_off else []
     rows += [("note", note) for note in verdict.evidence.notes]
-    lines += [Text(), *(Text.assemble((f"{label:<12}", "dim"), value) for label, value in rows)]
+    lines += [Text(), *(Text.assemble((f"{label:<12}", "dim"), printable(value)) for label, value in rows)]
     return Text("\n").join(lines)
 
 
 def check_lines(check: CheckResult) -> list[Text]:
-    lines = [
-        Text.assemble((check.status.upper(), STYLES[check.status]), "  ", (check.id, "bold"), "   ", check.summary)
-    ]
+    word = (check.status.upper(), STYLES[check.status])
+    lines = [Text.assemble(word, "  ", (check.id, "bold"), "   ", printable(check.summary))]
     shown = check.findings[:_FINDINGS_SHOWN]
-    for remedy, findings in groupby(shown, lambda finding: finding.remedy):
+    for findings, remedy in by_remedy(check, shown):
         for finding in findings:
-            if finding.place or finding.message != check.summary:
-                # No line starts with a tape's text, which CI systems could take for a command.
-                lines.append(
-                    Text.assemble(
-                        _INDENT,
-                        "at " if finding.place else "",
-                        (finding.place, "cyan"),
-                        "  " if finding.place else "",
-                        finding.message,
-                    )
-                )
-        lines.append(Text(_INDENT + "-> " + remedy, "italic"))
+            place = ("at ", (printable(finding.place), "cyan"), "  ") if finding.place else ()
+            lines.append(Text.assemble(_INDENT, *place, printable(finding.message)))
+        lines.append(Text(f"{_INDENT}-> {printable(remedy)}", "italic"))
     if check.findings_total > len(shown):
         lines.append(Text(f"{_INDENT}and {check.findings_total - len(shown):,} more", "dim"))
     return lines

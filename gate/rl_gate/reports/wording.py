@@ -1,13 +1,37 @@
-"""The words that the terminal, Markdown and HTML reports share."""
+"""The words that the reports share."""
 
-from rl_gate.verdict import CheckResult, Verdict
-from rl_gate_tape.text import plural
+from collections.abc import Iterable
+from itertools import groupby
+
+from rl_gate.verdict import CheckResult, Finding, Verdict
+from rl_gate_tape.text import ELLIPSIS, plural, printable
 
 _COMPLETENESS = {
     "sealed": "every byte is under a checksum chain",
     "declared": "the engine's own counts match",
     "inferred": "from structure alone; a lost tail may not show",
 }
+
+
+def clip(text: str, limit: int = 500) -> str:
+    """Printable, and cut in the middle, as the end of a path says the most."""
+    text = printable(text)
+    return text if len(text) <= limit else text[: limit // 2] + ELLIPSIS + text[-(limit // 2) :]
+
+
+def run_name(verdict: Verdict) -> str:
+    paths = [source.path for source in verdict.evidence.sources]
+    if verdict.run_id or not paths:
+        return clip(verdict.run_id or "the run", 200)
+    return clip(paths[0], 200) + (f" and {plural(len(paths) - 1, 'more file')}" if len(paths) > 1 else "")
+
+
+def by_remedy(check: CheckResult, findings: Iterable[Finding]) -> list[tuple[list[Finding], str]]:
+    """Neighbours that share a remedy, with that remedy. A finding that only repeats the summary is left out."""
+    return [
+        ([each for each in alike if each.place or each.message != check.summary], remedy)
+        for remedy, alike in groupby(findings, lambda finding: finding.remedy)
+    ]
 
 
 def needing_attention(verdict: Verdict) -> list[CheckResult]:
@@ -52,5 +76,7 @@ def figures(verdict: Verdict) -> list[tuple[str, str]]:
         rows.append(("version", f"{verdict.judged_version}{earlier}{restarts}"))
     if verdict.checkpoint is not None:
         rows.append(("checkpoint", verdict.checkpoint.digest))
+    gains = (check for check in verdict.checks if check.id in ("improved", "baseline") and check.status == "pass")
+    rows += [(check.id, check.summary) for check in gains]
     rows.append(("evidence", f"{verdict.evidence.completeness}: {_COMPLETENESS[verdict.evidence.completeness]}"))
     return rows

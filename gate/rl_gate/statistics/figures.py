@@ -79,6 +79,7 @@ def series_of(evidence: Evidence) -> Series:
     np.subtract(samples["reward"], squares, out=squares)
     variances = total_of(np.square(squares, out=squares), scored)
     del squares
+    rewards = evidence.scored.samples["reward"]
     parts = {name: samples[PART + name] for name in samples.parts[:MAX_CHARTED_PARTS]}
     return Series(
         first_round=first_rounds.tolist(),
@@ -93,9 +94,12 @@ def series_of(evidence: Evidence) -> Series:
             if training.has_success
             else []
         ),
+        success_error=_success_error(training, scored, point) if training.has_success else [],
         varying_share=_varying_share(evidence.scored, last_rounds) if training.grouped else [],
         grad_norm=_metric_by_point(evidence.judged_rounds, "grad_norm", first_rounds, last_rounds),
         parts={shorten(name): mean_of(scores, np.isfinite(scores)) for name, scores in parts.items()},
+        reward_range=(float(rewards.min()), float(rewards.max())) if len(rewards) else None,
+        last_window=_last_window(evidence, scored),
     )
 
 
@@ -110,6 +114,27 @@ def _points(training: Cohort) -> tuple[Array, Array, Array]:
     width = math.ceil(len(steps) / MAX_POINTS) if training.grouped else math.ceil(len(steps) / (MAX_POINTS // 4))
     firsts = np.arange(0, len(steps), width)
     return step // width, steps[firsts], steps[np.minimum(firsts + width, len(steps)) - 1]
+
+
+def _success_error(training: Cohort, scored: Array, point: Array) -> list[float | None]:
+    """A group counts as one draw, as its samples share a task."""
+    sizes = training.count_per_group(scored)
+    rates = training.count_per_group(scored & (training.samples["success"] == 1)) / np.maximum(sizes, 1)
+    groups, sums, squares = (np.bincount(point, values) for values in (sizes > 0, rates, rates**2))
+    deviations = np.maximum(squares - sums**2 / np.maximum(groups, 1), 0)
+    pairs = groups * (groups - 1)
+    return _ratios(np.sqrt(deviations * pairs), pairs)
+
+
+def _last_window(evidence: Evidence, scored: Array) -> tuple[int, int] | None:
+    if not evidence.scored.windows:
+        return None
+    window = evidence.scored.last_window
+    if evidence.training.grouped:
+        return window.rounds
+    # The axis counts unscored episodes too, and a window does not.
+    episodes = np.flatnonzero(scored[evidence.training.in_time_order])
+    return int(episodes[-len(window.groups)]) + 1, int(episodes[-1]) + 1
 
 
 def _varying_share(scored: Cohort, last_rounds: Array) -> list[float | None]:

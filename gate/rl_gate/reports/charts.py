@@ -1,0 +1,127 @@
+"""The report's charts. Titles and legends are left to the page, so no text from a tape is drawn into an image."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from rl_gate.reports import drawing
+from rl_gate.reports.drawing import COLOURS, INK, Floats, floats
+from rl_gate.reports.marks import Marks
+from rl_gate.verdict import Series
+
+MARK_COLOURS = {"fail": "#e5484d", "inconclusive": "#9a6be0", "warn": "#d9a514"}
+
+_HEIGHT, _NARROW, _WIDE = 2.3, 4.4, 9.4
+_LEFT, _RIGHT, _BOTTOM, _TOP = 0.2, 0.2, 0.42, 0.08
+_CHARACTER = 0.075
+# A span narrower than this share of the axis would not be seen.
+_THINNEST = 0.004
+
+
+class Line(NamedTuple):
+    values: Floats
+    name: str = ""
+    colour: str = COLOURS[0]
+    style: str = "solid"
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    lines: list[Line]
+    band: tuple[Floats, Floats] | None = None
+    is_share: bool = False
+    is_count: bool = False
+    image: str = ""
+    wide_image: str = ""
+
+    @property
+    def in_words(self) -> str:
+        known = self.lines[0].values[np.isfinite(self.lines[0].values)]
+        if len(self.lines) > 1 or not len(known):
+            return self.title
+        form = ".0%" if self.is_share else ".4g"
+        return f"{self.title}, from {known[0]:{form}} to {known[-1]:{form}}"
+
+
+def charts_of(series: Series, marks: Marks) -> list[Chart]:
+    """One for each thing that the run recorded. The first has a wide image too, and so has an odd one at the end."""
+    charts = list(_planned(series)) if series.round else []
+    wide = {0, len(charts) - 1} if len(charts) % 2 == 0 else {0}
+    return [
+        replace(
+            chart,
+            image=_draw(chart, series, marks, _NARROW),
+            wide_image=_draw(chart, series, marks, _WIDE) if number in wide else "",
+        )
+        for number, chart in enumerate(charts)
+    ]
+
+
+def _planned(series: Series) -> Iterator[Chart]:
+    if any(mean is not None for mean in series.reward_mean):
+        reward = Line(floats(series.reward_mean))
+        yield Chart("Reward", "mean, ± 1 standard deviation", [reward], drawing.reward_band(series))
+    if series.success_rate:
+        rate = floats(series.success_rate)
+        margin = 2 * floats(series.success_error or [None])
+        band = np.maximum(rate - margin, 0), np.minimum(rate + margin, 1)
+        yield Chart("Success", "rate, ± 2 standard errors", [Line(rate)], band, is_share=True)
+    if series.varying_share:
+        yield Chart(
+            "Groups that vary", "only these teach anything", [Line(floats(series.varying_share))], is_share=True
+        )
+    if series.parts:
+        looks = product(("solid", "dashed", "dotted"), COLOURS)
+        lines = [
+            Line(floats(values), name, colour, style)
+            for (name, values), (style, colour) in zip(series.parts.items(), looks, strict=False)
+        ]
+        yield Chart("Reward parts", "mean; a gap has no score", lines)
+    if any(series.unscored):
+        yield Chart("Unscored samples", "errors and time-outs", [Line(floats(series.unscored))], is_count=True)
+    if series.grad_norm:
+        yield Chart("Gradient norm", "a gap has no finite value", [Line(floats(series.grad_norm))])
+
+
+def _draw(chart: Chart, series: Series, marks: Marks, width: float) -> str:
+    """As a data URL, which keeps each image's ids and styles out of the page."""
+    unit, x = drawing.axis_of(series)
+    with drawing.canvas(width, _HEIGHT) as (figure, axes):
+        if chart.band is not None:
+            drawing.draw_band(axes, x, chart.band, COLOURS[0])
+        for line in chart.lines:
+            drawing.draw_line(axes, x, line.values, line.colour, line.style)
+        if chart.is_share:
+            axes.set_ylim(-0.04, 1.04)
+            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        if chart.is_count:
+            axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+        _mark(axes, marks)
+        axes.set_xlabel(unit, color=INK, fontsize=9, labelpad=2)
+        # By hand, as matplotlib's own layout would draw each chart twice.
+        ticks = axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
+        left = _LEFT + _CHARACTER * max(4, *map(len, ticks))
+        figure.subplots_adjust(left / width, _BOTTOM / _HEIGHT, 1 - _RIGHT / width, 1 - _TOP / _HEIGHT)
+        image = drawing.to_image(figure, "svg", transparent=True)
+    return "data:image/svg+xml;base64," + base64.b64encode(image).decode()
+
+
+def _mark(axes: Axes, marks: Marks) -> None:
+    start, end = marks.extent
+    axes.set_xlim(start - (end - start) / 100, end + (end - start) / 100)
+    full_height = axes.get_xaxis_transform()
+    for status, spans in marks.spans.items():
+        bars = [(first, max(last - first, _THINNEST * (end - start))) for first, last in spans]
+        shade = axes.broken_barh(bars, (0, 1), transform=full_height, color=MARK_COLOURS[status], alpha=0.22)
+        shade.set(linewidth=0, gid=status, zorder=0)
+    if marks.restarts:
+        x, y = np.repeat(marks.restarts, 3), np.tile([0, 1, np.nan], len(marks.restarts))
+        axes.plot(x, y, transform=full_height, color=INK, linewidth=1, linestyle="dashed", gid="restart", scaley=False)

@@ -1,0 +1,63 @@
+"""The learning curves of two sides of a comparison, in one picture."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from rl_gate.reports import drawing
+from rl_gate.reports.drawing import COLOURS, INK, Floats
+from rl_gate.reports.wording import clip
+from rl_gate.verdict import Series
+
+_MAX_POINTS = 400
+
+
+def comparison_plot(sides: Sequence[tuple[str, Sequence[Series]]], image_format: str) -> bytes:
+    """Each side has a label and a Series for each seed. `image_format` is one of matplotlib's, such as "png"."""
+    units: set[str] = set()
+    with drawing.canvas(8, 4.5) as (figure, axes):
+        keys, labels = [], []
+        for (label, seeds), colour in zip(sides, cycle(COLOURS)):
+            drawable = [series for series in seeds if any(mean is not None for mean in series.reward_mean)]
+            units.update(drawing.axis_of(series)[0] for series in drawable)
+            what = _draw_side(axes, drawable, colour)
+            lacking = f"; {len(seeds) - len(drawable)} more without rewards" if 0 < len(drawable) < len(seeds) else ""
+            keys.append(Line2D([], [], color=colour, linewidth=2))
+            labels.append(f"{clip(label, 40)} ({what}{lacking})")
+        axes.set_xlabel(" or ".join(sorted(units)), color=INK)
+        axes.set_ylabel("training reward", color=INK)
+        legend = figure.legend(keys, ["label"] * len(keys), loc="outside upper left", frameon=False, labelcolor="black")
+        # Set afterwards, as some versions of matplotlib leave out a label that starts with an underscore.
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set_text(label)
+        figure.set_layout_engine("constrained")
+        return drawing.to_image(figure, image_format)
+
+
+def _draw_side(axes: Axes, seeds: Sequence[Series], colour: str) -> str:
+    """Returns what was drawn, in words."""
+    if not seeds:
+        return "no rewards"
+    curves = [(drawing.axis_of(series)[1], drawing.floats(series.reward_mean)) for series in seeds]
+    if len(seeds) == 1:
+        drawing.draw_band(axes, curves[0][0], drawing.reward_band(seeds[0]), colour)
+        drawing.draw_line(axes, *curves[0], colour)
+        return "mean ± 1 standard deviation of its samples"
+    for curve in curves:
+        axes.plot(*curve, color=colour, linewidth=0.6, alpha=0.35)
+    x, mean, std = across_seeds(curves)
+    drawing.draw_band(axes, x, (mean - std, mean + std), colour)
+    drawing.draw_line(axes, x, mean, colour)
+    return f"mean ± 1 standard deviation of {len(seeds)} seeds"
+
+
+def across_seeds(curves: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats, Floats]:
+    """The axis, mean and deviation. No curve is extended past its ends, and one curve alone has no deviation."""
+    known = [(x[np.isfinite(y)], y[np.isfinite(y)]) for x, y in curves]
+    axis = np.unique(np.concatenate([x for x, _ in known]))
+    axis = axis[np.unique(np.linspace(0, len(axis) - 1, _MAX_POINTS).round().astype(int))]
+    values = np.ma.masked_invalid([np.interp(axis, x, y, left=np.nan, right=np.nan) for x, y in known])
+    return axis, values.mean(axis=0).filled(np.nan), values.std(axis=0, ddof=1).filled(np.nan)

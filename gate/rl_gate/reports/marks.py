@@ -1,0 +1,69 @@
+"""Where findings and restarts lie on a run's axis, which counts rounds or, in an ungrouped run, episodes."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rl_gate.reports.wording import needing_attention
+from rl_gate.verdict import CheckResult, Series, Verdict
+
+Span = tuple[float, float]
+
+# Where a source has no rounds, these checks' findings name none, but they are about the last window.
+_OF_THE_LAST_WINDOW = ("no-collapse", "truncation")
+# Spans closer than this share of the axis are drawn as one, which bounds their number.
+_CLOSEST = 0.01
+
+
+class Marks(NamedTuple):
+    extent: Span
+    spans: dict[str, list[Span]]  # by status
+    checks: list[CheckResult]  # those that have a span
+    restarts: list[float]
+
+
+def marks_of(verdict: Verdict) -> Marks:
+    series = verdict.series
+    if not series.round:
+        return Marks((0, 1), {}, [], [])
+    start, end = (0, series.episodes[-1]) if series.episodes else (series.first_round[0] - 0.5, series.round[-1] + 0.5)
+    spans: dict[str, list[Span]] = {}
+    checks = []
+    for check in needing_attention(verdict):
+        found = [(max(a, start), min(b, end)) for a, b in _spans_of(check, series) if a < end and b > start]
+        if found:
+            spans.setdefault(check.status, []).extend(found)
+            checks.append(check)
+    restarts = {_on_axis((restart.round, restart.round), series)[0] for restart in verdict.restarts}
+    return Marks(
+        (start, end),
+        {status: _merged(found, _CLOSEST * (end - start)) for status, found in spans.items()},
+        checks,
+        sorted(at for at in restarts if start <= at < end),
+    )
+
+
+def _spans_of(check: CheckResult, series: Series) -> Iterator[Span]:
+    for finding in check.findings:
+        if finding.rounds is not None:
+            yield _on_axis(finding.rounds, series)
+        elif check.id in _OF_THE_LAST_WINDOW and series.episodes and series.last_window:
+            yield series.last_window[0] - 1, series.last_window[1]
+
+
+def _on_axis(rounds: tuple[int, int], series: Series) -> Span:
+    first, last = rounds
+    if not series.episodes:
+        return first - 0.5, last + 0.5
+    bounds = [0, *series.episodes]
+    return bounds[bisect_left(series.round, first)], bounds[bisect_right(series.first_round, last)]
+
+
+def _merged(spans: list[Span], gap: float) -> list[Span]:
+    merged: list[Span] = []
+    for first, last in sorted(spans):
+        if merged and first - merged[-1][1] < gap:
+            merged[-1] = merged[-1][0], max(merged[-1][1], last)
+        else:
+            merged.append((first, last))
+    return merged
