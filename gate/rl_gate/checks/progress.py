@@ -32,7 +32,7 @@ def improved(evidence: Evidence, _: Settings) -> Outcomes:
         yield no_data(f"the run is too short: it needs {MIN_EPISODES} episodes", "Train for longer.")
     else:
         gain = intervals.episode_gain(scored.group_means[scored.in_time_order])
-        yield _decide(gain, f"return changed by {gain} from the first tenth to the last half", "episodes", _WORSE)
+        yield decide_gain(gain, f"return changed by {gain} from the first tenth to the last half", "episodes", _WORSE)
 
 
 def _improved_in_evals(evidence: Evidence) -> Outcome | None:
@@ -46,7 +46,9 @@ def _improved_in_evals(evidence: Evidence) -> Outcome | None:
         return no_data(f"the evals are too small: they need {MIN_TASKS} tasks", "Evaluate on more tasks.")
     gain = intervals.paired(*in_pairs(before, after))
     versions = f"from version {evidence.evals[0][0].version} to {evidence.evals[-1][0].version}"
-    return _decide(gain, f"eval reward changed by {gain} {versions}, on {len(before):,} tasks", "eval tasks", _WORSE)
+    return decide_gain(
+        gain, f"eval reward changed by {gain} {versions}, on {len(before):,} tasks", "eval tasks", _WORSE
+    )
 
 
 def _improved_in_training(scored: Cohort) -> Outcome:
@@ -71,7 +73,7 @@ def _improved_in_training(scored: Cohort) -> Outcome:
         if by_round.side_of(0) != gain.side_of(0):
             message = f"reward changed by {gain} by task, but by {by_round} by round, {spans}"
             return _undecided(by_round, 0, message, "rounds a side")
-    return _decide(gain, f"reward changed by {gain} {spans}", "tasks a side", _WORSE)
+    return decide_gain(gain, f"reward changed by {gain} {spans}", "tasks a side", _WORSE)
 
 
 def baseline(evidence: Evidence, settings: Baseline) -> Outcomes:
@@ -117,17 +119,19 @@ def compare_evals(
     worse = f"Keep {names[0]}."
     if margin is None:
         gain = intervals.paired(before, after)
-        return _decide(
+        return decide_gain(
             gain, f"eval reward differs from {names[0]} by {gain}, on {len(after):,} tasks", "tasks", worse
         ), gain
     rewards += [*(old.header.reward_range or ()), *(new.header.reward_range or ())]
     spread = max(rewards) - min(rewards)
     gain = intervals.padded(before, after, spread)
     message = f"eval reward differs from {names[0]} by {gain}, on {len(after):,} tasks; the margin is {margin:g}"
-    return _decide(gain, message, "tasks", worse, -margin, at_least=math.ceil(3.5 * spread / margin)), gain
+    return decide_gain(gain, message, "tasks", worse, -margin, at_least=math.ceil(3.5 * spread / margin)), gain
 
 
-def _decide(gain: Interval, message: str, units: str, remedy: str, threshold: float = 0, at_least: int = 0) -> Outcome:
+def decide_gain(
+    gain: Interval, message: str, units: str, remedy: str, threshold: float = 0, at_least: int = 0
+) -> Outcome:
     side = gain.side_of(threshold)
     if side is None:
         return _undecided(gain, threshold, message, units, at_least)
@@ -135,10 +139,12 @@ def _decide(gain: Interval, message: str, units: str, remedy: str, threshold: fl
 
 
 def _undecided(gain: Interval, threshold: float, message: str, units: str, at_least: int = 0) -> Outcome:
-    return one(Kind.UNDECIDED, "the data cannot decide", Note(message, how_to_settle(gain, threshold, units, at_least)))
+    return one(
+        Kind.UNDECIDED, "the data cannot decide", Note(message, _how_to_settle(gain, threshold, units, at_least))
+    )
 
 
-def how_to_settle(gain: Interval, threshold: float, units: str, at_least: int = 0) -> str:
+def _how_to_settle(gain: Interval, threshold: float, units: str, at_least: int = 0) -> str:
     needed = max(gain.units_to_settle(threshold) or 0, at_least if at_least > gain.units else 0)
     if not needed:
         return f"No number of {units} would settle a difference like this one."

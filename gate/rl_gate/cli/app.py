@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rl_gate.cli import judge
+from rl_gate.cli import compare, judge, learn, watch
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,3 +35,9 @@ def _version(
 
 
 app.command("judge")(judge.judge)
+app.command("demo")(learn.demo)
+app.command("checks")(learn.checks)
+app.command("init")(learn.init)
+app.command("schema")(learn.schema)
+app.command("compare", cls=compare.ManyPaths)(compare.compare)
+app.command("watch")(watch.watch)

@@ -85,8 +85,9 @@ def pass_at_k(samples: int, successes: int, k: int) -> float:
 
 
 def _bounded(estimate: float, error: float, degrees: float, units: int, *data: Array) -> Interval:
-    is_rounding_noise = error <= 1e-12 * max(float(np.abs(values).max()) for values in data)
-    reach = math.inf if is_rounding_noise else t95(degrees) * error
+    rounding_noise = 1e-12 * max(float(np.abs(values).max()) for values in data)
+    estimate = estimate if abs(estimate) > rounding_noise else 0.0
+    reach = t95(degrees) * error if error > rounding_noise else math.inf
     return Interval(estimate, estimate - reach, estimate + reach, units, error * math.sqrt(units))
 
 

@@ -1,0 +1,99 @@
+"""`rl-gate watch`."""
+
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rl_gate import outputs
+from rl_gate.cli.options import AsJson, PolicyFile, Require, Skip, SuccessThreshold, finish
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.text import printable
+
+if TYPE_CHECKING:
+    from rl_gate.evidence.run import Evidence
+
+_BARS = "▁▂▃▄▅▆▇█"
+_CURVE_WIDTH = 48
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def watch(
+    tape: Annotated[str, typer.Argument(metavar="TAPE", help="A tape or job log. It need not exist yet.")],
+    idle_timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="Exit 3 once the tape has not grown for this long.")
+    ] = None,
+    policy: PolicyFile = None,
+    require: Require = None,
+    skip: Skip = None,
+    success_threshold: SuccessThreshold = None,
+    as_json: AsJson = False,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Write the verdict as JSON.")] = None,
+) -> None:
+    """Follow a growing tape. Exits 1 as soon as the run is beyond saving, and with its verdict when it ends."""
+    from rich.live import Live
+    from rich.text import Text
+
+    from rl_gate import watching
+    from rl_gate.policy import load_policy
+    from rl_gate.reports import terminal
+    from rl_gate.verdict import EXIT_CODES
+
+    if tape == "-" or "://" in tape:
+        raise InputError("watch follows a file on this machine. Use `rl-gate judge` for a pipe or a URL.")
+    rules = load_policy(policy).with_flags(require=require or (), skip=skip or (), success_threshold=success_threshold)
+    screen, title, next_log_line = terminal.console(stderr=True), f"watching {printable(tape)}", 0.0
+
+    def show(evidence: "Evidence") -> None:
+        nonlocal next_log_line
+        if screen.is_terminal:
+            live.update(Text("\n".join([title, *_status(evidence, curve=True)])), refresh=True)
+        elif time.monotonic() >= next_log_line:
+            next_log_line = time.monotonic() + _SECONDS_BETWEEN_LOG_LINES
+            print("; ".join([title, *_status(evidence, curve=False)]), file=sys.stderr, flush=True)
+
+    with Live(
+        Text(f"{title}: nothing yet"), console=screen, auto_refresh=False, transient=True, redirect_stderr=False
+    ) as live:
+        live.refresh()
+        result = watching.watch(tape, rules, idle_timeout, show)
+    if result is None:
+        message = f"{printable(tape)} has not grown for {idle_timeout:g} s, and the run has not ended. Check the job."
+        print(f"rl-gate: inconclusive: {message}", file=sys.stderr)
+        raise typer.Exit(EXIT_CODES["inconclusive"])
+    verdict, has_ended = result
+    if not has_ended:
+        print("rl-gate: the run is beyond saving. Stop the job.", file=sys.stderr, flush=True)
+    if out is not None:
+        outputs.write(out, verdict.to_json())
+    finish(verdict, as_json=as_json)
+
+
+def _status(evidence: "Evidence", *, curve: bool) -> list[str]:
+    import numpy as np
+
+    from rl_gate.checks.signal import without_groups
+    from rl_gate.watching import all_succeed, flat_streak
+
+    scored = evidence.scored
+    if not scored.size:
+        return ["no scored sample yet"]
+    window = scored.last_window
+    planned = f" of {evidence.header.rounds:,}" if evidence.header.rounds else ""
+    lines = [
+        f"{len(evidence.judged_rounds) // len(evidence.islands):,}{planned} rounds, {scored.size:,} samples",
+        f"reward {scored.group_means[window.groups].mean():.4g} in {window.words}",
+    ]
+    if curve:
+        in_order = scored.group_means[scored.in_time_order]
+        means = np.array([piece.mean() for piece in np.array_split(in_order, min(_CURVE_WIDTH, len(in_order)))])
+        heights = (means - means.min()) / (np.ptp(means) or 1) * (len(_BARS) - 1)
+        lines[-1] += "  " + "".join(_BARS[round(height)] for height in heights)
+    if without_groups(evidence) is None:
+        length, _ = flat_streak(evidence)
+        lines.append(f"{scored.group_varies[window.groups].mean():.0%} of those groups vary")
+        if length >= len(window.groups):
+            why = "all succeed, so there is nothing left to learn" if all_succeed(evidence, length) else "are flat"
+            lines.append(f"warning: the last {length:,} groups {why}")
+    return lines
