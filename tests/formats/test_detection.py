@@ -15,6 +15,8 @@ FILES = [
     ("renamed.jsonl", jsonl(foreign.verl_rows(1)), "verl"),
     ("7.jsonl", jsonl(foreign.verl_rows(7, input=LONG)), "verl"),
     ("7.jsonl", jsonl(foreign.transitions([1])), "transitions"),
+    ("7.jsonl", jsonl([{"output": "", "score": 1}]), "verl"),
+    ("part-2.jsonl", 'ne": false}\n' + jsonl(foreign.transitions([1])), "transitions"),
     ("images.jsonl", jsonl([foreign.transitions([1])[0] | {"state": [0] * 50_000}]), "transitions"),
     ("renamed.jsonl", foreign.verifiers_files()["results.jsonl"], "verifiers"),
     ("results.jsonl", jsonl([{"prompt": LONG, "example_id": 0}]), "verifiers"),

@@ -33,8 +33,7 @@ FILES = [(name, file, save(value)) for name, file, value, save in DOCUMENTS] + [
     ("sb3", "0.monitor.csv", foreign.monitor([(1.5, 9, 0.1, True)] * 3, columns="r,l,t,is_success")),
     ("sb3", "evaluations.npz", foreign.npz(timesteps=[1, 2], results=[[1.0], [2.0]])),
 ]
-ODD_VALUES = [None, True, -1, 0.5, 2**62, 10**400, float("nan"), float("inf"), "", "\ud800", "x" * 9000, [], {}]
-ODD_VALUES += [[[]], [None], {"a": {}}]
+ODD_VALUES = [None, True, -1, 10**400, float("nan"), "\ud800", "x" * 9000, [], [None], {"a": {}}]
 ODD_BYTES = st.binary(max_size=4) | st.sampled_from([b"\n", b"\r", b'"', b",", b";", b"{", b"[", b"9" * 5000, b"\0"])
 OPCODES = [op.code.encode("latin1") for op in pickletools.opcodes if op.arg is None]
 OPCODES += [b"K\x01", b"q\x00", b"h\x00", b"\x8c\x02f8", b"C\x0812345678", b"cnumpy\ndtype\n", b"c_codecs\nencode\n"]

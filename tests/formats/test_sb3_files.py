@@ -47,6 +47,8 @@ RESAVED = {
     "without the first line": CLEAN.partition("\n")[2],
     "under a title": "Run 7\n\n" + CLEAN,
     "success as numbers": CLEAN.replace("True", "1.0").replace("False", "0.0"),
+    "column names in words": CLEAN.replace("r,l,t,is_success", "R,L,T,Is Success"),
+    "accounting format": CLEAN.replace("-1107.804321", "(1107.804321)"),
     "no final newline": CLEAN.rstrip(),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
@@ -125,6 +127,11 @@ def test_episodes_of_a_resumed_run_come_last(tmp_path):
 def test_a_worker_that_is_missing_cut_or_left_over_is_a_hole(tmp_path, second, says):
     found = read_files(tmp_path, {"0.monitor.csv": monitor(steady(9))} | second)
     assert (found.flaws, says in found.messages) == ([("complete", "fail", None)], True)
+
+
+def test_a_later_stage_may_take_new_ranks(tmp_path):
+    found = read_files(tmp_path, {"0.monitor.csv": monitor(steady(4)), "1.monitor.csv": monitor(steady(2), 2000.0)})
+    assert (found.column("reward"), found.flaws) == ([0, 1, 2, 3, 0, 1], [])
 
 
 def test_a_worker_in_a_long_last_episode_only_warns(tmp_path):

@@ -15,7 +15,7 @@ def read_changed(folder, *changes):
     return read_dumps(folder, {"0.pt": dump})
 
 
-@pytest.mark.parametrize("template", ["{}.pt", "rollout_{}.pt", "{}/data.pt"])
+@pytest.mark.parametrize("template", ["{}.pt", "rollout_{}.pt", "{}/data.pt", "run7/{}_v2.pt"])
 def test_rollouts_are_rounds_and_evaluations_are_grouped_by_prompt(tmp_path, template):
     evaluation = slime_dump(4)
     evaluation["samples"] = [saved | {"group_index": None} for saved in evaluation["samples"][:3]]
@@ -68,6 +68,7 @@ def test_a_damaged_last_dump_is_not_ignored(tmp_path, content, says):
     assert says in read(write(tmp_path, {"0.pt": torch_file(slime_dump(0)), "1.pt": content}), "slime").messages
 
 
-def test_two_runs_are_not_pooled(tmp_path):
+@pytest.mark.parametrize("names", [("a/0.pt", "b/1.pt"), ("run1/0.pt", "run2/1.pt"), ("0.pt", "copy.pt")])
+def test_two_runs_are_not_pooled(tmp_path, names):
     with pytest.raises(InputError, match="more than one run"):
-        read_dumps(tmp_path, {"a/0.pt": slime_dump(0), "b/1.pt": slime_dump(1)})
+        read_dumps(tmp_path, {name: slime_dump(n) for n, name in enumerate(names)})

@@ -17,6 +17,7 @@ from rl_gate_tape.text import quote
 MAX_ROW_CHARS = 1 << 20
 
 _LINES_ABOVE_HEADER = 20
+_SUCCESS = "issuccess"
 _T_START = re.compile(r"t_start\W{1,9}([0-9]{1,20}(?:\.[0-9]+)?)")
 _NUMBER = re.compile(r"[+-]?(?:(?:[0-9]++(?:[.,][0-9]*+)?|[.,][0-9]++)(?:e[+-]?[0-9]++)?|nan|inf(?:inity)?)", re.I)
 _AS_WRITTEN = re.compile(r"-?[0-9]++\.[0-9]++")
@@ -57,6 +58,10 @@ class MonitorFile:
             self._read_header(stream.head)
         except DamagedFile as damage:
             self._damage = damage
+
+    @property
+    def has_success(self) -> bool:
+        return _SUCCESS in self.columns
 
     def episodes(self) -> Iterator[Episode | Located]:
         bad_rows = backwards = 0
@@ -137,7 +142,7 @@ class MonitorFile:
             raise _BadRow(f"t is {quote(row['t'])}, not a number of seconds")
         if length is None:
             raise _BadRow(f"l is {quote(row['l'])}, not a number of steps")
-        reward, success = self._number(row.get("r", "")), row.get("is_success", "")
+        reward, success = self._number(row.get("r", "")), row.get(_SUCCESS, "")
         self.restarts += seconds < self.seconds / 2
         self.count, self.steps, self.longest = self.count + 1, self.steps + length, max(self.longest, length)
         self.seconds = seconds
@@ -149,6 +154,8 @@ class MonitorFile:
         if self._decimal == "." and not is_whole and _AS_WRITTEN.fullmatch(cell):
             return float(cell)
         text = cell.replace("\u2212", "-")
+        if text.startswith("(") and text.endswith(")"):  # A negative number in the accounting format.
+            text = f"-{text[1:-1]}"
         if grouped := _GROUPED.fullmatch(text):
             separator, decimal = grouped.groups()
             if decimal or is_whole or separator not in ".,":
@@ -163,7 +170,8 @@ class MonitorFile:
 
 
 def _names(cells: list[str]) -> list[str]:
-    names = [cell.strip().strip('"').strip().lower() for cell in cells]
+    """In lower case and without word breaks: "Is Success" must not turn the success checks off."""
+    names = [re.sub("[ _-]", "", cell).strip().strip('"').lower() for cell in cells]
     while names and not names[-1]:
         names.pop()
     return names

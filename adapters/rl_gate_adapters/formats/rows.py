@@ -15,6 +15,7 @@ MAX_BAD_LINES = 1000
 RESTORE = "Copy the file again from the run, and do not edit it."
 
 _TOKEN = re.compile(rb'"((?:[^"\\]++|\\.)*+)"?(\s*+:)?|[][{}]', re.DOTALL)
+_OPENING_LINE = re.compile(rb'^[ \t]*+["\[]?[ \t]*+\{', re.MULTILINE)
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _QUOTED_AS_CELL = re.compile(rb'"\{\s*""')
 
@@ -33,9 +34,10 @@ class Row(NamedTuple):
 def first_keys(head: bytes) -> tuple[set[str], bool]:
     """The keys of the first JSON object, and whether all of it was seen.
 
-    It looks inside an array or a spreadsheet's cell too, so that such a file gets a message about that.
+    It looks past stray lines, and into an array or a spreadsheet's cell, so that such a file gets a message.
     """
-    head = head.lstrip()
+    start = _OPENING_LINE.search(head)
+    head = head[start.start() :].lstrip() if start else b""
     if _QUOTED_AS_CELL.match(head):
         head = head[1:].replace(b'""', b'"')
     head = head.removeprefix(b"[").lstrip()

@@ -51,7 +51,7 @@ def _read(streams: Sequence[Stream]) -> Iterator[Located]:
     training = set(_training_files([stream.path for stream in texts]))
     monitors = [MonitorFile(stream) for stream in texts if stream.path in training]
     evaluations = [Evaluations(stream) for stream in archives]
-    successes = ["is_success" in file.columns for file in monitors] or [file.has_success for file in evaluations]
+    successes = [file.has_success for file in monitors] or [file.has_success for file in evaluations]
     yield run_start(streams[0].name, FORMAT.name, has_success=any(successes), engine="stable-baselines3")
     for stream in texts:
         if stream.path not in training:
@@ -89,18 +89,20 @@ def _check_workers(monitors: Sequence[MonitorFile]) -> Iterator[Located]:
             message = f"{expected}.monitor.csv is missing, though there is a file for worker {rank}"
             yield flaw(file.name, None, message, _COPY_ALL, check="complete")
         expected = rank + 1
-    intact = [file for file in workers.values() if file.intact]
-    last_start = max((file.t_start or 0.0 for file in intact), default=0.0)
-    if stale := [file for file in intact if file.t_start and file.count and _ended_before(file, last_start)]:
-        message = "this worker had finished before another started, so the folder holds two runs"
+    intact = [file for _, file in sorted(workers.items()) if file.intact]
+    # A second run with fewer workers overwrites the low ranks, and leaves the high ones.
+    if stale := [file for file in intact[1:] if _ended_before(file, intact[0].t_start)]:
+        message = "this worker had finished before the first one started, so the folder holds two runs"
         remedy = "Remove the earlier run's files, and give each run a folder of its own."
         yield from (flaw(file.name, None, message, remedy, check="complete") for file in stale)
-    else:
+    elif intact and not _ended_before(intact[0], intact[-1].t_start):  # Later stages of a run may take new ranks.
         yield from _check_steps(intact)
 
 
-def _ended_before(file: MonitorFile, moment: float) -> bool:
-    return not file.restarts and (file.t_start or 0.0) + file.seconds < moment
+def _ended_before(file: MonitorFile, moment: float | None) -> bool:
+    if file.t_start is None or moment is None or file.restarts or not file.count:
+        return False
+    return file.t_start + file.seconds < moment
 
 
 def _check_steps(workers: Sequence[MonitorFile]) -> Iterator[Located]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
@@ -16,8 +17,7 @@ from rl_gate_tape.decoding import is_reward
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.streams import Stream
 
-# The user's template puts the rollout's number anywhere in the path.
-_LAST_NUMBER = re.compile(r"(.*?)(eval_)?(?<![0-9])([0-9]{1,15})([^0-9]*)", re.DOTALL)
+_ID = re.compile(r"((?:eval_)?[0-9]{1,15})")
 _PICK_REWARD = 'Name the trained value "score" or "reward", or record the run with rl_gate_adapters.slime.'
 
 
@@ -35,22 +35,27 @@ def _has_dump_keys(head: bytes) -> bool:
     return is_torch_file(head) and has_samples and is_rollout
 
 
-def _parse(path: str) -> tuple[str, bool, int | None]:
-    """The template that gave this path, whether it is an evaluation, and its rollout's number."""
-    found = _LAST_NUMBER.fullmatch(f"{folder_of(path)}/{name_of(path)}")
-    return (f"{found[1]}N{found[4]}", bool(found[2]), int(found[3])) if found else (path, False, None)
+def _rollout_ids(paths: Sequence[str]) -> list[str]:
+    """What stands for `{rollout_id}` in each path. The user's template puts it anywhere, among any other numbers."""
+    pieces = [_ID.split(f"{folder_of(path)}/{name_of(path)}") for path in paths]
+    last = pieces[-1]
+    numbers = range(1, len(last), 2)
+    varying = (at for at in reversed(numbers) if any(each[at : at + 1] != [last[at]] for each in pieces))
+    at = next(varying, numbers[-1] if numbers else 1)
+    require_one_run(("".join([*each[:at], "N", *each[at + 1 :]]) for each in pieces), "rollout dumps")
+    return ["".join(each[at : at + 1]) for each in pieces]
 
 
 def _plan(paths: Sequence[str]) -> list[Part]:
-    parsed = {path: _parse(path) for path in paths}
-    require_one_run((template for template, _, _ in parsed.values()), "rollout dumps")
-    training = {number: path for path, (_, is_eval, number) in parsed.items() if not is_eval and number is not None}
-    only_evals = all(is_eval for _, is_eval, _ in parsed.values())
-    start = run_start(storage.shown(paths[0]), FORMAT.name, estimator="other" if only_evals else None)
-    return opened_by([start, *evenly_missing(training)], [Part((path,), _read) for path in paths])
+    ids = dict(zip(paths, _rollout_ids(paths), strict=True))
+    splits = {path: "eval" if name.startswith("eval_") else "train" for path, name in ids.items()}
+    training = {int(name): path for path, name in ids.items() if name.isdecimal()}
+    start = run_start(storage.shown(paths[0]), FORMAT.name, estimator=None if "train" in splits.values() else "other")
+    parts = [Part((path,), partial(_read, split)) for path, split in splits.items()]
+    return opened_by([start, *evenly_missing(training)], parts)
 
 
-def _read(streams: Sequence[Stream]) -> Iterator[Located]:
+def _read(split: str, streams: Sequence[Stream]) -> Iterator[Located]:
     (stream,) = streams
     try:
         dump = as_dict(load_torch(stream))
@@ -63,7 +68,7 @@ def _read(streams: Sequence[Stream]) -> Iterator[Located]:
     elif not samples:
         yield no_samples(stream.name)
     else:
-        yield from _samples(stream.name, number, "eval" if _parse(stream.path)[1] else "train", samples)
+        yield from _samples(stream.name, number, split, samples)
 
 
 def _samples(file: str, number: int, split: str, samples: list[Any]) -> Iterator[Located]:

@@ -10,7 +10,7 @@ _STATUSES = {None: "ok", "completed": "ok", "truncated": "ok", "aborted": "abort
 def outcome_fields(saved: dict[Any, Any]) -> dict[str, Any]:
     status = saved.get("status")
     status = small(getattr(status, "label", None) or status)  # The enum member itself may have been saved.
-    status = status.lower() if isinstance(status, str) else status
+    status = status.strip().lower() if isinstance(status, str) else status
     ending = _STATUSES.get(status, "error") if isinstance(status, str | None) else "error"
     if status == "pending" and saved.get("reward") is not None:  # A custom generate function may never set it.
         ending = "ok"

@@ -67,7 +67,7 @@ def _claims(path: str, head: bytes) -> bool:
     keys, seen_all = first_keys(head)
     if {"input", "output", "score"} <= keys and keys & {"step", "gts"}:
         return True
-    return _step_of(path) is not None and (not seen_all or {"input", "output"} <= keys)
+    return _step_of(path) is not None and (not seen_all or len(keys & {"input", "output", "gts", "score"}) > 1)
 
 
 def _step_of(path: str) -> int | None:
