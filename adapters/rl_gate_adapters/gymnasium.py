@@ -7,7 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from rl_gate_adapters._outcomes import Success, checked_success, succeeded
 from rl_gate_adapters._recording import Fingerprint, Recording, fingerprint
@@ -148,6 +148,12 @@ class _Recorded:
             self._run.close()
         finally:
             self.env.close(**kwargs)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __del__(self) -> None:
         """Some Gymnasium releases close an environment that is collected, which would end a crashed run well."""

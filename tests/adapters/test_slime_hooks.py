@@ -1,0 +1,130 @@
+"""slime needs GPUs, so these call the hooks as its training loop does, with the fields of its `Sample`."""
+
+from argparse import Namespace
+from dataclasses import dataclass, field
+from enum import Enum
+
+import pytest
+
+import rl_gate
+from rl_gate_adapters.slime import log_eval_rollout, log_rollout
+from rl_gate_tape import InputError, Unscored
+from support.recorded import blockers, column, events, samples
+
+Status = Enum("Status", {name.upper(): name for name in ["completed", "truncated", "aborted", "failed"]})
+NO_WEIGHTS = {"skip": ["policy-updated"]}
+
+
+@dataclass
+class Sample:
+    reward: object
+    group_index: int | None = None
+    prompt: object = "1 + 1"
+    response: str = "2"
+    response_length: int = 1
+    status: Status = Status.COMPLETED
+    remove_sample: bool = False
+    metadata: dict = field(default_factory=dict)
+
+
+@pytest.fixture
+def tape(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+def job(tape, **given):
+    usual = {"num_rollout": 1, "n_samples_per_prompt": 2, "n_samples_per_eval_prompt": 2, "reward_key": None}
+    return Namespace(**{"save": str(tape.parent), "advantage_estimator": "grpo"} | usual | given)
+
+
+def roll_out(args, rollout_id, batch=None):
+    """Group numbers count across the run, with gaps where groups were filtered out."""
+    groups = [10 * rollout_id + 1, 10 * rollout_id + 4]
+    batch = batch or [Sample(reward, group, f"task {group}") for group in groups for reward in (0, 1)]
+    assert log_rollout(rollout_id, args, batch, {}, 1.0) is False
+
+
+def evaluate(args, rollout_id):
+    batch = [Sample(1.0, prompt=[{"role": "user", "content": text}]) for text in "aabb"]
+    data = {"aime": {"rewards": [1.0] * 4, "samples": batch}, "bare": {"rewards": [0.0, 1.0]}}
+    assert log_eval_rollout(rollout_id, args, data, {}) is False
+
+
+def test_a_whole_job_passes_with_its_evals_at_the_right_versions(tape):
+    args = job(tape, num_rollout=3, rl_gate={"run_id": "exp-7", "success": 1})
+    evaluate(args, 0)
+    for rollout_id in range(3):
+        roll_out(args, rollout_id)
+        evaluate(args, rollout_id)
+    assert column(samples(tape), "group_index") == [0, 0, 1, 1] * 3
+    assert [(end["round"], end["groups"]) for end in events(tape, "round_end", "eval")] == [(n, 3) for n in range(4)]
+    verdict = rl_gate.judge(tape_events=[tape], **NO_WEIGHTS)
+    assert (verdict.verdict, verdict.run_id, verdict.stats.success_count) == ("pass", "exp-7", 6)
+    assert blockers(tape) == {"policy-updated": "inconclusive"}
+
+
+def test_the_first_eval_may_be_logged_after_the_first_rollout(tape):
+    args = job(tape)
+    roll_out(args, 0)
+    evaluate(args, 0)
+    evaluate(args, 0)
+    assert column(events(tape, "round_end", "eval"), "round") == [0, 1]
+
+
+def test_a_job_that_died_passes_only_once_it_is_resumed(tape):
+    died, resumed = job(tape, num_rollout=4), job(tape, num_rollout=4)
+    for rollout_id in range(3):
+        roll_out(died, rollout_id)
+    assert blockers(tape, **NO_WEIGHTS) == {"finished": "inconclusive"}
+    for rollout_id in (2, 3):
+        roll_out(resumed, rollout_id)
+    assert blockers(tape, **NO_WEIGHTS) == {}
+    assert rl_gate.judge(tape_events=[tape]).stats.samples == 16
+
+
+def test_a_dict_reward_gives_its_key_its_numeric_parts_and_success(tape):
+    batch = [Sample({"score": -1.0, "acc": False, "pred": "3"}), Sample({"score": 1.0, "acc": True, "pred": "2"})]
+    roll_out(job(tape, reward_key="score", rl_gate={"success": "acc"}), 0, [batch])
+    assert [(row["reward"], row["success"], row["parts"]) for row in samples(tape)] == [
+        (-1.0, False, {"score": -1.0, "acc": 0.0}),
+        (1.0, True, {"score": 1.0, "acc": 1.0}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sample", "expected"),
+    [
+        (Sample(True), {"reward": 1.0, "status": None}),
+        (Sample(None), {"reward": None, "status": "error"}),
+        (Sample(None, status=Status.ABORTED), {"reward": None, "status": "aborted"}),
+        (Sample(0.0, status=Status.FAILED), {"status": "error", "error": "the engine marked the sample failed"}),
+        (Sample(0.0, status=Status.TRUNCATED), {"status": None, "truncated": True}),
+        (Sample(1.0, remove_sample=True), {"trained": False}),
+        (Sample(1.0, metadata={"task_id": 7}), {"task_id": 7}),
+    ],
+)
+def test_a_samples_state_is_kept(tape, sample, expected):
+    roll_out(job(tape), 0, [sample])
+    assert {key: samples(tape)[0].get(key) for key in expected} == expected
+
+
+def test_an_unscored_sample_is_recorded_and_then_masked_for_the_engine(tape):
+    late = Unscored("judge took over 5 s", "timeout")
+    args, batch = job(tape), [Sample(reward, 0) for reward in (1.0, late, 0.0)]
+    roll_out(args, 0, batch)
+    data = {"aime": {"rewards": [late, 1.0]}}
+    log_eval_rollout(0, args, data, {})
+    assert column(samples(tape), "status") == [None, "timeout", None]
+    assert column(samples(tape, "eval"), "status") == ["timeout", None]
+    assert [(sample.reward, sample.remove_sample) for sample in batch] == [(1.0, False), (0.5, True), (0.0, False)]
+    assert data["aime"]["rewards"] == [1.0, 1.0]
+
+
+def test_dynamic_sampling_is_declared(tape):
+    roll_out(job(tape, dynamic_sampling_filter_path="filters.nonzero_std"), 0)
+    assert events(tape, "run_start")[0]["sampling"] == "filtered"
+
+
+def test_a_job_with_nowhere_to_write_is_told_how(tape):
+    with pytest.raises(InputError, match="Give --save"):
+        roll_out(job(tape, save=None), 0)

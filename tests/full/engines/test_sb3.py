@@ -1,0 +1,166 @@
+import copy
+import math
+import subprocess
+import sys
+import zipfile
+
+import gymnasium
+import pytest
+import torch
+from stable_baselines3 import A2C, DQN, PPO, SAC
+from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
+
+import rl_gate
+from rl_gate_adapters.sb3 import RecordCallback
+from support.recorded import blockers, column, events, samples
+
+
+def small():
+    return {"seed": 0, "device": "cpu", "policy_kwargs": {"net_arch": [16]}}
+
+
+def cartpoles():
+    return DummyVecEnv([lambda: gymnasium.make("CartPole-v1")] * 2)
+
+
+def short_pendulum():
+    return gymnasium.make("Pendulum-v1", max_episode_steps=10)
+
+
+def ppo(env=None, **options):
+    env = env or make_vec_env("CartPole-v1", n_envs=2)
+    return PPO("MlpPolicy", env, n_steps=64, batch_size=128, n_epochs=2, **small() | options)
+
+
+def sac(env=None, **options):
+    return SAC("MlpPolicy", env or short_pendulum(), batch_size=16, learning_starts=50, **small() | options)
+
+
+def a2c():
+    return A2C("MlpPolicy", "CartPole-v1", **small())
+
+
+def dqn():
+    return DQN("MlpPolicy", "CartPole-v1", learning_starts=50, target_update_interval=20, **small())
+
+
+def test_ppo_learns_cartpole_and_passes(tape, tmp_path):
+    env = make_vec_env("CartPole-v1", n_envs=4, env_kwargs={"max_episode_steps": 60})
+    model = PPO("MlpPolicy", env, n_steps=256, batch_size=256, learning_rate=1e-3, seed=0, device="cpu")
+    model.learn(16_000, callback=RecordCallback(tape, success=60))
+    model.save(tmp_path / "final")
+    assert blockers(tape, require=["improved"], checkpoint=tmp_path / "final.zip") == {}
+
+
+@pytest.mark.parametrize(("make", "steps"), [(ppo, 512), (sac, 300), (a2c, 400), (dqn, 400)])
+def test_the_tape_has_the_monitors_returns_and_training_is_unchanged(tape, tmp_path, make, steps):
+    saves = CheckpointCallback(100, str(tmp_path))
+    model = make().learn(steps, callback=[saves, RecordCallback(tape, round_steps=100)])
+    unrecorded = make().learn(steps)
+
+    assert all(map(torch.equal, model.policy.parameters(), unrecorded.policy.parameters()))
+    assert [(row["reward"], row["length"]) for row in samples(tape)] == [
+        (episode["r"], episode["l"]) for episode in unrecorded.ep_info_buffer
+    ]
+    assert 3 <= len(events(tape, "round_end")) <= 8
+    assert set(column(events(tape, "publication"), "finite")) == {True}
+    assert len(events(tape, "checkpoint")) == len(list(tmp_path.glob("*.zip"))) >= 2
+    for saved in tmp_path.glob("*.zip"):
+        assert rl_gate.judge(tape_events=[tape], checkpoint=saved).check("checkpoint-matches").status == "pass"
+    assert blockers(tape) == {}
+
+
+@pytest.mark.parametrize(
+    "make_env",
+    [
+        lambda: VecNormalize(make_vec_env("CartPole-v1", n_envs=2)),
+        lambda: VecNormalize(VecMonitor(cartpoles())),
+        lambda: VecMonitor(VecNormalize(cartpoles())),
+        lambda: VecNormalize(cartpoles()),
+        cartpoles,
+    ],
+)
+def test_returns_are_the_environments_own_however_it_is_wrapped(tape, make_env):
+    callback = RecordCallback(tape)
+    ppo(make_env()).learn(256, callback=callback).learn(256, callback=callback, reset_num_timesteps=False)
+    # CartPole pays 1 a step, so true returns add up to all the steps but those of the two unfinished episodes.
+    assert column(samples(tape), "reward") == column(samples(tape), "length")
+    assert 400 < sum(column(samples(tape), "reward")) <= 512
+    assert blockers(tape) == {}
+
+
+@pytest.mark.parametrize("make", [ppo, sac])
+def test_a_zero_learning_rate_fails(tape, make):
+    make(learning_rate=0.0).learn(300, callback=RecordCallback(tape, round_steps=100))
+    assert blockers(tape) == {"policy-updated": "fail", "updates-applied": "fail"}
+
+
+def test_nan_weights_fail_although_learn_returns(tape):
+    model = ppo()
+    update = model.train
+
+    def update_and_overflow():
+        update()
+        if model.num_timesteps == 256:
+            model.policy.action_net.bias.data.fill_(math.nan)
+
+    model.train = update_and_overflow
+    model.learn(256, callback=RecordCallback(tape))
+    assert blockers(tape) == {"policy-updated": "fail"}
+
+
+def test_a_crash_is_recorded_with_the_reward_that_caused_it(tape):
+    script = (
+        "import sys, gymnasium; from stable_baselines3 import PPO; from rl_gate_adapters.sb3 import RecordCallback\n"
+        "env = gymnasium.wrappers.TransformReward(gymnasium.make('CartPole-v1'), lambda reward: float('nan'))\n"
+        "PPO('MlpPolicy', env, n_steps=128, seed=0, device='cpu').learn(256, callback=RecordCallback(sys.argv[1]))"
+    )
+    assert subprocess.run([sys.executable, "-c", script, tape], capture_output=True, check=False).returncode == 1
+    assert events(tape, "run_end")[0]["error"].startswith("ValueError: ")
+    assert set(column(samples(tape), "error")) == {"the reward was nan"}
+    assert {"finished", "rewards-numeric"} <= set(blockers(tape))
+
+
+@pytest.mark.parametrize(
+    ("make", "save_every", "saved_at"),
+    [(ppo, 128, 256), (ppo, 150, 300), (sac, 100, 200)],
+    ids=["at a rollout's last step", "within a rollout", "off-policy"],
+)
+def test_round_numbers_go_on_from_a_checkpoint(tape, tmp_path, make, save_every, saved_at):
+    first = make()
+    first.learn(400, callback=[RecordCallback(tape, round_steps=100), CheckpointCallback(save_every, str(tmp_path))])
+    model = type(first).load(tmp_path / f"rl_model_{saved_at}_steps.zip", first.get_env(), device="cpu")
+    model.learn(200, callback=RecordCallback(tape, round_steps=100), reset_num_timesteps=False)
+    model.save(tmp_path / "final.zip")
+
+    verdict = rl_gate.judge(tape_events=[tape])
+    assert verdict.check("resume-continuous").status == "pass"
+    assert 0 < verdict.stats.samples < len(samples(tape))
+    assert blockers(tape, checkpoint=tmp_path / "final.zip") == {}
+
+
+def test_learning_in_a_loop_loses_no_episode(tape):
+    model = sac()
+    for _ in range(3):
+        model.learn(100, callback=RecordCallback(tape), reset_num_timesteps=False)
+    assert rl_gate.judge(tape_events=[tape]).stats.samples == 30
+    assert blockers(tape) == {}
+
+
+def test_a_stop_by_a_callback_passes_with_the_best_model(tape, tmp_path):
+    best = EvalCallback(Monitor(gymnasium.make("CartPole-v1")), eval_freq=200, best_model_save_path=str(tmp_path))
+    ppo().learn(10_000, callback=[RecordCallback(tape), best, StopTrainingOnMaxEpisodes(15)])
+    assert events(tape, "run_end")[0]["stop_reason"].startswith("a callback stopped training after")
+    assert blockers(tape, checkpoint=tmp_path / "best_model.zip") == {}
+
+
+def test_a_saved_or_copied_model_does_not_carry_the_recording(tape, tmp_path):
+    model = dqn().learn(128, callback=RecordCallback(tape))
+    model.save(tmp_path / "model")
+    assert b"rl_gate_adapters" not in zipfile.ZipFile(tmp_path / "model.zip").read("data")
+    copy.deepcopy(model).save(tmp_path / "copy")
+    DQN.load(tmp_path / "copy", device="cpu").save(tmp_path / "loaded")
+    assert len(events(tape, "checkpoint")) == 1
