@@ -37,9 +37,16 @@ def finish(verdict: "Verdict", *, as_json: bool) -> NoReturn:
     from rl_gate.verdict import EXIT_CODES
 
     if as_json:
-        print_bytes(verdict.to_json())
+        # CI runners obey `##[name]` and `##vso[name]` anywhere in a line. The escape reads back as the same JSON.
+        print_bytes(verdict.to_json().replace(b"##", rb"#\u0023"))
     else:
         from rl_gate.reports import terminal
 
         print_bytes(terminal.to_bytes(terminal.as_text(verdict)))
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        from rl_gate.reports import annotations
+
+        # The runner reads both streams, and standard output may have to stay JSON.
+        with suppress(BrokenPipeError):
+            print(annotations.render(verdict), end="", file=sys.stderr, flush=True)
     raise typer.Exit(EXIT_CODES[verdict.verdict])

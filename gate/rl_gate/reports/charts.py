@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from rl_gate.reports import drawing
 from rl_gate.reports.drawing import COLOURS, INK, Floats, floats
@@ -17,7 +17,7 @@ from rl_gate.verdict import Series
 
 MARK_COLOURS = {"fail": "#e5484d", "inconclusive": "#9a6be0", "warn": "#d9a514"}
 
-_HEIGHT, _NARROW, _WIDE = 2.3, 4.4, 9.4
+_HEIGHT, _NARROW, _WIDE = 2.2, 4.1, 8.8
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.2, 0.2, 0.42, 0.08
 _CHARACTER = 0.075
 # A span narrower than this share of the axis would not be seen.
@@ -38,7 +38,7 @@ class Chart:
     lines: list[Line]
     band: tuple[Floats, Floats] | None = None
     is_share: bool = False
-    is_count: bool = False
+    from_zero: bool = False
     image: str = ""
     wide_image: str = ""
 
@@ -75,9 +75,7 @@ def _planned(series: Series) -> Iterator[Chart]:
         band = np.maximum(rate - margin, 0), np.minimum(rate + margin, 1)
         yield Chart("Success", "rate, ± 2 standard errors", [Line(rate)], band, is_share=True)
     if series.varying_share:
-        yield Chart(
-            "Groups that vary", "only these teach anything", [Line(floats(series.varying_share))], is_share=True
-        )
+        yield Chart("Groups that vary", "in reward", [Line(floats(series.varying_share))], is_share=True)
     if series.parts:
         looks = product(("solid", "dashed", "dotted"), COLOURS)
         lines = [
@@ -86,9 +84,9 @@ def _planned(series: Series) -> Iterator[Chart]:
         ]
         yield Chart("Reward parts", "mean; a gap has no score", lines)
     if any(series.unscored):
-        yield Chart("Unscored samples", "errors and time-outs", [Line(floats(series.unscored))], is_count=True)
+        yield Chart("Unscored samples", "errors and time-outs", [Line(floats(series.unscored))], from_zero=True)
     if series.grad_norm:
-        yield Chart("Gradient norm", "a gap has no finite value", [Line(floats(series.grad_norm))])
+        yield Chart("Gradient norm", "a gap has no finite value", [Line(floats(series.grad_norm))], from_zero=True)
 
 
 def _draw(chart: Chart, series: Series, marks: Marks, width: float) -> str:
@@ -102,8 +100,10 @@ def _draw(chart: Chart, series: Series, marks: Marks, width: float) -> str:
         if chart.is_share:
             axes.set_ylim(-0.04, 1.04)
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        if chart.is_count:
-            axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+        if chart.from_zero:
+            highest = float(np.nanmax(chart.lines[0].values, initial=0)) or 1.0
+            axes.set_ylim(-0.04 * highest, 1.08 * highest)
+            axes.locator_params("y", integer=highest >= 1 and highest.is_integer())
         _mark(axes, marks)
         axes.set_xlabel(unit, color=INK, fontsize=9, labelpad=2)
         # By hand, as matplotlib's own layout would draw each chart twice.

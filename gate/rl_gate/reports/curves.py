@@ -5,7 +5,9 @@ from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 from rl_gate.reports import drawing
 from rl_gate.reports.drawing import COLOURS, INK, Floats
@@ -32,9 +34,15 @@ def comparison_plot(sides: Sequence[tuple[str, Sequence[Series]]], image_format:
         legend = figure.legend(keys, ["label"] * len(keys), loc="outside upper left", frameon=False, labelcolor="black")
         # Set afterwards, as some versions of matplotlib leave out a label that starts with an underscore.
         for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set_text(label)
+            text.set_text(_spelt_out(label, text))
         figure.set_layout_engine("constrained")
         return drawing.to_image(figure, image_format)
+
+
+def _spelt_out(label: str, text: Text) -> str:
+    """Characters that the font lacks would all be the same box, and two labels could not be told apart."""
+    font = get_font(findfont(text.get_fontproperties()))
+    return "".join(char if font.get_char_index(ord(char)) else ascii(char)[1:-1] for char in label)
 
 
 def _draw_side(axes: Axes, seeds: Sequence[Series], colour: str) -> str:

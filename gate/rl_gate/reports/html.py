@@ -1,5 +1,6 @@
 """The verdict as one page that needs no network and runs no script. The service shows the same page."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from rl_gate_tape.text import printable
 # These keep the page under 1 MB, whatever the run holds.
 _MAX_ROWS = 50
 _FINDING_BYTES_PER_CHECK = 10_000
+
+_FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]+)")
 
 
 class Earlier(NamedTuple):
@@ -36,7 +39,7 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["clip"] = wording.clip
+    templates.filters.update(clip=wording.clip, with_flags=_with_flags)
     return templates
 
 
@@ -60,6 +63,12 @@ def render(
         notice=notice,
         home=home,
     )
+
+
+def _with_flags(text: str) -> Markup:
+    """Flags as code, which also keeps a line from breaking between their hyphens."""
+    pieces = enumerate(_FLAG.split(text, maxsplit=4))
+    return Markup().join(Markup('<code class="flag">{}</code>').format(each) if n % 2 else each for n, each in pieces)
 
 
 def _findings_that_fit(check: CheckResult) -> list[Finding]:

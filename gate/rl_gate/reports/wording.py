@@ -1,7 +1,7 @@
 """The words that the reports share."""
 
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from rl_gate.verdict import CheckResult, Finding, Verdict
 from rl_gate_tape.text import ELLIPSIS, plural, printable
@@ -23,7 +23,11 @@ def run_name(verdict: Verdict) -> str:
     paths = [source.path for source in verdict.evidence.sources]
     if verdict.run_id or not paths:
         return clip(verdict.run_id or "the run", 200)
-    return clip(paths[0], 200) + (f" and {plural(len(paths) - 1, 'more file')}" if len(paths) > 1 else "")
+    if len(paths) == 1:
+        return clip(paths[0], 200)
+    levels = zip(*(path.split("/") for path in paths), strict=False)
+    folder = "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+    return clip(folder, 200) if folder.strip("/") else f"{clip(paths[0], 200)} and {len(paths) - 1:,} more"
 
 
 def by_remedy(check: CheckResult, findings: Iterable[Finding]) -> list[tuple[list[Finding], str]]:
@@ -49,7 +53,7 @@ def headline(verdict: Verdict) -> str:
         "the evidence shows that this run trained" if verdict.passed else "",
         plural(counts["warn"], "warning") if counts["warn"] else "",
     ]
-    return ", ".join(filter(None, said))
+    return (", with " if verdict.passed else ", ").join(filter(None, said))
 
 
 def figures(verdict: Verdict) -> list[tuple[str, str]]:

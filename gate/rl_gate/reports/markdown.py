@@ -1,0 +1,83 @@
+"""The verdict for a pull-request comment or a job summary."""
+
+import re
+from itertools import groupby
+
+from rl_gate.reports.wording import by_remedy, clip, figures, headline, needing_attention, run_name
+from rl_gate.verdict import CheckResult, Verdict
+
+_SIGNS = {"pass": "✅", "fail": "❌", "inconclusive": "❓", "warn": "⚠️"}
+_FINDINGS_SHOWN = 3
+# GitHub refuses a comment of over 65,536 characters. Checks past this point are only named.
+_ROOM_FOR_REASONS = 12_000
+_MAX_NOTES = 5
+
+# Words and numbers that no Markdown dialect reads anything into. Backslashes would not do for the rest: forges still
+# make links, mentions, emoji and formulas of escaped text, but not of code.
+_PLAIN_WORD = re.compile(r"""[("']*[+-]?[^\W_]+(?:[-.,'/][^\W_]+)*%?[)"']*[.,;:]?""")
+_LINK = re.compile(r"www\.|gh-\d", re.IGNORECASE)
+_LIST_NUMBER = re.compile(r"\d+[.)](?: |$)")
+
+
+def render(verdict: Verdict, *, notice: str | None = None) -> str:
+    """`notice` says why the verdict is stale or not promotable."""
+    title = f"{_SIGNS[verdict.verdict]} rl-gate: {verdict.verdict.upper()}"
+    if notice is not None and verdict.passed:
+        title = f"{_SIGNS['warn']} rl-gate: NOT PROMOTABLE"
+    blocks = [f"## {title} {_code(run_name(verdict))}"]
+    blocks += [] if notice is None else [f"> {text(notice)}"]
+    blocks.append(f"{headline(verdict).capitalize()}.")
+    blocks += _reasons(verdict)
+    statuses = [check.status for check in verdict.checks]
+    rows = figures(verdict)
+    rows.append(("checks", f"{statuses.count('pass')} passed, {statuses.count('not_checked')} not checked"))
+    rows += [("turned off", ", ".join(verdict.policy.turned_off))] if verdict.policy.turned_off else []
+    rows += [("note", note) for note in verdict.evidence.notes[:_MAX_NOTES]]
+    blocks += ["#### The run", "\n".join(f"- **{label}:** {text(value)}" for label, value in rows)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def text(words: str) -> str:
+    """One line that reads as it is written: whatever could be markup is set as code."""
+    words = clip(words).strip()
+    if _LIST_NUMBER.match(words):
+        return _code(words)
+    runs = groupby(words.split(" "), lambda word: bool(_PLAIN_WORD.fullmatch(word)) and not _LINK.search(word))
+    return " ".join(" ".join(run) if plain else _code_in_a_sentence(" ".join(run)) for plain, run in runs)
+
+
+def _reasons(verdict: Verdict) -> list[str]:
+    blocks: list[str] = []
+    checks = needing_attention(verdict)
+    for count, check in enumerate(checks):
+        if sum(map(len, blocks)) > _ROOM_FOR_REASONS:
+            return [*blocks, "Also: " + ", ".join(f"{text(each.id)} ({each.status})" for each in checks[count:]) + "."]
+        blocks += _reason(check)
+    return blocks
+
+
+def _reason(check: CheckResult) -> list[str]:
+    blocks = [f"{_SIGNS[check.status]} **{text(check.id)}** ({check.status}): {text(check.summary)}"]
+    shown = check.findings[:_FINDINGS_SHOWN]
+    groups = by_remedy(check, shown)
+    for number, (findings, remedy) in enumerate(groups, 1):
+        items = [f"{_code(clip(each.place, 200)) + ' ' if each.place else ''}{text(each.message)}" for each in findings]
+        if number == len(groups) and check.findings_total > len(shown):
+            items.append(f"and {check.findings_total - len(shown):,} more")
+        blocks += ["\n".join(f"- {item}" for item in items)] if items else []
+        blocks.append(f"> {text(remedy)}")
+    return blocks
+
+
+def _code_in_a_sentence(words: str) -> str:
+    inside = words.rstrip(".,;") or words
+    return _code(inside) + words[len(inside) :]
+
+
+def _code(words: str) -> str:
+    if not words.strip():
+        return words
+    fence = "`" * (max(map(len, re.findall("`+", words)), default=0) + 1)
+    # Renderers drop one space from each end.
+    pad = " " if words != words.strip("` ") else ""
+    return f"{fence}{pad}{words}{pad}{fence}"
