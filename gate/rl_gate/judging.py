@@ -82,6 +82,8 @@ def judge(
     except BaseException as error:
         with suppress(InputError):
             outputs.clear_all(targets.values(), inputs)
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(secrets.redact(f"{error.filename}: {error.strerror}. Check the path.")) from None
         error.args = tuple(secrets.redact(each) if isinstance(each, str) else each for each in error.args)
         raise
     return verdict

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,7 +40,7 @@ class Appender:
     def run_id(self) -> str | None:
         """Whose tape this is, if it has a committed batch. Call it under the lock."""
         head = self._read(0, len(framing.BOM) + len(framing.SEALED_PREFIX)).removeprefix(framing.BOM)
-        torn_start = re.split(rb"[\x00\x18]", head.strip())[0]
+        torn_start = head.strip().partition(framing.CANCEL)[0].rstrip(b"\0")  # A power cut can leave zeros.
         if not (head.startswith(framing.SEALED_PREFIX) or framing.SEALED_PREFIX.startswith(torn_start)):
             raise InputError(f"{self._path} exists and was not written by a Recorder. {_NEW_FILE}")
         with self._path.open("rb") as tape:

@@ -74,15 +74,6 @@ class Stream:
         except UnicodeError:
             raise DamagedFile(f"the file is not valid {encoding.upper()}", "Save it as UTF-8.") from None
 
-    def lines(self) -> Iterator[tuple[int, bytes]]:
-        """Each line that is not blank, with its number, and without the space around it."""
-        splitter, number = LineSplitter(), 0
-        for chunk in chain(self.text(), [b"\n"]):
-            for line in splitter.whole_lines(chunk).split(b"\n")[:-1]:
-                number += 1
-                if trimmed := framing.trim(line):
-                    yield number, trimmed
-
     def rewind(self) -> None:
         """Let go of what `head` read, if the file can be read again. A folder can hold thousands of files."""
         if self.size is not None:

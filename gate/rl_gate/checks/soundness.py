@@ -134,7 +134,8 @@ def _ending(evidence: Evidence, island: Island, attempt: Attempt) -> Outcomes:
     elif attempt.ends:
         return
     elif attempt.start is None or attempt.header.imported_from:
-        remedy = "Give --rounds to hold it to a length, or record the run with the Recorder or an adapter."
+        remedy = "Record the run with the Recorder or an adapter"
+        remedy += ", or give --rounds to hold it to a length." if len(evidence.judged_rounds) > 1 else "."
         yield one(Kind.WARNING, "nothing marks the run's end", Note("a lost tail would not show", remedy))
     else:
         remedy = "It was killed, is still running, or the tape is cut short. Wait for its end, or resume it."

@@ -81,8 +81,10 @@ def plan(paths: Sequence[str], format_name: str | None = None, *, tapes: Sequenc
             formats[stream] = _format_of(stream, wanted, named=named)
         if formats and not any(formats.values()):
             raise InputError(f"{storage.shown(path)} holds no file of a known format: {_format_names()}.")
+        has_a_tape = TAPE in formats.values()
         for stream, name in formats.items():
-            if name is None:
+            # An engine writes its own logs beside the tape that records it, and the tape knows more.
+            if name is None or (has_a_tape and name != TAPE):
                 ignored.append(stream.name)
             elif name == TAPE:
                 result.tapes.append(stream)
@@ -91,7 +93,7 @@ def plan(paths: Sequence[str], format_name: str | None = None, *, tapes: Sequenc
     _plan_imports(result, foreign, ignored)
     if ignored:
         more = f" and {len(ignored) - 5:,} more" if len(ignored) > 5 else ""
-        result.notes.append(printable(f"Not read, being of no known format: {', '.join(ignored[:5])}{more}"))
+        result.notes.append(printable(f"Not read: {', '.join(ignored[:5])}{more}"))
     return result
 
 

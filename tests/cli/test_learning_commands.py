@@ -1,0 +1,55 @@
+import json
+
+import jsonschema
+import pytest
+
+from rl_gate.checks.catalog import CHECKS
+from rl_gate.demo import FAULTS
+from support.command import rl_gate
+
+CAUGHT_BY = {
+    "dead-grader": "scorer-health",
+    "nan-reward": "rewards-numeric",
+    "constant-reward": "reward-varies",
+    "zero-lr": "policy-updated",
+    "collapse": "no-collapse",
+    "lost-samples": "complete",
+    "killed": "finished",
+    "wrong-checkpoint": "checkpoint-matches",
+}
+
+
+def statuses(done):
+    return {check["id"]: check["status"] for check in done.json()["checks"]}
+
+
+def test_the_demo_learns_and_leaves_nothing_behind(folder):
+    done = rl_gate("demo", "--json")
+    assert (done.code, statuses(done)["improved"], list(folder.iterdir())) == (0, "pass", [])
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_is_caught_by_its_check(fault):
+    done = rl_gate("demo", "--fault", fault, "--json")
+    assert (done.code, statuses(done)[CAUGHT_BY[fault]]) == ((3, "inconclusive") if fault == "killed" else (1, "fail"))
+
+
+def test_an_unknown_fault_lists_the_known_ones():
+    done = rl_gate("demo", "--fault", "oops")
+    assert (done.code, "dead-grader" in done.err) == (2, True)
+
+
+def test_a_real_tape_and_verdict_follow_the_schemas(folder):
+    verdict = rl_gate("demo", "--fault", "nan-reward", "--keep", "kept", "--json").json()
+    schemas = rl_gate("schema").json()
+    jsonschema.validate(verdict, schemas["verdict"])
+    events = jsonschema.Draft202012Validator(schemas["events"])
+    lines = [json.loads(line) for line in (folder / "kept/run.jsonl").read_text().splitlines()]
+    assert all(events.is_valid(event) for event in lines[:80] + lines[-6:])
+    assert not events.is_valid(lines[5] | {"reward": "1.0"})
+
+
+def test_checks_explains_each_check():
+    assert [line.split()[0] for line in rl_gate("checks").out.splitlines() if line[:1].isalpha()] == list(CHECKS)
+    assert "max_loss_share = 0.5" in rl_gate("checks", "no-collapse").out
+    assert rl_gate("checks", "nope").code == 2

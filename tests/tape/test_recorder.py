@@ -1,0 +1,176 @@
+import hashlib
+import json
+import math
+import subprocess
+import sys
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+import rl_gate
+from rl_gate_tape import InputError, Recorder, Unscored
+from support.runs import blocking
+from support.sealed import record, train
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+def events(path, name):
+    return [event for event in map(json.loads, path.read_bytes().splitlines()) if event["event"] == name]
+
+
+def test_a_recorded_run_passes_as_sealed(path):
+    verdict = rl_gate.judge(tape_events=[record(path)])
+    assert (verdict.verdict, verdict.evidence.completeness, verdict.stats.samples) == ("pass", "sealed", 12)
+
+
+def test_importing_it_loads_nothing_heavy():
+    heavy = "{'rl_gate', 'fastapi', 'pydantic', 'scipy', 'torch', 'httpx', 'numpy'}"
+    code = f"import sys, rl_gate_tape; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_commit_lines_are_as_the_format_specifies(path):
+    previous, batch, seq = "", b"", 0
+    for line in record(path).read_bytes().splitlines(keepends=True):
+        if not line.startswith(b'{"event":"rl_commit"'):
+            batch += line
+            continue
+        writer = json.loads(line)["writer"]
+        chained = f"{previous}\n{writer}\n0\n{seq}\n{len(batch)}\n{hashlib.sha256(batch).hexdigest()}\n"
+        previous = hashlib.sha256(chained.encode()).hexdigest()
+        fields = f'"writer":"{writer}","seq":{seq},"bytes":{len(batch)},"sha256":"{previous}"'
+        assert line.decode() == '{"event":"rl_commit",' + fields + "}\n"
+        batch, seq = b"", seq + 1
+    assert (batch, seq) == (b"", 9)
+
+
+@pytest.mark.parametrize("reward", [1, 1.0, np.float32(1), np.int64(1), np.array(1.0), np.array([1.0]), Decimal(1)])
+def test_any_scalar_is_a_reward(path, reward):
+    with Recorder(path) as tape, tape.round(np.int64(0)) as current:
+        current.add_group([reward], successes=[np.True_], task_id=np.int32(7))
+    [sample] = events(path, "rl_sample_outcome")
+    assert (sample["reward"], sample["success"], sample["task_id"], "status" in sample) == (1.0, True, 7, False)
+
+
+@pytest.mark.parametrize(
+    ("reward", "shown"),
+    [(math.nan, "nan"), (np.inf, "inf"), (None, "None"), ("1.0", "'1.0'"), (True, "True"), ([1, 2], "[1, 2]")],
+)
+def test_a_bad_reward_is_recorded_with_its_value(path, reward, shown):
+    with Recorder(path) as tape, tape.round(0) as current:
+        current.add_group([0.5, reward])
+        current.add_sample(reward, group_index=1)
+    for sample in events(path, "rl_sample_outcome")[1:]:
+        assert (sample["reward"], sample["status"], sample["error"]) == (None, "error", f"the reward was {shown}")
+
+
+def test_an_unscored_sample_keeps_its_cause(path):
+    with Recorder(path) as tape, tape.round(0) as current:
+        current.add_episode(Unscored("no answer in 5 s", "timeout"))
+    [sample] = events(path, "rl_sample_outcome")
+    assert (sample["reward"], sample["status"], sample["error"]) == (None, "timeout", "no answer in 5 s")
+
+
+def test_a_success_that_is_no_flag_is_not_guessed_at(path):
+    with Recorder(path) as tape, tape.round(0) as current:
+        current.add_group([0.0], successes=["false"])
+    assert rl_gate.judge(path).check("readable").status == "fail"
+
+
+def test_a_nan_metric_survives_a_later_finite_one(path):
+    with Recorder(path) as tape, tape.round(0) as current:
+        current.log(grad_norm=math.nan, loss=-math.inf, lr=1)
+        current.log(grad_norm=1.0, lr=2)
+    [end] = events(path, "rl_round_end")
+    assert (end["grad_norm"], end["loss"], end["lr"]) == ("NaN", "-Infinity", 2)
+
+
+@pytest.mark.parametrize(("error", "status"), [(ValueError("boom"), "failed"), (KeyboardInterrupt(), "interrupted")])
+def test_an_exception_ends_the_run_badly_and_goes_on(path, error, status):
+    with pytest.raises(type(error)), Recorder(path) as tape:
+        train(tape, range(2))
+        with tape.round(2) as current:
+            current.add_group([0.0, 1.0], successes=[False, True])
+            raise error
+    assert [end["status"] for end in events(path, "rl_run_end")] == [status]
+    assert len(events(path, "rl_sample_outcome")) == 10
+    assert rl_gate.judge(path).check("finished").status == "fail"
+
+
+def test_a_round_that_was_never_ended_is_a_hole(path):
+    with Recorder(path) as tape:
+        tape.publish(0, "a")
+        tape.round(0).add_group([0.0, 1.0], successes=[False, True])
+        tape.publish(1, "b")
+    assert blocking(rl_gate.judge(path)) == {"complete": "fail"}
+
+
+def test_the_round_is_held_to_the_engines_count(path):
+    with Recorder(path) as tape, tape.round(0, samples=3) as current:
+        current.add_group([0.0, 1.0])
+    assert "declares 3" in rl_gate.judge(path).check("complete").findings[0].message
+
+
+def test_stopping_early_on_purpose_passes(path):
+    with Recorder(path, rounds=100) as tape:
+        train(tape, range(2))
+        tape.stop_early("target reached")
+    assert rl_gate.judge(path).passed
+
+
+def test_reopening_starts_a_new_attempt_and_rewrites_nothing(path):
+    before = record(path).read_bytes()
+    record(path, first=2)
+    verdict = rl_gate.judge(path)
+    assert path.read_bytes().startswith(before)
+    assert (verdict.verdict, verdict.stats.rounds, verdict.check("resume-continuous").status) == ("pass", 5, "pass")
+
+
+def test_a_round_larger_than_a_batch_is_whole(path):
+    with Recorder(path) as tape, tape.round(0) as current:
+        current.add_group([0.0, 1.0] * 20_000, task_id="x" * 50)
+    verdict = rl_gate.judge(path)
+    assert (verdict.check("integrity").status, verdict.stats.samples) == ("pass", 40_000)
+    assert len(events(path, "rl_commit")) > 5
+
+
+def test_another_runs_tape_is_refused(path):
+    before = record(path).read_bytes()
+    with pytest.raises(InputError, match="tape of run 'exp'"):
+        Recorder(path, run_id="other")
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("content", [b'{"event": "rl_publication"}\n', b"notes", b"\0\0\1binary"])
+def test_a_file_that_no_recorder_wrote_is_left_alone(path, content):
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="not written by a Recorder"):
+        Recorder(path)
+    assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [({"island_id": 1}, "needs islands="), ({"group_size": "4"}, "group_size"), ({"estimator": "grpo"}, "estimator")],
+)
+def test_a_bad_header_is_refused_before_anything_is_written(path, header, message):
+    with pytest.raises(InputError, match=message):
+        Recorder(path, **header)
+    assert not path.exists()
+
+
+def test_two_writers_on_one_island_fail(path):
+    with Recorder(path) as one, Recorder(path) as other:
+        train(one, range(2))
+        train(other, range(2))
+    assert "two writers" in rl_gate.judge(path).check("complete").summary
+
+
+def test_lists_of_unequal_length_are_refused(path):
+    with Recorder(path) as tape, tape.round(0) as current, pytest.raises(InputError, match="one per reward"):
+        current.add_group([0.0, 1.0], successes=[True])
