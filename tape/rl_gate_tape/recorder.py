@@ -6,13 +6,14 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import msgspec
 
 from rl_gate_tape import values
 from rl_gate_tape.appender import Appender
 from rl_gate_tape.checkpoints import checkpoint_digest, checkpoint_files
+from rl_gate_tape.client import Client, check_run_name
 from rl_gate_tape.decoding import BadLine, to_event
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.events import (
@@ -31,6 +32,9 @@ from rl_gate_tape.framing import MAX_FRAMED_BYTES
 from rl_gate_tape.rounds import Round
 from rl_gate_tape.weights import hash_weights
 
+if TYPE_CHECKING:
+    from rl_gate_tape.uploader import Uploader
+
 _BATCH_BYTES = 1 << 20
 # Leaves room, within what one void can cover, for several writers that die in a row.
 _MAX_LINE_BYTES = MAX_FRAMED_BYTES // 8
@@ -41,6 +45,9 @@ class Recorder:
 
     The keyword arguments are the fields of `rl_run_start`. `run_id` defaults to the existing tape's, or else to
     the file's name. A failed write raises `OSError`.
+
+    With `server`, the tape is also uploaded in the background; `token` defaults to RL_GATE_TOKEN. An outage never
+    stops training: `close` waits a minute at most, and logs what is left for `rl-gate push`.
     """
 
     def __init__(
@@ -59,6 +66,8 @@ class Recorder:
         estimator: Estimator | None = None,
         sampling: Sampling | None = None,
         reward_range: tuple[float, float] | None = None,
+        server: str | None = None,
+        token: str | None = None,
     ) -> None:
         start = _checked_start(
             run_id=run_id,
@@ -83,9 +92,15 @@ class Recorder:
         self._mutex = threading.RLock()
         self._process = os.getpid()
         self._closed = False
+        self._uploader: Uploader | None = None
+        client = None if server is None else Client(server, token)
         self._appender = Appender(self._path, self._island)
         try:
-            self._begin(start)
+            run_id = self._begin(start, is_uploaded=client is not None)
+            if client is not None:
+                from rl_gate_tape.uploader import Uploader
+
+                self._uploader = Uploader(client, run_id, self._path, self._island)
         except BaseException:
             self._appender.close()
             raise
@@ -153,6 +168,8 @@ class Recorder:
             finally:
                 self._closed = True
                 self._appender.close()
+                if self._uploader:
+                    self._uploader.close()
 
     def __enter__(self) -> Self:
         return self
@@ -167,7 +184,7 @@ class Recorder:
                 raise
             error.add_note(f"rl-gate could not record the run's end: {write_error}")
 
-    def _begin(self, start: RunStart) -> None:
+    def _begin(self, start: RunStart, *, is_uploaded: bool) -> str:
         with self._appender.locked():
             owner = self._appender.run_id()
             if owner is not None and start.run_id not in (None, owner):
@@ -175,8 +192,11 @@ class Recorder:
                     f"{self._path} is the tape of run {owner!r}, not {start.run_id!r}. Record each run to its own file."
                 )
             start.run_id = owner or start.run_id or self._path.stem
+            if is_uploaded:
+                check_run_name(start.run_id, "Give the Recorder another run_id=.")
             self._appender.append(self._encoder.encode_lines([start]))
         self._appender.sync()
+        return start.run_id
 
     def _write(self, events: Sequence[Event], durable: bool) -> None:
         lines = self._encoder.encode_lines(events)
@@ -202,6 +222,8 @@ class Recorder:
             # What a failed write did not commit stays, and goes out with the next one.
             if self._appender.commits > before:
                 del self._pending[:length]
+                if self._uploader:
+                    self._uploader.notify()
 
 
 def _checked_start(**header: Any) -> RunStart:

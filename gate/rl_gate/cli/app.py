@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rl_gate.cli import compare, judge, learn, watch
+from rl_gate.cli import compare, judge, learn, remote, watch
 
 
 def _print_version(wanted: bool) -> None:
@@ -41,3 +41,4 @@ app.command("init")(learn.init)
 app.command("schema")(learn.schema)
 app.command("compare", cls=compare.ManyPaths)(compare.compare)
 app.command("watch")(watch.watch)
+remote.register(app)

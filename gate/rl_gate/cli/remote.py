@@ -1,0 +1,121 @@
+"""`rl-gate push` and `rl-gate status`, and where all the service's commands are registered."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rl_gate.cli import serve
+from rl_gate.cli.options import AsJson, FormatName, finish, print_bytes
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.text import printable
+
+if TYPE_CHECKING:
+    from rl_gate_tape.client import Client
+
+Server = Annotated[str | None, typer.Option(metavar="URL", envvar="RL_GATE_SERVER", help="The server.")]
+Token = Annotated[
+    str | None,
+    typer.Option(
+        "--token", metavar="TOKEN", envvar="RL_GATE_TOKEN", help="Other users can see a flag; prefer the env."
+    ),
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command("serve")(serve.serve)
+    app.add_typer(serve.token, name="token")
+    app.command("push")(push)
+    app.command("status")(status)
+
+
+def push(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="What `judge` takes: the files of one run.")],
+    run: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The name on the server; default: its run_id.")
+    ] = None,
+    format_name: FormatName = None,
+    server: Server = None,
+    token: Token = None,
+) -> None:
+    """Send a run to a server. Safe to repeat, also after the tape has grown."""
+    from rl_gate.assessment import decide
+    from rl_gate.reports import terminal
+    from rl_gate.service import pushing
+    from rl_gate.verdict import EXIT_CODES
+    from rl_gate_tape.client import check_run_name
+
+    with _connected(server, token, "Push again: what arrived is not stored twice.") as client, ExitStack() as cleanup:
+        upload = pushing.prepare(paths, format_name, cleanup)
+        if not upload.is_safe:
+            for line in (line for check in upload.faults for line in terminal.check_lines(check)):
+                print_bytes(terminal.to_bytes(line))
+            _warn("nothing was sent, because the server would not see this damage, and could pass the rest.")
+            raise typer.Exit(EXIT_CODES[decide(upload.faults)])
+        if (name := upload.run_id if run is None else run) is None:
+            raise InputError("the tape has no run_id. Name the run with --run.")
+        check_run_name(name, "Choose a name with --run.")
+        pusher = pushing.Pusher(client, name)
+        pusher.push(upload)
+    for note in [*upload.plan.notes, *(f"not sent: {check.summary}" for check in upload.faults)]:
+        _warn(note)
+    if not pusher.sent_bytes + pusher.known_bytes:
+        _warn("there is no whole event to send yet.")
+        raise typer.Exit(EXIT_CODES["inconclusive"])
+    known = f"; it already had {pusher.known_bytes:,}" if pusher.known_bytes else ""
+    print_bytes(f"Sent {pusher.sent_bytes:,} bytes to {client.server}/runs/{name}{known}\n".encode())
+
+
+def status(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's name on the server.")],
+    wait: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="Ask again until the run has ended and has a verdict.")
+    ] = 0,
+    judge: Annotated[bool, typer.Option("--judge", help="Have the server judge the run now.")] = False,
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The files to promote, or their digest.")
+    ] = None,
+    as_json: AsJson = False,
+    server: Server = None,
+    token: Token = None,
+) -> None:
+    """Ask a server whether a run may be promoted. Exits 0 only if it may."""
+    from rl_gate.reports import terminal
+    from rl_gate.service import asking
+    from rl_gate_tape.client import check_run_name
+
+    check_run_name(run, "Check the name.")
+    with _connected(server, token, "There is no verdict, which is never a pass.") as client:
+        verdict = asking.ask(client, run, judge=judge, checkpoint=checkpoint, wait=max(0, wait))
+    is_set_aside = verdict.stale or (verdict.passed and not verdict.promotable)
+    if is_set_aside and not as_json:
+        said = f"{'STALE' if verdict.stale else 'NOT PROMOTABLE'}  {run}: {verdict.reason} (--judge)"
+        print_bytes(terminal.to_bytes(printable(said)))
+    else:
+        with suppress(typer.Exit):
+            finish(verdict if as_json else verdict.under_its_name(), as_json=as_json)
+    raise typer.Exit(asking.exit_code(verdict, has_checkpoint=checkpoint is not None))
+
+
+@contextmanager
+def _connected(server: str | None, token: str | None, consequence: str) -> Iterator["Client"]:
+    """A request that the server refuses is bad usage. No answer, or no such run, is inconclusive."""
+    from rl_gate.verdict import EXIT_CODES
+    from rl_gate_tape.client import Client, ServerError
+
+    if not server:
+        raise InputError("no server is named. Set RL_GATE_SERVER, or give --server.")
+    try:
+        with closing(Client(server, token)) as client:
+            yield client
+    except ServerError as error:
+        if error.is_refusal and error.status != 404:
+            raise InputError(f"{error} Set RL_GATE_TOKEN to it." if error.status == 401 else str(error)) from None
+        _warn(f"{error} {consequence}")
+        raise typer.Exit(EXIT_CODES["inconclusive"]) from None
+
+
+def _warn(message: str) -> None:
+    print(f"rl-gate: {printable(message)}", file=sys.stderr)

@@ -1,0 +1,202 @@
+"""The routes for programs. Their docstrings are the OpenAPI document's descriptions."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from prometheus_client import generate_latest
+from pydantic import ValidationError
+from sqlalchemy import Row
+from starlette.concurrency import run_in_threadpool
+
+from rl_gate.service import bodies, models
+from rl_gate.service.problems import Refusal, invalid, unknown_run
+from rl_gate.service.routing import (
+    ABSENT,
+    MAX_NUMBER,
+    Checkpoint,
+    Cursor,
+    GuardedRoute,
+    Limit,
+    Run,
+    RunFilter,
+    VerdictFilter,
+    needs,
+)
+from rl_gate.service.state import Service, service_of
+from rl_gate.service.tapes import Receipt
+from rl_gate.service.verdicts import as_json
+from rl_gate_tape.framing import sha256
+
+_JSON, _NDJSON, _PROMETHEUS = "application/json", "application/x-ndjson", "text/plain; version=0.0.4"
+_BATCH = {
+    "required": True,
+    "description": f"One JSON object to a line. At most {bodies.MAX_BATCH_BYTES >> 20} MiB, also after gzip.",
+    "content": {_NDJSON: {"schema": {"type": "string", "format": "binary"}}},
+}
+_JUDGE_REQUEST = {"content": {_JSON: {"schema": models.JudgeRequest.model_json_schema()}}}
+
+IdempotencyKey = Annotated[
+    str,
+    Header(alias="Idempotency-Key", pattern=r"^[!-~]{1,200}$", description="Names the batch within its run, for ever."),
+]
+
+router = APIRouter(route_class=GuardedRoute)
+
+
+@router.post(
+    "/v1/runs/{run}/events", response_model=models.Appended, **needs("append", 400, 409, 413, 415, requestBody=_BATCH)
+)
+async def append_events(request: Request, run: Run, key: IdempotencyKey = ABSENT) -> Response:
+    """Append to the run's tape, durably. A repeated key appends nothing. Bad rewards are stored, as evidence."""
+    service = service_of(request)
+    body = await bodies.read_body(request, bodies.MAX_BATCH_BYTES)
+    receipt = await run_in_threadpool(_append, service, run, body, key)
+    appended = models.Appended(run=run, appended=receipt.earlier is None, offset=receipt.ends_at)
+    return Response(appended.model_dump_json() + "\n", media_type=_JSON)
+
+
+@router.get("/v1/runs/{run}/verdict", response_model=models.CurrentVerdict, **needs("read", 404))
+def latest_verdict(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
+    """The latest verdict, with 200 whatever it says. `promotable` is what `gate` would say to the same query."""
+    verdicts = service_of(request).verdicts
+    if (row := verdicts.latest(run)) is None:
+        raise unknown_run(run)
+    if row.id is None:
+        raise Refusal(404, f"The run {run} has not been judged.")
+    return Response(as_json(row, verdicts.standing(row, checkpoint)), media_type=_JSON)
+
+
+@router.get("/v1/runs/{run}/gate", response_model=models.CurrentVerdict, **needs("read", 404, 412))
+def gate(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
+    """200 only if the latest verdict is a pass on this tape and policy, for `checkpoint` or the last version."""
+    verdicts = service_of(request).verdicts
+    if (row := verdicts.latest(run)) is None:
+        raise unknown_run(run)
+    standing = verdicts.standing(row, checkpoint)
+    if standing.reason is not None:
+        raise Refusal(412, standing.reason)
+    return Response(as_json(row, standing), media_type=_JSON)
+
+
+@router.post(
+    "/v1/runs/{run}/verdicts",
+    response_model=models.CurrentVerdict,
+    status_code=201,
+    **needs("judge", 400, 404, 413, 415, requestBody=_JUDGE_REQUEST),
+)
+async def judge_run(request: Request, run: Run) -> Response:
+    """Judge the run under the server's policy, and store the verdict. `promotable` is for the checkpoint named."""
+    service = service_of(request)
+    # Read here, so that the size limit holds and `curl -d` needs no Content-Type.
+    body = await bodies.read_body(request, bodies.MAX_JSON_BYTES)
+    try:
+        checkpoint = models.JudgeRequest.model_validate_json(body or b"{}").checkpoint
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
+    row = await service.judge(run, checkpoint)
+    content = as_json(row, service.verdicts.standing(row, checkpoint))
+    return Response(content, 201, {"Location": f"/v1/verdicts/{row.id}"}, _JSON)
+
+
+@router.get("/v1/runs/{run}/events", **needs("read", 404, 416, gives=_NDJSON))
+def read_events(
+    request: Request,
+    run: Run,
+    after: Annotated[int, Query(ge=0, le=MAX_NUMBER, description="How many bytes the caller already has.")] = 0,
+) -> Response:
+    """The tape, byte for byte as appended. A newline is put between two bodies whose lines would fuse."""
+    tapes = service_of(request).tapes
+    if (size := tapes.size(run)) is None:
+        raise unknown_run(run)
+    if after > size:
+        raise Refusal(416, f"The tape has only {size:,} bytes.")
+    # With the length stated, a client can tell a broken download from a whole tape.
+    return StreamingResponse(tapes.read(run, after, size), 200, {"Content-Length": str(size - after)}, _NDJSON)
+
+
+@router.get("/v1/runs", **needs("read"))
+def list_runs(
+    request: Request,
+    run: RunFilter = ABSENT,
+    verdict: VerdictFilter = ABSENT,
+    cursor: Cursor = ABSENT,
+    limit: Limit = 100,
+) -> models.RunList:
+    """The runs with their latest verdicts, newest first."""
+    verdicts = service_of(request).verdicts
+    rows = verdicts.runs(run, verdict, int(cursor) if cursor else None, limit + 1)
+    items = [
+        models.RunItem(
+            run=row.name,
+            bytes=row.size,
+            created_at=row.began_at,
+            updated_at=row.updated_at,
+            verdict=row.verdict,
+            verdict_id=row.id,
+            stale=stale,
+            promotable=reason is None,
+            reason=reason,
+        )
+        for row in rows[:limit]
+        for stale, reason in [verdicts.standing(row)]
+    ]
+    return models.RunList(items=items, next=_next_cursor(rows, limit))
+
+
+@router.get("/v1/verdicts", **needs("read"))
+def list_verdicts(
+    request: Request,
+    run: RunFilter = ABSENT,
+    verdict: VerdictFilter = ABSENT,
+    cursor: Cursor = ABSENT,
+    limit: Limit = 100,
+) -> models.VerdictList:
+    """The verdicts in brief, newest first."""
+    rows = service_of(request).verdicts.listed(run, verdict, int(cursor) if cursor else None, limit + 1)
+    items = [models.VerdictItem.model_validate(row, from_attributes=True) for row in rows[:limit]]
+    return models.VerdictList(items=items, next=_next_cursor(rows, limit))
+
+
+@router.get("/v1/verdicts/{id}", response_model=models.StoredVerdict, **needs("read", 404))
+def read_verdict(request: Request, id: Annotated[int, Path(ge=1, le=MAX_NUMBER)]) -> Response:
+    """One verdict, as it was stored. It says nothing of whether the run may be promoted now."""
+    if (row := service_of(request).verdicts.by_id(id)) is None:
+        raise Refusal(404, f"There is no verdict {id}.")
+    return Response(as_json(row), media_type=_JSON)
+
+
+@router.get("/healthz", **needs(None))
+def health(request: Request) -> models.Health:
+    """200 if the database answers."""
+    service_of(request).tapes.size("")
+    return models.Health(status="ok")
+
+
+@router.get("/metrics", **needs("read", gives=_PROMETHEUS))
+def metrics(request: Request) -> Response:
+    """This replica's metrics, for Prometheus."""
+    return Response(generate_latest(service_of(request).metrics.registry), media_type=_PROMETHEUS)
+
+
+@router.get("/openapi.json", **needs(None))
+def openapi(request: Request) -> dict[str, Any]:
+    """This document."""
+    document: dict[str, Any] = request.app.openapi()
+    return document
+
+
+def _append(service: Service, run: str, body: bytes, key: str | None) -> Receipt:
+    bodies.check_json_lines(body)
+    receipt = service.tapes.append(run, body, key)
+    if receipt.earlier is None:
+        service.metrics.appended.inc(len(body))
+    elif receipt.earlier != body:
+        detail = f"The Idempotency-Key {key} was used with another body. Nothing was stored."
+        raise Refusal(409, detail, stored_bytes=len(receipt.earlier), stored_sha256=sha256(receipt.earlier))
+    return receipt
+
+
+def _next_cursor(rows: Sequence[Row[Any]], limit: int) -> str | None:
+    return str(rows[limit - 1].cursor) if len(rows) > limit else None

@@ -1,0 +1,84 @@
+"""Read a request's body within the size limit, and check that it is JSON Lines."""
+
+import gzip
+import io
+import zlib
+
+import msgspec
+from fastapi import Request
+from starlette.concurrency import run_in_threadpool
+
+from rl_gate.service.problems import Refusal
+from rl_gate_tape import framing
+from rl_gate_tape.decoding import BadLine, parse_object
+from rl_gate_tape.streams import MAX_LINE_BYTES
+
+MAX_BATCH_BYTES = MAX_LINE_BYTES
+MAX_JSON_BYTES = 1 << 16
+
+# The decoder holds the interpreter while it runs, so a large body is checked in pieces.
+_BLOCK_BYTES = 1 << 18
+
+
+class _AnyObject(msgspec.Struct, gc=False):
+    pass
+
+
+_decoder = msgspec.json.Decoder(_AnyObject)
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip"):
+        raise Refusal(415, "The only Content-Encoding accepted is gzip.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise _too_large(limit)
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > limit:
+            raise _too_large(limit)
+    body = b"".join(chunks)
+    return await run_in_threadpool(_gunzip, body, limit) if encoding == "gzip" else body
+
+
+def check_json_lines(body: bytes) -> None:
+    """Each line must be blank or a JSON object, as the judge reads JSON. What the objects hold is for the judge."""
+    if not body:
+        raise Refusal(422, "The body is empty. Send one JSON object to a line.")
+    start = 0
+    while start < len(body):
+        end = body.find(b"\n", start + _BLOCK_BYTES) + 1 or len(body)
+        block = body[start:end]
+        for number, line in enumerate([] if _is_ordinary(block) else block.split(b"\n"), 1):
+            try:
+                if (line := framing.trim(line)) and not _is_ordinary(line):
+                    parse_object(line)
+            except BadLine as error:
+                number += body.count(b"\n", 0, start)
+                raise Refusal(422, f"Line {number}: {error.args[0]}. Nothing was stored.", line=number) from None
+        start = end
+
+
+def _is_ordinary(block: bytes) -> bool:
+    """The decoder takes any space between and inside objects, but no JSON value holds "}", a newline and "{"."""
+    try:
+        objects = len(_decoder.decode_lines(block if block.isascii() else block.decode()))
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return False
+    return block.count(b"}\n{") == objects - 1 == block.count(b"\n", 0, -1)
+
+
+def _gunzip(body: bytes, limit: int) -> bytes:
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
+    except (OSError, EOFError, zlib.error):
+        raise Refusal(400, "The body is not whole gzip data, and nothing was stored.") from None
+    if len(content) > limit:
+        raise _too_large(limit)
+    return content
+
+
+def _too_large(limit: int) -> Refusal:
+    return Refusal(413, f"The body is over the limit of {limit:,} bytes, which also holds after gzip. Send less.")

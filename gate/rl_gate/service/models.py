@@ -1,0 +1,85 @@
+"""What the routes take and give."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rl_gate.verdict import Decision, Verdict
+
+DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
+Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
+
+
+class Problem(BaseModel):
+    """An error, as in RFC 9457."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    line: int | None = Field(default=None, description="With 422: the line of the body that is not a JSON object.")
+    stored_bytes: int | None = Field(default=None, description="With 409: the length of the body that has this key.")
+    stored_sha256: str | None = Field(default=None, description="With 409: the SHA-256 of that body.")
+
+
+class Appended(BaseModel):
+    run: str
+    appended: bool = Field(description="False if this Idempotency-Key had already been stored.")
+    offset: int = Field(description="Where the batch ends on the tape, in bytes.")
+
+
+class JudgeRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    checkpoint: Digest | None = Field(default=None, description="Judge the version that this was recorded for.")
+
+
+class StoredVerdict(Verdict):
+    id: int
+    run: str = Field(description="The run's name on the server. `run_id` is the one on its tape.")
+
+    def under_its_name(self) -> Self:
+        """For people, who asked for the run by its name on the server."""
+        notes = [] if self.run_id in (None, self.run) else [f"The tape's own run_id is {self.run_id}."]
+        evidence = self.evidence.model_copy(update={"notes": [*self.evidence.notes, *notes]})
+        return self.model_copy(update={"run_id": self.run, "evidence": evidence})
+
+
+class CurrentVerdict(StoredVerdict):
+    stale: bool = Field(description="Whether the tape or the server's policy has changed since.")
+    promotable: bool = Field(description="Whether `gate` gives 200.")
+    reason: str | None = Field(description="Why it is not promotable.")
+
+
+class VerdictItem(BaseModel):
+    id: int
+    run: str
+    verdict: Decision
+    judged_version: int | None
+    created_at: str
+
+
+class RunItem(BaseModel):
+    run: str
+    bytes: int
+    created_at: str
+    updated_at: str
+    verdict: Decision | None = Field(description="The latest; null if the run was never judged.")
+    verdict_id: int | None
+    stale: bool
+    promotable: bool
+    reason: str | None
+
+
+class VerdictList(BaseModel):
+    items: list[VerdictItem]
+    next: str | None = Field(description="The `cursor` of the next page; null on the last.")
+
+
+class RunList(BaseModel):
+    items: list[RunItem]
+    next: str | None = Field(description="The `cursor` of the next page; null on the last.")
+
+
+class Health(BaseModel):
+    status: str

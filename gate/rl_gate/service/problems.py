@@ -1,0 +1,64 @@
+"""Every error leaves as RFC 9457 problem details."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from rl_gate.service.database import cause_of
+from rl_gate.service.models import Problem
+from rl_gate_tape.text import shorten
+
+MEDIA_TYPE = "application/problem+json"
+
+_log = logging.getLogger("rl_gate")
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None, **members: Any) -> None:
+        super().__init__(detail)
+        self.status, self.detail, self.headers, self.members = status, detail, headers, members
+
+
+def unknown_run(run: str) -> Refusal:
+    return Refusal(404, f"There is no run {run}. Check its name, or upload its tape.")
+
+
+def invalid(errors: Iterable[Mapping[str, Any]]) -> Refusal:
+    said = [f"{shorten(str(each['loc'][-1])) if each['loc'] else 'body'}: {each['msg']}" for each in errors]
+    return Refusal(422, "; ".join(said[:5]) + ".")
+
+
+def handle_errors(app: FastAPI) -> None:
+    known = (Refusal, RequestValidationError, HTTPException, ClientDisconnect, OperationalError, PoolTimeout)
+    for kind in (*known, Exception):
+        app.add_exception_handler(kind, _respond)
+
+
+async def _respond(request: Request, error: Exception) -> Response:
+    refusal = _as_refusal(error)
+    title = HTTPStatus(refusal.status).phrase
+    problem = Problem(title=title, status=refusal.status, detail=refusal.detail, **refusal.members)
+    return Response(problem.model_dump_json(exclude_none=True) + "\n", refusal.status, refusal.headers, MEDIA_TYPE)
+
+
+def _as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, RequestValidationError):
+        return invalid(error.errors())
+    if isinstance(error, HTTPException):
+        return Refusal(error.status_code, f"{error.detail}. /openapi.json lists the routes.", error.headers)
+    if isinstance(error, ClientDisconnect):
+        return Refusal(400, "The body was cut short, and nothing was stored.")
+    if isinstance(error, OperationalError | PoolTimeout):
+        _log.error("rl-gate: the database failed: %s", cause_of(error))
+        return Refusal(503, "The database is unavailable or full. Try again.")
+    return Refusal(500, "Internal error. The server's log has the details.")

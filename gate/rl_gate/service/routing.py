@@ -1,0 +1,86 @@
+"""How a route is declared. The scope in its OpenAPI entry is the one enforced, so the two cannot differ."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import Path, Query, Request, Response
+from fastapi.routing import APIRoute
+from starlette.concurrency import run_in_threadpool
+
+from rl_gate.service import problems
+from rl_gate.service.models import DIGEST_PATTERN
+from rl_gate.service.state import service_of
+from rl_gate.verdict import Decision
+from rl_gate_tape.client import RUN_PATTERN
+from rl_gate_tape.text import quote
+
+# The largest whole number that every JSON reader keeps exactly.
+MAX_NUMBER = 2**53 - 1
+
+# An absent parameter is None, but a request cannot say null, so None is no part of these types.
+Run = Annotated[str, Path(pattern=RUN_PATTERN, description="The run's name.")]
+Checkpoint = Annotated[str, Query(pattern=DIGEST_PATTERN, description="The digest of the files to be promoted.")]
+RunFilter = Annotated[str, Query(pattern=RUN_PATTERN, description="Only this run.")]
+VerdictFilter = Annotated[Decision, Query(description="Only those with this verdict.")]
+Cursor = Annotated[str, Query(pattern=r"^[0-9]{1,16}$", description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
+ABSENT: Any = None
+
+SECURITY_SCHEMES = {
+    "bearer": {"type": "http", "scheme": "bearer", "description": "From `rl-gate token create`."},
+    "basic": {"type": "http", "scheme": "basic", "description": "For browsers: the token is the password."},
+}
+_ERRORS = {
+    400: "The body is cut short, or is not the gzip that it claims to be.",
+    401: "The token is missing, unknown or revoked.",
+    403: "The token lacks the scope. With no token defined: a foreign Host or Origin.",
+    404: "There is no such run or verdict.",
+    409: "The Idempotency-Key was used with another body.",
+    412: "The run may not be promoted; `detail` says why.",
+    413: "The body is over the limit.",
+    415: "The Content-Encoding is not gzip.",
+    416: "`after` is beyond the end of the tape.",
+    422: "A parameter or the body is unknown or invalid.",
+    503: "The database or a worker process is unavailable. Try again.",
+}
+
+
+def needs(scope: str | None, *errors: int, gives: str | None = None, **operation: Any) -> dict[str, Any]:
+    """A route's arguments: its scope, its errors beyond the common ones, and its media type if that is not JSON."""
+    problem = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    statuses = sorted([*errors, *([401] if scope else []), 403, 422, 503])
+    responses: dict[int, Any] = {status: {"description": _ERRORS[status], "content": problem} for status in statuses}
+    schemes = [] if scope is None else ["bearer", "basic"] if scope == "read" else ["bearer"]
+    security = [{scheme: [scope]} for scheme in schemes]
+    arguments: dict[str, Any] = {"responses": responses, "openapi_extra": {"security": security, **operation}}
+    if gives is not None:
+        responses[200] = {"content": {gives: {"schema": {"type": "string"}}}}
+        arguments["response_class"] = Response
+    return arguments
+
+
+class GuardedRoute(APIRoute):
+    """Checks access before a byte of the body is read, and refuses a query parameter that would be ignored."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        security = (self.openapi_extra or {})["security"]
+        scope = security[0]["bearer"][0] if security else None
+        is_page = "text/html" in self.responses.get(200, {}).get("content", {})
+        known = [parameter.alias for parameter in self.dependant.query_params]
+
+        async def guarded(request: Request) -> Response:
+            await run_in_threadpool(service_of(request).access.check, request, scope, is_page=is_page)
+            _check_query([name for name, _ in request.query_params.multi_items()], known)
+            return await handle(request)
+
+        return guarded
+
+
+def _check_query(given: list[str], known: list[str]) -> None:
+    for name in given:
+        if name not in known:
+            takes = ", ".join(known) or "none"
+            raise problems.Refusal(422, f"There is no query parameter {quote(name)}. This route takes: {takes}.")
+        if given.count(name) > 1:
+            raise problems.Refusal(422, f"The query parameter {name} is given more than once.")

@@ -1,0 +1,76 @@
+"""Today's schema. Every change to it needs a file in migrations/versions."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+# SQLite counts up only a key whose type is spelt INTEGER.
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")
+
+# Appending updates this row first, which makes the appends to one run take turns on every replica.
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", _SERIAL, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("size", BigInteger, nullable=False),
+    Column("ends_mid_line", Boolean, nullable=False),
+    Column("created_at", Text, nullable=False),
+    Column("updated_at", Text, nullable=False),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("run", Text, ForeignKey("runs.name", ondelete="CASCADE"), primary_key=True),
+    Column("ends_at", BigInteger, primary_key=True),
+    Column("idempotency_key", Text),
+    Column("created_at", Text, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    UniqueConstraint("run", "idempotency_key"),
+)
+
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("id", _SERIAL, primary_key=True),
+    Column("run", Text, ForeignKey("runs.name", ondelete="CASCADE"), nullable=False),
+    Column("verdict", Text, nullable=False),
+    Column("tape_size", BigInteger, nullable=False),
+    Column("policy_digest", Text, nullable=False),
+    Column("judged_version", BigInteger),
+    Column("last_version", BigInteger),
+    Column("checkpoints", Text, nullable=False),  # the digests that the verdict speaks for, with spaces between
+    Column("created_at", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("verdicts_by_run", "run", "id"),
+    sqlite_autoincrement=True,
+)
+
+# A revoked token keeps its row, so that revoking the last one does not open the server.
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("sha256", Text, nullable=False, unique=True),
+    Column("scopes", Text, nullable=False),
+    Column("created_at", Text, nullable=False),
+    Column("revoked_at", Text),
+)
+
+
+def now(precision: str = "seconds") -> str:
+    return datetime.now(UTC).isoformat(timespec=precision)

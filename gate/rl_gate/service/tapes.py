@@ -1,0 +1,92 @@
+"""Tapes as rows. A batch is stored as it came, under the offset at which it ends.
+
+A batch with no final newline is followed by a gap of one byte, which reads as a newline, so lines never fuse.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlalchemy import Boolean, and_, bindparam, case, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from rl_gate.service.database import Database
+from rl_gate.service.tables import batches, now, runs
+
+_READ_BYTES = 4 << 20
+
+_of_run = batches.c.run == bindparam("run")
+_later = and_(_of_run, batches.c.ends_at > bindparam("after"))
+_next_end = select(func.min(batches.c.ends_at)).where(_later).scalar_subquery().correlate(None)
+_SOME_BATCHES = (
+    select(batches.c.ends_at, batches.c.data)
+    .where(_later, batches.c.ends_at <= _next_end + _READ_BYTES)
+    .order_by(batches.c.ends_at)
+)
+_BY_KEY = select(batches.c.ends_at, batches.c.data).where(_of_run, batches.c.idempotency_key == bindparam("key"))
+_STAMP = select(batches.c.created_at).where(_of_run, batches.c.ends_at == bindparam("offset"))
+_SIZE = select(runs.c.size).where(runs.c.name == bindparam("run"))
+
+
+class Receipt(NamedTuple):
+    ends_at: int
+    earlier: bytes | None  # the body that already had this key, in which case nothing was appended
+
+
+class Tapes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        insert = sqlite.insert if database.is_sqlite else postgresql.insert
+        new_run = insert(runs)
+        gap = case((and_(runs.c.ends_mid_line, bindparam("needs_newline", type_=Boolean)), 1), else_=0)
+        changes = {name: new_run.excluded[name] for name in ("ends_mid_line", "updated_at")}
+        self._extend = new_run.on_conflict_do_update(
+            index_elements=[runs.c.name], set_={"size": runs.c.size + gap + new_run.excluded.size, **changes}
+        ).returning(runs.c.size)
+        self._store = (
+            insert(batches)
+            .on_conflict_do_nothing(index_elements=[batches.c.run, batches.c.idempotency_key])
+            .returning(batches.c.ends_at)
+        )
+
+    def append(self, run: str, body: bytes, key: str | None) -> Receipt:
+        moment = now()
+        extension = {
+            "name": run,
+            "size": len(body),
+            "needs_newline": not body.startswith((b"\n", b"\r\n")),
+            "ends_mid_line": not body.endswith(b"\n"),
+            "created_at": moment,
+            "updated_at": moment,
+        }
+        batch = {"run": run, "idempotency_key": key, "created_at": now("microseconds"), "data": body}
+        with self._database.writing() as connection:
+            size = connection.execute(self._extend, extension).scalar_one()
+            if connection.execute(self._store, batch | {"ends_at": size}).first():
+                return Receipt(size, None)
+            earlier = connection.execute(_BY_KEY, {"run": run, "key": key}).one()
+            connection.rollback()
+        return Receipt(earlier.ends_at, earlier.data)
+
+    def size(self, run: str) -> int | None:
+        found = self._database.row(_SIZE, run=run)
+        return None if found is None else int(found.size)
+
+    def stamp(self, run: str, offset: int) -> str | None:
+        """Tells the batch that ends here from one that took its place after a run was deleted or restored."""
+        found = self._database.row(_STAMP, run=run, offset=offset)
+        return None if found is None else str(found.created_at)
+
+    def read(self, run: str, after: int, until: int) -> Iterator[bytes]:
+        """The tape between two offsets. No connection is held between pieces, however slow the reader is."""
+        while after < until:
+            rows = self._database.rows(_SOME_BATCHES, run=run, after=after)
+            pieces, start = [], after
+            for row in rows:
+                gap = row.ends_at - len(row.data) - after
+                if gap > 1:
+                    break
+                pieces += [b"\n" * gap, row.data[max(-gap, 0) :]]
+                after = row.ends_at
+            if after == start:
+                raise LookupError(f"the database has lost the batch at byte {after:,} of run {run}")
+            yield b"".join(pieces)[: until - start]

@@ -1,0 +1,21 @@
+import pytest
+
+from support.server import new_token, open_database, serving, unique
+
+
+@pytest.fixture(scope="session")
+def new_address(tmp_path_factory):
+    """Gives the address of an empty database. tests/full/service runs these same tests with PostgreSQL's."""
+    return lambda: str(tmp_path_factory.mktemp("database") / "rl-gate.db")
+
+
+@pytest.fixture(scope="session")
+def server(new_address):
+    database = open_database(new_address())
+    with serving(database, new_token(database)) as api:
+        yield api
+
+
+@pytest.fixture
+def run():
+    return unique()
