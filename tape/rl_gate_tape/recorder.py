@@ -98,9 +98,9 @@ class Recorder:
         try:
             run_id = self._begin(start, is_uploaded=client is not None)
             if client is not None:
-                from rl_gate_tape.uploader import Uploader
+                from rl_gate_tape import uploader
 
-                self._uploader = Uploader(client, run_id, self._path, self._island)
+                self._uploader = uploader.Uploader(client, run_id, self._path, self._island)
         except BaseException:
             self._appender.close()
             raise

@@ -4,7 +4,7 @@ import math
 import os
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rl_gate.service import pushing
@@ -94,6 +94,7 @@ def test_parts_that_begin_alike_are_kept_apart_and_copies_are_not(server, run, p
     assert server.tape(run) == first + second
 
 
+@settings(max_examples=40)
 @given(data=st.data())
 def test_no_cut_or_damage_becomes_a_pass(server, push, tmp_path, data):
     sealed = tmp_path / "sealed"

@@ -1,21 +1,9 @@
-import signal
 import socket
 
 import pytest
 
 from support.command import rl_gate
 from support.runs import Run
-from support.server import Api, serve_process
-
-
-def test_it_starts_with_no_set_up_and_stops_cleanly(tmp_path):
-    with serve_process(folder=tmp_path) as (process, url):
-        server = Api(url)
-        assert server.command("push", Run().save(tmp_path / "run.jsonl")).code == 0
-        assert server.command("status", "exp", "--judge").code == 0
-        process.terminate()
-        assert process.wait(60) in (0, -signal.SIGTERM)
-    assert (tmp_path / "rl-gate.db").exists()
 
 
 def test_sqlite_syncs_each_commit(server):

@@ -33,7 +33,7 @@ _JSON, _NDJSON, _PROMETHEUS = "application/json", "application/x-ndjson", "text/
 _BATCH = {
     "required": True,
     "description": f"One JSON object to a line. At most {bodies.MAX_BATCH_BYTES >> 20} MiB, also after gzip.",
-    "content": {_NDJSON: {"schema": {"type": "string", "format": "binary"}}},
+    "content": {_NDJSON: {"schema": {"type": "string", "format": "binary"}}, _JSON: {"schema": {"type": "object"}}},
 }
 _JUDGE_REQUEST = {"content": {_JSON: {"schema": models.JudgeRequest.model_json_schema()}}}
 

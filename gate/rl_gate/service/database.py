@@ -1,4 +1,4 @@
-"""Connections to SQLite or PostgreSQL. All that differs between the two is here."""
+"""Connections to SQLite or PostgreSQL."""
 
 import sqlite3
 import threading
@@ -79,7 +79,7 @@ def _parse(address: str) -> URL:
     except (ArgumentError, ValueError):
         raise InputError(f"--database is not a valid URL. {_EXAMPLES}") from None
     if url.get_backend_name() in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg")
+        return url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise InputError(f"--database must be a SQLite file or a PostgreSQL database. {_EXAMPLES}")
     return URL.create("sqlite", database=str(Path(str(url.database)).expanduser().absolute()))

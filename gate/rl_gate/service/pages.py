@@ -35,11 +35,11 @@ def runs_page(request: Request, verdict: VerdictFilter = ABSENT, cursor: Cursor 
 async def run_page(
     request: Request,
     run: Run,
-    id: Annotated[int, Query(ge=1, le=MAX_NUMBER, description="An earlier verdict to show.")] = ABSENT,
+    verdict_id: Annotated[int, Query(ge=1, le=MAX_NUMBER, description="An earlier verdict to show.")] = ABSENT,
 ) -> Response:
     """The report on the run's latest verdict, with its earlier ones."""
     service = service_of(request)
-    row, history, notice = await run_in_threadpool(_look_up, service.verdicts, run, id)
+    row, history, notice = await run_in_threadpool(_look_up, service.verdicts, run, verdict_id)
     if row.id is None:
         return HTMLResponse(_templates().get_template("unjudged.html").render(run=run, size=row.size))
     verdict = StoredVerdict.model_validate_json(as_json(row)).under_its_name()
@@ -54,7 +54,7 @@ def _look_up(verdicts: Verdicts, run: str, verdict_id: int | None) -> tuple[Row[
     if row is None or (verdict_id is not None and row.run != run):
         raise Refusal(404, f"The run {run} has no verdict {verdict_id}.")
     earlier = verdicts.listed(run, None, row.id, _HISTORY)
-    history = [html.Earlier(each.verdict, each.created_at, f"?id={each.id}") for each in earlier]
+    history = [html.Earlier(each.verdict, each.created_at, f"?verdict_id={each.id}") for each in earlier]
     if row.id != latest.id:
         return row, history, f"This is an earlier verdict. The latest, of {latest.created_at}, is {latest.verdict}."
     stale, reason = verdicts.standing(row)

@@ -11,6 +11,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
 from rl_gate.service.database import cause_of
 from rl_gate.service.models import Problem
@@ -44,6 +45,10 @@ def handle_errors(app: FastAPI) -> None:
 
 async def _respond(request: Request, error: Exception) -> Response:
     refusal = _as_refusal(error)
+    if refusal.status == HTTPStatus.METHOD_NOT_ALLOWED:
+        # Starlette names only the methods of the first route with this path.
+        routes = [route for route in request.app.routes if route.matches(request.scope)[0] != Match.NONE]
+        refusal.headers = {"Allow": ", ".join(sorted(method for route in routes for method in route.methods))}
     title = HTTPStatus(refusal.status).phrase
     problem = Problem(title=title, status=refusal.status, detail=refusal.detail, **refusal.members)
     return Response(problem.model_dump_json(exclude_none=True) + "\n", refusal.status, refusal.headers, MEDIA_TYPE)

@@ -70,7 +70,12 @@ class GuardedRoute(APIRoute):
         known = [parameter.alias for parameter in self.dependant.query_params]
 
         async def guarded(request: Request) -> Response:
-            await run_in_threadpool(service_of(request).access.check, request, scope, is_page=is_page)
+            service = service_of(request)
+            # In WAL mode a read waits for nobody, and this one costs far less than handing it to a thread.
+            if service.database.is_sqlite:
+                service.access.check(request, scope, is_page=is_page)
+            else:
+                await run_in_threadpool(service.access.check, request, scope, is_page=is_page)
             _check_query([name for name, _ in request.query_params.multi_items()], known)
             return await handle(request)
 
