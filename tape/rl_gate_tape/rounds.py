@@ -10,6 +10,7 @@ from rl_gate_tape.errors import InputError
 from rl_gate_tape.events import MAX_REWARD, Event, RoundEnd, Sample, Split, Status
 
 _PLAIN_SUCCESS = {bool, type(None)}
+_STATUSES = get_args(Status)
 
 
 class Round:
@@ -56,20 +57,14 @@ class Round:
             Sample(version, index, scores[index], group, task, outcomes[index], number, split, island_id=island)
             for index in range(size)
         ]
-        # Plain values, the usual case, need no conversion; this loop is most of what recording costs.
-        for sample in samples:
-            reward = sample.reward
-            if type(reward) is not float or not -MAX_REWARD <= reward <= MAX_REWARD:
-                _set_reward(sample, reward)
-            if type(sample.success) not in _PLAIN_SUCCESS:
-                sample.success = values.to_success(sample.success)
-            if not trained:
+        if not trained:
+            for sample in samples:
                 sample.trained = False
-        details = (parts, advantages, lengths, truncated, completion_hashes)
-        for name, column in zip(_DETAILS, details, strict=True):
-            if column is not None:
-                for sample, value in zip(samples, _per_sample(column, size, name), strict=True):
-                    _set_detail(sample, name, value)
+        if not (parts is advantages is lengths is truncated is completion_hashes is None):
+            for name, column in zip(_DETAILS, (parts, advantages, lengths, truncated, completion_hashes), strict=True):
+                if column is not None:
+                    for sample, value in zip(samples, _per_sample(column, size, name), strict=True):
+                        _set_detail(sample, name, value)
         if samples:
             self._add(samples, group)
 
@@ -92,27 +87,28 @@ class Round:
         completion_hash: str | None = None,
     ) -> None:
         """Record one sample. Without `index`, it is the next of its group."""
-        if status not in get_args(Status):
-            raise InputError(f"status must be one of {', '.join(get_args(Status))}, not {status!r}")
+        if status not in _STATUSES:
+            raise InputError(f"status must be one of {', '.join(_STATUSES)}, not {status!r}")
         group = None if group_index is None else values.to_whole(group_index, "group_index")
         version = self._version if policy_version is None else values.to_whole(policy_version, "policy_version")
         sample = Sample(
             version,
             self._next_index.get(group, 0) if index is None else values.to_whole(index, "index"),
-            None,
+            reward,
             group,
             values.to_task(task_id),
-            values.to_success(success),
+            success,
             None if version == self._end.round else self._end.round,
             self._split,
             status,
             None if error is None else values.to_error(error),
-            trained=bool(trained),
+            None,
+            bool(trained),
             island_id=self._island,
         )
-        _set_reward(sample, reward)
-        for name, value in zip(_DETAILS, (parts, advantage, length, truncated, completion_hash), strict=True):
-            _set_detail(sample, name, value)
+        if not (parts is advantage is length is truncated is completion_hash is None):
+            for name, value in zip(_DETAILS, (parts, advantage, length, truncated, completion_hash), strict=True):
+                _set_detail(sample, name, value)
         self._add([sample], group)
 
     def add_episode(
@@ -163,7 +159,15 @@ class Round:
     def _add(self, samples: list[Sample], group: int | None) -> None:
         if self._ended:
             raise InputError(f"round {self._end.round} has ended; add its samples before that")
-        self._next_index[group] = max(self._next_index.get(group, 0), samples[-1].index + 1)
+        for sample in samples:
+            # Plain values, the usual case, need no conversion; this loop is much of what recording costs.
+            reward = sample.reward
+            if type(reward) is not float or not -MAX_REWARD <= reward <= MAX_REWARD:
+                _set_reward(sample, reward)
+            if type(sample.success) not in _PLAIN_SUCCESS:
+                sample.success = values.to_success(sample.success)
+        if samples[-1].index >= self._next_index.get(group, 0):
+            self._next_index[group] = samples[-1].index + 1
         if group is not None and group >= self._next_group:
             self._next_group = group + 1
         self._end.samples += len(samples)

@@ -14,6 +14,7 @@ from rl_gate_tape.events import Metric
 from rl_gate_tape.text import shorten
 
 MAX_ERROR_CHARS = 300
+_PLAIN: set[type] = {bool, int, float, str, type(None)}
 
 
 @dataclass(frozen=True)
@@ -26,21 +27,25 @@ class Unscored:
 
 def plain(value: Any) -> Any:
     """The Python value in a numpy or torch scalar. Anything else comes back as it is."""
+    if type(value) in _PLAIN:
+        return value
     if hasattr(value, "item"):
         try:
             value = value.item()
         except (ValueError, RuntimeError, TypeError):
             return value
-    if isinstance(value, numbers.Real | Decimal) and type(value) not in (bool, int, float):
-        return float(value)
-    return value
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return float(value) if isinstance(value, numbers.Real | Decimal) else value
 
 
 def to_reward(value: Any) -> float | Unscored:
     value = plain(value)
     if is_reward(value):
         return float(value)
-    return value if isinstance(value, Unscored) else Unscored(f"the reward was {reprlib.repr(value)}")
+    return value if isinstance(value, Unscored) else Unscored(f"the reward was {_shown(value)}")
 
 
 def to_success(value: Any) -> Any:
@@ -48,7 +53,7 @@ def to_success(value: Any) -> Any:
     value = plain(value)
     if value is None:
         return None
-    return bool(value) if isinstance(value, int | float) and value in (0, 1) else shorten(reprlib.repr(value))
+    return bool(value) if isinstance(value, int | float) and value in (0, 1) else _shown(value)
 
 
 def to_part(value: Any) -> float | None:
@@ -67,6 +72,8 @@ def to_metric(value: Any) -> Metric | None:
 
 
 def to_task(value: Any) -> str | int | None:
+    if type(value) is str and value.isascii():
+        return value
     value = plain(value)
     if value is None or (type(value) is int and abs(value) < 2**63):
         return value
@@ -74,6 +81,8 @@ def to_task(value: Any) -> str | int | None:
 
 
 def to_whole(value: Any, name: str) -> int:
+    if type(value) is int:
+        return value
     value = plain(value)
     try:
         return int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
@@ -83,6 +92,11 @@ def to_whole(value: Any, name: str) -> int:
 
 def to_error(text: object) -> str:
     return shorten(str(text), MAX_ERROR_CHARS)
+
+
+def _shown(value: object) -> str:
+    # reprlib cuts a string in the middle, and the judge could not find a secret's two ends to redact them.
+    return shorten(repr(value) if isinstance(value, str) else reprlib.repr(value))
 
 
 def encodable(text: str) -> str:

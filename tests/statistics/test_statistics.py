@@ -32,6 +32,11 @@ def test_welch_bounds_match_scipy(seed, few, many):
     assert (interval.low, interval.high) == pytest.approx(tuple(expected.confidence_interval(0.9)))
 
 
+@pytest.mark.parametrize("degrees", [1, 4, 99.9, 100, 100.5, 1e3, 1e7])
+def test_the_t_quantile_matches_scipy(degrees):
+    assert intervals.t95(degrees) == pytest.approx(stats.t.ppf(0.95, degrees), rel=1e-10)
+
+
 @pytest.mark.parametrize("test", [intervals.paired, intervals.welch])
 def test_no_variance_decides_nothing(test):
     assert test(np.full(7, 0.1), np.full(7, 0.3)).side_of(0) is None

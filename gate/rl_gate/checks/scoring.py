@@ -122,10 +122,12 @@ def truncation(evidence: Evidence, settings: Truncation) -> Outcomes:
         told = told[-max(MIN_WINDOW_ROUNDS, len(told) // 10) :]
         share, rounds = sum(value for _, value in told) / len(told), (told[0][0], told[-1][0])
         words = name_rounds(*rounds)
-    message = f"{percent(share)} of {words} is truncated"
+    message = f"{percent(share)} of the last window is truncated"
     if not share <= settings.max_share:
         remedy = "Raise the length limit, or check the stop token: a cut-off answer is seldom scored right."
-        note = Note(f"{message}; the limit is {percent(settings.max_share)}", remedy, rounds=rounds)
+        if not scored.grouped:
+            remedy = "Raise the step limit. If episodes always run to it, as in Pendulum, --skip truncation."
+        note = Note(f"that is {words}; the limit is {percent(settings.max_share)}", remedy, rounds=rounds)
         yield one(Kind.VIOLATION, message, note)
     yield holds(message)
 

@@ -128,16 +128,20 @@ def policy_updated(evidence: Evidence, _: Settings) -> Outcomes:
         yield from sound(evidence.after)
         yield from changed_since(evidence.before, evidence.after)
     if any(island.publications for island in evidence.islands.values()):
-        sampled = {record.island for record in evidence.rounds}
+        newest: dict[int, int] = {}
+        for record in evidence.judged_rounds:
+            if record.version is not None and not record.eval:
+                newest[record.island] = max(record.version, newest.get(record.island, record.version))
         for island in evidence.islands.values():
-            if island.id in sampled or island.publications:
-                yield from _publications_differ(evidence, island.id)
+            if evidence.trained_rounds[island.id] or island.publications:
+                yield from _publications_differ(evidence, island.id, newest.get(island.id))
     elif not has_files:
         yield no_data("nothing shows that the weights changed", _PUBLISH)
     yield holds("the weights changed")
 
 
-def _publications_differ(evidence: Evidence, island: int) -> Outcomes:
+def _publications_differ(evidence: Evidence, island: int, newest: int | None) -> Outcomes:
+    """`newest` is the last version that a training sample was drawn from."""
     name, published = evidence.name_island(island), evidence.publications(island)
     if published and published[-1].event.finite is False:
         message = f"{name}version {published[-1].event.policy_version} has weights that are not finite"
@@ -150,8 +154,6 @@ def _publications_differ(evidence: Evidence, island: int) -> Outcomes:
         yield no_data(f"{name}fewer than two versions were published with hashes of one scheme", _PUBLISH)
         return
     last, version = hashed[-1], hashed[-1].event.policy_version
-    sampled = [each.version for each in evidence.judged_rounds if each.island == island and not each.eval]
-    newest = max((each for each in sampled if each is not None), default=None)
     if same_weights(first.event, last.event):
         message = f"{name}versions {first.event.policy_version} and {version} have the same hash"
         remedy = "Check the learning rate, that the parameters are trainable, and that the optimizer steps."

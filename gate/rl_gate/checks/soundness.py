@@ -151,7 +151,7 @@ def _planned_rounds(evidence: Evidence, island: Island) -> Outcomes:
     planned = attempt.header.rounds
     if planned is None or not attempt.ends or any(mark.event.stop_reason for mark in attempt.ends):
         return
-    numbers = [each.number for each in evidence.rounds if each.island == island.id and each.eval == evidence.eval_only]
+    numbers = [each.number for each in evidence.trained_rounds[island.id]]
     done = len(numbers) + (_rounds_before(numbers) if island.attempts[0].header.resumed_from is not None else 0)
     if done < planned:
         message = f"{evidence.name_island(island.id)}{done:,} of the {planned:,} planned rounds were trained"

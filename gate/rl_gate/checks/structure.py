@@ -31,8 +31,7 @@ def holes(evidence: Evidence, settings: Complete) -> Outcomes:
     if not all(record.declared for record in sampled):
         yield from _index_gaps(evidence, sampled)
         yield from _group_gaps(evidence, sampled)
-    for island in evidence.islands:
-        trained = [each for each in evidence.rounds if each.island == island and each.eval == evidence.eval_only]
+    for island, trained in evidence.trained_rounds.items():
         yield from _asked_for(evidence, island, trained, settings)
         if trained and not evidence.eval_only and not settings.uneven_rounds:
             yield from _uneven_steps(evidence, trained)

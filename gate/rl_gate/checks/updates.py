@@ -183,8 +183,7 @@ def sampler_in_sync(evidence: Evidence, settings: SamplerInSync) -> Outcomes:
         versions = {record.version for record in rounds if record.version is not None}
         published = [mark.event.policy_version for mark in evidence.publications(island)]
         has_data |= bool(gaps or (versions and published))
-        later = [version for version in published if versions and version > max(versions)]
-        if len(versions) == 1 and len(later) >= 3:
+        if len(versions) == 1 and len(later := [each for each in published if each > min(versions)]) >= 3:
             message = f"{evidence.name_island(island)}every sample is from version {min(versions)} of {max(later)}"
             yield one(Kind.VIOLATION, "the sampler was never updated", Note(message, remedy, rounds[0].position))
     yield (

@@ -3,9 +3,10 @@
 import logging
 import os
 import socket
+import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, nullcontext
+from contextlib import chdir, nullcontext, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,12 @@ _RETRIES = 5
 
 
 def run_on_ray(address: str, tasks: Sequence[Task]) -> Iterator[Piece]:
+    # Ray reports a dead worker on standard output, which belongs to the verdict.
+    with redirect_stdout(sys.stderr):
+        yield from _run_connected(address, tasks)
+
+
+def _run_connected(address: str, tasks: Sequence[Task]) -> Iterator[Piece]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray

@@ -94,9 +94,18 @@ class Evidence:
         return self.recorded_checkpoint.event.policy_version if self.recorded_checkpoint else self.last_version
 
     @cached_property
+    def trained_rounds(self) -> dict[int, list[Round]]:
+        """By island."""
+        by_island: dict[int, list[Round]] = {island: [] for island in self.islands}
+        for each in self.rounds:
+            if each.eval == self.eval_only:
+                by_island[each.island].append(each)
+        return by_island
+
+    @cached_property
     def judged_rounds(self) -> list[Round]:
         """The training rounds that went into the version being judged."""
-        rounds = [each for each in self.rounds if each.eval == self.eval_only]
+        rounds = [each for own in self.trained_rounds.values() for each in own]
         if self.judged_version is None or self.judged_version == self.last_version:
             return rounds
         limit = self.judged_version + self.eval_only

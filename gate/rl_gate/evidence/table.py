@@ -56,7 +56,11 @@ class Table:
         return None if code == NONE else self.texts[name][code]
 
     def set_text(self, name: str, values: Sequence[str | int | None]) -> None:
-        codes, distinct = _encode(values)
+        # Neighbours mostly repeat, and comparing them is several times cheaper than looking each one up.
+        objects = np.fromiter(values, object, len(values))
+        firsts = np.flatnonzero(np.concatenate(([True], objects[1:] != objects[:-1])))
+        codes, distinct = _encode(objects[firsts].tolist())
+        codes = np.repeat(codes, np.diff(firsts, append=len(values)))
         if distinct:
             # Task 7 and task "7" are one task.
             recoded, self.texts[name] = _encode([str(value) for value in distinct])

@@ -1,7 +1,7 @@
 """Units of reading. Each can be pickled and run in any process, and gives a Piece."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -78,13 +78,15 @@ class StreamTask:
 
     source: Stream
 
-    def run(self) -> Piece:
+    def run(self, on_read: Callable[[int], None] | None = None) -> Piece:
         scanner, stream = Scanner(), self.source
         try:
             for chunk in stream.text():
                 scanner.feed(chunk)
                 if scanner.stopped:
                     break
+                if on_read:
+                    on_read(stream.hasher.size)
         except DamagedFile as damage:
             scanner.stop(damage)
         return Piece(scanner.summary(), {} if scanner.stopped else _hashed([stream]))

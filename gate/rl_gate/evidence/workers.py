@@ -28,24 +28,30 @@ class Workers:
     def run(self, tasks: Sequence[Task], progress: Callable[[int, int], None] | None) -> Generator[Piece]:
         sizes = [_size(task) for task in tasks]
         done, total = 0, sum(size or 0 for size in sizes)
+
+        def run_here(task: Task) -> Piece:
+            if progress and isinstance(task, StreamTask):
+                return task.run(lambda read: progress(done + read, 0 if None in sizes else total))
+            return task.run()
+
         # A pipe can be read only by the process that holds it.
-        pieces = (task.run() for task in tasks) if None in sizes else self._pieces(tasks, total)
+        is_local = None in sizes or (self.ray is None and self._jobs(tasks, total) <= 1)
+        pieces = map(run_here, tasks) if is_local else self._run_elsewhere(tasks, self._jobs(tasks, total))
         for size, piece in zip(sizes, pieces, strict=True):
             done += size or 0
             if progress:
                 progress(done, total)
             yield piece
 
-    def _pieces(self, tasks: Sequence[Task], total_bytes: int) -> Iterator[Piece]:
+    def _jobs(self, tasks: Sequence[Task], total_bytes: int) -> int:
+        automatic = min(_processors(), _MOST_AUTOMATIC_JOBS) if total_bytes >= _PARALLEL_BYTES else 1
+        return min(self.jobs or automatic, len(tasks))
+
+    def _run_elsewhere(self, tasks: Sequence[Task], jobs: int) -> Iterator[Piece]:
         if self.ray is not None:
             from rl_gate.evidence.ray_workers import run_on_ray
 
             yield from run_on_ray(self.ray, tasks)
-            return
-        automatic = min(_processors(), _MOST_AUTOMATIC_JOBS) if total_bytes >= _PARALLEL_BYTES else 1
-        jobs = min(self.jobs or automatic, len(tasks))
-        if jobs <= 1:
-            yield from map(run_task, tasks)
             return
         import multiprocessing
         from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
@@ -56,18 +62,18 @@ class Workers:
         if can_fork or self.jobs:
             pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork" if can_fork else "spawn"))
         else:
-            pool = ThreadPoolExecutor(jobs if any(storage.is_remote(paths_of(task)[0]) for task in tasks) else 1)
+            pool = ThreadPoolExecutor(jobs if any(storage.is_remote(_paths_of(task)[0]) for task in tasks) else 1)
         try:
-            yield from pool.map(run_task, tasks)
+            yield from pool.map(_run, tasks)
         finally:
             pool.shutdown(cancel_futures=True)
 
 
-def run_task(task: Task) -> Piece:
+def _run(task: Task) -> Piece:
     return task.run()
 
 
-def paths_of(task: Task) -> Sequence[str]:
+def _paths_of(task: Task) -> Sequence[str]:
     if isinstance(task, RangeTask):
         return [task.path]
     return [task.source.path] if isinstance(task, StreamTask) else task.part.paths

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ Side = Literal["above", "below"] | None
 # The normal quantiles for 95% confidence and 80% power, added.
 _POWER = 2.49
 _PADDING = 1.5
+_FISHER_TERMS = [([1], 1), ([1, 1], 4), ([5, 16, 3], 96), ([3, 19, 17, -15], 384), ([79, 776, 1482, -1920, -945], 92160)]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Interval:
 
 
 def t95(degrees: float) -> float:
+    if degrees >= 100:
+        # Fisher's expansion is good to ten digits here, and spares a long run the half second that scipy takes to load.
+        z = NormalDist().inv_cdf(0.95)
+        terms = [float(np.polyval(polynomial, z * z)) / divisor for polynomial, divisor in _FISHER_TERMS]
+        return z * sum(term / degrees**power for power, term in enumerate(terms))
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees, 0.95))

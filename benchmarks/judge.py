@@ -1,0 +1,156 @@
+"""The whole `rl-gate judge` process: beside its peers, as tapes grow, and on hostile tapes. Needs duckdb and psutil.
+
+python benchmarks/judge.py [peers] [growth] [hostile]
+"""
+
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+TURNS = 3
+GROUPS, SIZE = 64, 8
+
+# The peers only check types, group and average.
+SCRIPT = """
+import json, sys
+events = list(map(json.loads, open(sys.argv[1])))
+by_group = {}
+for event in events:
+    if event["event"] == "rl_sample_outcome":
+        if type(event["reward"]) not in (int, float) or type(event["success"]) is not bool:
+            sys.exit("a value has the wrong type")
+        by_group.setdefault((event["policy_version"], event["group_index"]), []).append(event["reward"])
+means = {key: sum(rewards) / len(rewards) for key, rewards in by_group.items()}
+print(sum(abs(reward - means[key]) for key, rewards in by_group.items() for reward in rewards))
+"""
+DUCKDB = """
+import duckdb, sys
+query = '''
+select count(*), count(distinct task), sum(wins), min(seen),
+  sum(list_sum(list_transform(rewards, lambda r: abs(r - mean))))
+from (
+  select first(task_id) task, count("index") seen, list(score) rewards, avg(score) mean, count_if(won) wins
+  from (
+    select *,
+      if(json_type(reward) in ('DOUBLE', 'BIGINT', 'UBIGINT'), reward::double, error('reward')) score,
+      if(json_type(success) = 'BOOLEAN', success::boolean, error('success')) won
+    from read_ndjson($1, columns={event: 'text', policy_version: 'int', group_index: 'int', "index": 'int',
+                                  task_id: 'text', reward: 'json', success: 'json'})
+    where event = 'rl_sample_outcome')
+  group by policy_version, group_index)'''
+print(duckdb.connect(config={"autoinstall_known_extensions": False}).execute(query, [sys.argv[1]]).fetchone())
+"""
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: float
+
+
+def write_tape(path, samples, *, extra="", spoil=lambda line: line):
+    """Rounds of 64 groups of 8, a publication each, and a heartbeat for every 20 samples."""
+    draw, rounds = random.Random(0), samples // (GROUPS * SIZE)
+    with path.open("w") as tape:
+        for version in range(rounds + 1):
+            lines = [f'{{"event":"rl_publication","policy_version":{version},"weights_hash":"{version:064x}"}}\n']
+            for number in range(GROUPS * SIZE if version < rounds else 0):
+                group, index = divmod(number, SIZE)
+                success = draw.random() < 0.25 + 0.5 * version / rounds
+                reward = 1.0 if success else draw.randrange(300) / 1000
+                line = (
+                    f'{{"event":"rl_sample_outcome","island_id":0,"time_unix":{1.8e9 + version + number / 1e3:.3f},'
+                    f'"policy_version":{version},"group_index":{group},"index":{index},'
+                    f'"task_id":"task-{(version * GROUPS + group) % 8000}",{extra}'
+                    f'"reward":{reward},"success":{str(success).lower()}}}'
+                )
+                lines.append(spoil(line) + "\n")
+                if number % 20 == 0:
+                    lines.append('{"event":"heartbeat","island_id":0,"phase":"sampling","load":[0.5,0.75,null]}\n')
+            tape.writelines(lines)
+    return path
+
+
+def measure(command, exit_code=0):
+    """Memory is the peak, sampled every 50 ms, of the proportional set sizes of all the command's processes."""
+    started, peak, done = time.perf_counter(), 0, threading.Event()
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+
+    def sample_memory():
+        nonlocal peak
+        while not done.wait(0.05):
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(True)]))
+
+    sampler = threading.Thread(target=sample_memory)
+    sampler.start()
+    _, status, usage = os.wait4(process.pid, 0)
+    wall = time.perf_counter() - started
+    done.set()
+    sampler.join()
+    if os.waitstatus_to_exitcode(status) != exit_code:
+        sys.exit(f"{command} exited {os.waitstatus_to_exitcode(status)}, not {exit_code}")
+    return Cost(wall, usage.ru_utime + usage.ru_stime, max(peak, usage.ru_maxrss * 1024) / 1e6)
+
+
+def judge(path, *flags, exit_code=0):
+    return [sys.executable, "-m", "rl_gate", "judge", "--tape-events", str(path), "--json", *flags], exit_code
+
+
+def report(title, commands):
+    """Runs the commands in turn, and gives each one's medians, with ratios to the first."""
+    turns = [{name: measure(*command) for name, command in commands.items()} for _ in range(TURNS)]
+    costs = {
+        name: Cost(*map(statistics.median, zip(*(turn[name] for turn in turns), strict=True))) for name in commands
+    }
+    first = next(iter(costs.values()))
+    print(f"\n| {title} | Wall s | Ratio | CPU s | Ratio | Peak MB |\n|---|---|---|---|---|---|")
+    for name, cost in costs.items():
+        times = f"{cost.wall:.1f} | {cost.wall / first.wall:.2f} | {cost.cpu:.1f} | {cost.cpu / first.cpu:.2f}"
+        print(f"| {name} | {times} | {cost.megabytes:,.0f} |", flush=True)
+
+
+def peers(folder):
+    tape = write_tape(folder / "run.jsonl", 2_000_000)
+    others = {
+        name: ([sys.executable, "-c", code, str(tape)], 0)
+        for name, code in (("DuckDB", DUCKDB), ("plain script", SCRIPT))
+    }
+    report("2 million samples", others | {"rl-gate": judge(tape), "rl-gate --jobs 1": judge(tape, "--jobs", "1")})
+
+
+def growth(folder):
+    tapes = {f"{count} million": write_tape(folder / f"{count}.jsonl", count * 10**6) for count in (1, 10)}
+    report("Samples", {name: judge(tape) for name, tape in tapes.items()})
+
+
+def hostile(folder):
+    def tape(name, **changes):
+        return write_tape(folder / f"{name}.jsonl", 1_000_000, **changes)
+
+    commands = {
+        "clean": judge(tape("clean")),
+        "2 KB of text a line": judge(tape("text", extra=f'"text":"{"lorem ipsum " * 170}",')),
+        "a bare NaN in every line": judge(tape("nan", extra='"value":NaN,')),
+        "every line garbled": judge(tape("garbled", spoil=lambda line: line[:-3] + "}"), exit_code=1),
+        "every reward NaN": judge(tape("reward", spoil=lambda line: line[:-1] + ',"reward":NaN}'), exit_code=1),
+        "every success a string": judge(tape("type", spoil=lambda line: line[:-1] + ',"success":"no"}'), exit_code=1),
+    }
+    report("1 million samples", commands)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (peers, growth, hostile)}
+    for wanted in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[wanted](Path(scratch))

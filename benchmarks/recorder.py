@@ -1,0 +1,79 @@
+"""What the Recorder costs per sample, beside a bare orjson.dumps and one write a round. Neither side syncs.
+
+python benchmarks/recorder.py
+"""
+
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import orjson
+
+from rl_gate_tape import Recorder
+
+ROUNDS, GROUPS, SIZE, TURNS = 200, 64, 8, 7
+
+
+def bare(path, groups):
+    with path.open("ab", buffering=0) as file:
+        for step in range(ROUNDS):
+            lines = [
+                orjson.dumps(
+                    {
+                        "event": "rl_sample_outcome",
+                        "policy_version": step,
+                        "group_index": group,
+                        "index": index,
+                        "task_id": task,
+                        "reward": rewards[index],
+                        "success": successes[index],
+                    }
+                )
+                for group, (task, rewards, successes) in enumerate(groups)
+                for index in range(SIZE)
+            ]
+            file.write(b"\n".join(lines) + b"\n")
+
+
+def by_group(path, groups):
+    with Recorder(path, group_size=SIZE) as tape:
+        for step in range(ROUNDS):
+            with tape.round(step) as current:
+                for task, rewards, successes in groups:
+                    current.add_group(rewards, successes=successes, task_id=task)
+
+
+def by_sample(path, groups):
+    with Recorder(path, group_size=SIZE) as tape:
+        for step in range(ROUNDS):
+            with tape.round(step) as current:
+                for group, (task, rewards, successes) in enumerate(groups):
+                    for index in range(SIZE):
+                        current.add_sample(rewards[index], group_index=group, success=successes[index], task_id=task)
+
+
+def main():
+    draw = random.Random(0)
+    scores = [[draw.random() for _ in range(SIZE)] for _ in range(GROUPS)]
+    groups = [(f"task-{n}", rewards, [reward > 0.5 for reward in rewards]) for n, rewards in enumerate(scores)]
+    writers = {"orjson.dumps and write": bare, "Recorder, add_group": by_group, "Recorder, add_sample": by_sample}
+    seconds = {name: [] for name in writers}
+    with tempfile.TemporaryDirectory() as scratch, mock.patch("os.fsync"):
+        for turn in range(TURNS):
+            for name, write in writers.items():
+                started = time.process_time()
+                write(Path(scratch, f"{write.__name__}-{turn}.jsonl"), groups)
+                seconds[name].append(time.process_time() - started)
+    medians = {name: statistics.median(each) for name, each in seconds.items()}
+    print("| Writer | CPU µs a sample | Ratio |\n|---|---|---|")
+    for name, median in medians.items():
+        print(
+            f"| {name} | {1e6 * median / (ROUNDS * GROUPS * SIZE):.2f} | {median / next(iter(medians.values())):.1f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
