@@ -28,9 +28,9 @@ from rl_gate.service import app
 from rl_gate.service.database import Database
 from rl_gate.service.tokens import SCOPES, Tokens
 
-CONNECTIONS, TURNS = 8, 9
-EVENTS, APPENDS_A_TURN, READS_A_TURN = 1000, 120, 1000
-LARGE_ROUNDS = 2000
+CONNECTIONS, TURNS = 8, 11
+EVENTS, APPENDS_A_TURN, READS_A_TURN = 1000, 80, 400
+LARGE_ROUNDS = 1000
 
 keys = count()
 

@@ -91,7 +91,7 @@ def status(
         verdict = asking.ask(client, run, judge=judge, checkpoint=checkpoint, wait=max(0, wait))
     is_set_aside = verdict.stale or (verdict.passed and not verdict.promotable)
     if is_set_aside and not as_json:
-        said = f"{'STALE' if verdict.stale else 'NOT PROMOTABLE'}  {run}: {verdict.reason} (--judge)"
+        said = f"{'STALE' if verdict.stale else 'NOT PROMOTABLE'}  {run}: {verdict.reason}"
         print_bytes(terminal.to_bytes(printable(said)))
     else:
         with suppress(typer.Exit):
@@ -112,7 +112,9 @@ def _connected(server: str | None, token: str | None, consequence: str) -> Itera
             yield client
     except ServerError as error:
         if error.is_refusal and error.status != 404:
-            raise InputError(f"{error} Set RL_GATE_TOKEN to it." if error.status == 401 else str(error)) from None
+            raise InputError(
+                f"{error} The token is read from RL_GATE_TOKEN." if error.status == 401 else str(error)
+            ) from None
         _warn(f"{error} {consequence}")
         raise typer.Exit(EXIT_CODES["inconclusive"]) from None
 
