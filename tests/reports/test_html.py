@@ -39,6 +39,12 @@ def test_a_collapse_is_marked_on_its_last_window():
     assert marks_of(verdicts.passing()).spans == {}
 
 
+def test_a_round_that_fails_is_not_also_marked_as_a_warning():
+    verdict = Run().change({"reward": None, "status": "timeout"}, policy_version=2, group_index=0, index=0).judge()
+    assert verdict.check("scorer-health").status == "warn"
+    assert marks_of(verdict).spans == {"fail": [(1.5, 2.5)]}
+
+
 def test_a_restart_is_marked_before_its_first_round():
     assert marks_of(resumed(Run(8), 4).judge()).restarts == [3.5]
 

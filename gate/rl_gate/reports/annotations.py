@@ -23,6 +23,11 @@ def render(verdict: Verdict) -> str:
     return "".join(lines)
 
 
+def error(message: str) -> str:
+    """For a step that is blocked by something other than a check."""
+    return f"::error title=rl-gate::{clip(message).translate(_MESSAGE_ESCAPES)}\n"
+
+
 def _line(command: str, check: CheckResult, finding: Finding | None = None) -> str:
     properties = {"title": f"rl-gate {check.id} ({check.status})"}
     texts = [check.summary]

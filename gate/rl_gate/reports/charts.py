@@ -82,11 +82,13 @@ def _planned(series: Series) -> Iterator[Chart]:
             Line(floats(values), name, colour, style)
             for (name, values), (style, colour) in zip(series.parts.items(), looks, strict=False)
         ]
-        yield Chart("Reward parts", "mean; a gap has no score", lines)
+        has_gaps = any(None in values for values in series.parts.values())
+        yield Chart("Reward parts", "mean; no line where there is no score" if has_gaps else "mean", lines)
     if any(series.unscored):
-        yield Chart("Unscored samples", "errors and time-outs", [Line(floats(series.unscored))], from_zero=True)
+        yield Chart("Unscored samples", "count", [Line(floats(series.unscored))], from_zero=True)
     if series.grad_norm:
-        yield Chart("Gradient norm", "a gap has no finite value", [Line(floats(series.grad_norm))], from_zero=True)
+        caption = "no line where it is missing or not finite" if None in series.grad_norm else ""
+        yield Chart("Gradient norm", caption, [Line(floats(series.grad_norm))], from_zero=True)
 
 
 def _draw(chart: Chart, series: Series, marks: Marks, width: float) -> str:

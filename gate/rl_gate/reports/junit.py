@@ -9,8 +9,12 @@ from rl_gate.verdict import CheckResult, Verdict
 _ELEMENTS = {"fail": "failure", "inconclusive": "error"}
 
 
-def render(verdict: Verdict) -> str:
-    statuses = [check.status for check in verdict.checks]
+def render(verdict: Verdict, *, notice: str | None = None) -> str:
+    """`notice` says why the verdict is stale or not promotable. It is one more case, so that not all are green."""
+    checks = list(verdict.checks)
+    if notice is not None:
+        checks.insert(0, CheckResult(id="promotable", status="inconclusive", level="required", summary=notice))
+    statuses = [check.status for check in checks]
     counts = {
         "tests": str(len(statuses)),
         "failures": str(statuses.count("fail")),
@@ -24,7 +28,7 @@ def render(verdict: Verdict) -> str:
     properties = SubElement(suite, "properties")
     for key, value in _properties(verdict).items():
         SubElement(properties, "property", name=key, value=clip(value))
-    for check in verdict.checks:
+    for check in checks:
         case = SubElement(suite, "testcase", classname=name, name=clip(check.id), time="0")
         if check.status == "not_checked":
             SubElement(case, "skipped", message=clip(check.summary))
@@ -46,7 +50,7 @@ def _details(check: CheckResult) -> str:
     """With the summary again, as GitLab shows only this text."""
     lines = [f"{check.status.upper()}: {clip(check.summary)}"]
     for findings, remedy in by_remedy(check, check.findings):
-        lines += [f"- {clip(each.place) + ': ' if each.place else ''}{clip(each.message)}" for each in findings]
+        lines += ["- " + ": ".join(clip(text) for text in (each.place, each.message) if text) for each in findings]
         lines.append(f"-> {clip(remedy)}")
     if check.findings_total > len(check.findings):
         lines.append(f"and {check.findings_total - len(check.findings):,} more")

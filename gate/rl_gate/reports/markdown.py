@@ -61,7 +61,7 @@ def _reason(check: CheckResult) -> list[str]:
     shown = check.findings[:_FINDINGS_SHOWN]
     groups = by_remedy(check, shown)
     for number, (findings, remedy) in enumerate(groups, 1):
-        items = [f"{_code(clip(each.place, 200)) + ' ' if each.place else ''}{text(each.message)}" for each in findings]
+        items = [f"{_code(clip(each.place, 200))} {text(each.message)}".strip() for each in findings]
         if number == len(groups) and check.findings_total > len(shown):
             items.append(f"and {check.findings_total - len(shown):,} more")
         blocks += ["\n".join(f"- {item}" for item in items)] if items else []

@@ -31,6 +31,9 @@ def marks_of(verdict: Verdict) -> Marks:
     checks = []
     for check in needing_attention(verdict):
         found = [(max(a, start), min(b, end)) for a, b in _spans_of(check, series) if a < end and b > start]
+        # Two shades on top of each other would make a colour that the legend does not have.
+        graver = [span for status, others in spans.items() if status != check.status for span in others]
+        found = [(a, b) for a, b in found if not any(first <= a and b <= last for first, last in graver)]
         if found:
             spans.setdefault(check.status, []).extend(found)
             checks.append(check)

@@ -52,8 +52,9 @@ def check_lines(check: CheckResult) -> list[Text]:
     shown = check.findings[:_FINDINGS_SHOWN]
     for findings, remedy in by_remedy(check, shown):
         for finding in findings:
-            place = ("at ", (printable(finding.place), "cyan"), "  ") if finding.place else ()
-            lines.append(Text.assemble(_INDENT, *place, printable(finding.message)))
+            place = ("at ", (printable(finding.place), "cyan")) if finding.place else ()
+            gap = "  " if place and finding.message else ""
+            lines.append(Text.assemble(_INDENT, *place, gap, printable(finding.message)))
         lines.append(Text(f"{_INDENT}-> {printable(remedy)}", "italic"))
     if check.findings_total > len(shown):
         lines.append(Text(f"{_INDENT}and {check.findings_total - len(shown):,} more", "dim"))

@@ -31,10 +31,11 @@ def run_name(verdict: Verdict) -> str:
 
 
 def by_remedy(check: CheckResult, findings: Iterable[Finding]) -> list[tuple[list[Finding], str]]:
-    """Neighbours that share a remedy, with that remedy. A finding that only repeats the summary is left out."""
+    """Neighbours that share a remedy, with that remedy. A message that repeats the summary is left out."""
+    unsaid = (each.model_copy(update={"message": ""}) if each.message == check.summary else each for each in findings)
     return [
-        ([each for each in alike if each.place or each.message != check.summary], remedy)
-        for remedy, alike in groupby(findings, lambda finding: finding.remedy)
+        ([each for each in alike if each.place or each.message], remedy)
+        for remedy, alike in groupby(unsaid, lambda finding: finding.remedy)
     ]
 
 
