@@ -53,6 +53,8 @@ def parse_object(line: bytes) -> dict[str, Any]:
         raise Unparsable("the line is not UTF-8 text", "Save the file as UTF-8.") from None
     except ValueError:
         raise Unparsable("the line is not valid JSON", _RESTORE) from None
+    if text[end : end + 1] == "\r":
+        raise BadLine("lines end in a carriage return alone", "Save the file with LF or CRLF line ends.")
     if end < len(text):
         raise BadLine("the line goes on after its JSON object", "Put each object on a line of its own.")
     return fields

@@ -142,6 +142,11 @@ def test_a_missing_island_fails():
     assert blocking(Run(islands=2).judge()) == {"complete": "fail"}
 
 
+def test_an_island_that_took_part_needs_samples():
+    silent = Run().drop().drop("rl_round_end").change({"island_id": 1}, None)
+    assert blocking(judge_bytes(Run().to_bytes(), silent.to_bytes())) == {"complete": "fail"}
+
+
 def test_two_runs_are_inconclusive():
     assert blocking(Run().then(Run(run_id="other")).judge()) == {"complete": "inconclusive"}
 

@@ -66,6 +66,12 @@ def test_parts_may_take_turns_unless_required(run):
     assert status(run, "scorer-health", required_parts=["maths"]) == "fail"
 
 
+def test_an_eval_sample_that_failed_warns(run):
+    assert (
+        status(run.with_eval(30, 4, 0.5).change({"status": "error"}, split="eval", index=0), "scorer-health") == "warn"
+    )
+
+
 def test_a_part_that_only_evals_have_is_not_dead(run):
     assert status(run.with_eval(30, 4, 0.5).change({"parts": {"judge": 1}}, split="eval"), "scorer-health") == "pass"
 

@@ -113,6 +113,15 @@ def test_a_checkpoint_that_equals_the_start_fails(promote, tmp_path):
     assert blocking(verdict) == {"checkpoint-matches": "fail"}
 
 
+@pytest.mark.parametrize(
+    ("name", "passes"),
+    [("notes.txt", True), ("../out/notes.txt", False), ("x" * 999, False), ("\0", False)],
+    ids=range(4),
+)
+def test_any_recorded_file_inside_the_folder_is_checked(promote, name, passes):
+    assert promote(Run().with_checkpoint(4, FILES | {name: b"x"}), FILES | {"notes.txt": b"x"}).passed is passes
+
+
 def test_a_stale_folder_fails(promote):
     assert (
         promote(Run().with_checkpoint(2, FILES).with_checkpoint(4, FILES), FILES).check("checkpoint-matches").summary

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -64,8 +65,9 @@ def test_bad_usage_exits_2_and_leaves_no_earlier_verdict(folder, arguments, word
     assert sorted(path.name for path in folder.iterdir()) == ["array.json", "run.jsonl"]
 
 
-def test_a_crash_exits_4_and_leaves_no_verdict(folder, monkeypatch):
-    monkeypatch.setattr(judging, "assess", lambda *_, **__: 1 / 0)
+@pytest.mark.parametrize("crash", [ZeroDivisionError, EOFError])
+def test_a_crash_exits_4_and_leaves_no_verdict(folder, monkeypatch, crash):
+    monkeypatch.setattr(judging, "assess", Mock(side_effect=crash))
     (folder / "verdict.json").write_text(OLD_PASS)
     done = rl_gate("judge", Run().save(folder / "run.jsonl"), "--out", "verdict.json")
     assert (done.code, "internal error" in done.err, (folder / "verdict.json").exists()) == (4, True, False)

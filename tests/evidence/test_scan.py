@@ -94,6 +94,7 @@ def test_unknown_keys_and_events_hold_anything():
         (b'{"reward": 1}', 'no "event"'),
         (b'{"event": 5}', 'no "event"'),
         (b'{"event": "a"}{"event": "b"}', "goes on after"),
+        (b'{"event": "a"}\r{"event": "b"}', "carriage return"),
         (b'{"event": "a", "b": "\xe9"}', "not UTF-8"),
         (b'{"event": "a", "b": ' + b"[" * 200 + b"]" * 200 + b"}", "limit of 200"),
         (b'{"event": "rl_sample_outcome", "index": 0, "reward": 1}', "policy_version is missing"),

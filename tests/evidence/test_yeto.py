@@ -36,7 +36,7 @@ def judge(run, **settings):
 
 def as_log(run, prefix=b"\x1b[36m[job]\x1b[0m "):
     lines = run.to_bytes().splitlines()
-    return b'starting\n{"level": "info"}\n' + b"".join(
+    return b'export YETO_RL_EVENT_ECHO=1\n{"level": "info"}\n' + b"".join(
         prefix + b"YETO_RL_EVENT " + line + b"\x1b[0m\nok\n" for line in lines
     )
 

@@ -1,6 +1,7 @@
 """yeto's dialect of the tape, and the job logs that echo it. Each line is translated on its own."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,16 +16,17 @@ LOG_MARKER = b"YETO_RL_EVENT"
 TRAINED_SAMPLE = "rl_trajectory_reward"
 HASH_KEY = "sync/publication_payload_hash"
 
+# The whole word: a log may also print a setting such as YETO_RL_EVENT_ECHO=1.
+_MARKER = re.compile(LOG_MARKER + rb"(?:[ \t]+|(?=\{)|$)")
 _LINE_CAP = 256
 _NO_SAMPLES = "yeto writes samples only with --rl-observe-timeline. Train with that flag."
 
 
 def logged_json(line: bytes) -> bytes | None:
     """The JSON that a log line echoes, or None if the line is ordinary log text."""
-    _, marker, rest = line.partition(LOG_MARKER)
-    rest = rest.lstrip(b" \t")
-    if not marker:
+    if LOG_MARKER not in line or not (marker := _MARKER.search(line)):
         return None
+    rest = line[marker.end() :]
     # A colour code or Ray's "[repeated 2x across cluster]" can follow. The start of another event cannot.
     end = rest.rfind(b"}") + 1
     return rest[:end] if end and LOG_MARKER not in rest[end:] and b'"' not in rest[end:] else rest

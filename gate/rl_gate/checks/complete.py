@@ -69,12 +69,21 @@ def _repeats(evidence: Evidence) -> Outcomes:
 
 def _islands(evidence: Evidence) -> Outcomes:
     expected = max(island.header.islands or 0 for island in evidence.islands.values())
-    present = sorted({record.island for record in evidence.rounds if record.samples})
+    present = {record.island for record in evidence.rounds if record.samples}
     if len(present) < expected:
-        shown = ", ".join(map(str, present[:16]))
+        shown = ", ".join(map(str, sorted(present)[:16]))
         message = f"the run declares {expected:,} islands, and only these have samples: {shown}"
         note = Note(message, "Give the judge every island's tape.", evidence.starts[0].position)
         yield one(Kind.VIOLATION, f"{plural(expected - len(present), 'island is', 'islands are')} missing", note)
+        return
+    took_part = (island for island in evidence.islands.values() if island.attempts[0].start or island.publications)
+    silent = [island.id for island in took_part if island.id not in present]
+    yield from each(
+        Kind.VIOLATION,
+        f"{plural(len(silent), 'island has', 'islands have')} no samples",
+        silent,
+        lambda island: Note(f"island {island} took part, and has no samples", RECORD_ALL),
+    )
 
 
 def _declared_counts(evidence: Evidence, settings: Complete) -> Outcomes:

@@ -44,6 +44,15 @@ def scorer_health(evidence: Evidence, settings: ScorerHealth) -> Outcomes:
     if len(rows):
         yield from _bad_rounds(evidence, training, unhealthy, settings)
     yield from _dead_parts(training, settings)
+    if evidence.evals and not evidence.eval_only:
+        evals = evidence.all_evals.samples
+        failed = np.flatnonzero(evals["status"])
+        yield from each(
+            Kind.WARNING,
+            f"{plural(len(failed), 'eval sample')} could not be scored",
+            failed,
+            lambda row: sample_note(evidence, evals, row, _how_badly(evals, row, settings), _MEND),
+        )
     yield holds("every sample was scored")
 
 
@@ -161,7 +170,7 @@ def eval_held_out(evidence: Evidence, _: Settings) -> Outcomes:
     if evidence.eval_only or not evidence.evals:
         yield not_applicable("the run does not have both training and evals", "Record an eval split.")
         return
-    evals = evidence.samples_of([record for rounds in evidence.evals for record in rounds]).samples
+    evals = evidence.all_evals.samples
     tasks, first_rows = np.unique(evals["task"], return_index=True)
     trained = np.unique(evidence.training.samples["task"])
     if tasks.max() == NONE or not len(trained) or trained.max() == NONE:

@@ -26,12 +26,7 @@ def run(arguments: list[str]) -> int:
     try:
         # Before the flags are parsed, so that even a misspelt one leaves no earlier verdict behind.
         _clear_outputs(arguments)
-        from rl_gate.cli.app import app
-
-        app(arguments, prog_name="rl-gate")
-        code = 0
-    except SystemExit as ending:
-        code = ending.code if isinstance(ending.code, int) else EXIT_INTERNAL if ending.code else 0
+        code = _run_command(arguments)
     except InputError as error:
         for line in str(error).split("\n"):
             print(f"rl-gate: {printable(line)}", file=sys.stderr)
@@ -50,6 +45,22 @@ def run(arguments: list[str]) -> int:
         with suppress(InputError):
             _clear_outputs(arguments)
     return code
+
+
+def _run_command(arguments: list[str]) -> int:
+    import typer
+
+    from rl_gate.cli.app import app
+
+    try:
+        app(arguments, prog_name="rl-gate")
+    except SystemExit as ending:
+        # typer exits 1 by itself on an EOFError or a broken pipe. Only a command may say "fail".
+        if ending.code == 1 and not isinstance(ending.__context__, typer.Exit):
+            cause = ending.__context__
+            raise RuntimeError(f"the command was aborted: {cause and (cause.__cause__ or cause)!r}") from cause
+        return int(ending.code or 0)
+    return 0
 
 
 def _clear_outputs(arguments: list[str]) -> None:

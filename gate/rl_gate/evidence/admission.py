@@ -160,5 +160,5 @@ def _settle_bad_lines(source: _Source) -> None:
     no_event = [code for code, cause in enumerate(bad.texts["cause"]) if cause == NO_EVENT]
     if rest.size == summary.filled_lines and (bad["unparsable"] | np.isin(bad["cause"], no_event)).all():
         message = f"no line of {plural(rest.size, 'line')} is a tape event, and the file is of no other known format"
-        source.note("fail", 0, message, "Check the path, or name the file's format with --format.")
+        source.note("fail", 0, message, "Check the path. Give an engine's own file as PATH, with --format if need be.")
     source.summary = replace(summary, bad_lines=rest)

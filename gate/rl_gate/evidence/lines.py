@@ -103,7 +103,7 @@ class LineReader:
         fields = parse_object(line)
         name = fields.get("event")
         if type(name) is not str:
-            raise BadLine(NO_EVENT, "Give every line an event, or name the file's format with --format.")
+            raise BadLine(NO_EVENT, "Give every line an event. An engine's own file goes as PATH, not --tape-events.")
         if name == SAMPLE:
             self._add_sample(fields, position)
         elif name == yeto.TRAINED_SAMPLE:

@@ -135,6 +135,10 @@ class Evidence:
                 by_time.setdefault((each.version, each.number), []).append(each)
         return [by_time[key] for key in sorted(by_time)]
 
+    @cached_property
+    def all_evals(self) -> Cohort:
+        return self.samples_of([record for rounds in self.evals for record in rounds])
+
     def samples_of(self, rounds: Sequence[Round]) -> Cohort:
         if sum(each.samples for each in rounds) == self.everything.size:
             return self.everything

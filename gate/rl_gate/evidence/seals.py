@@ -46,7 +46,7 @@ class Chains:
             if mark.covers is None:
                 seals.fail(mark.position, "this frame line is not as the Recorder wrote it")
                 continue
-            lines = f"lines {position + 1:,} to {mark.position - 1:,}"
+            lines = f"lines {position + 1} to {mark.position - 1}"
             if isinstance(mark.event, Commit):
                 self._verify_commit(seals, mark.position, mark.event, mark.covers, lines)
             elif _voids_what_it_covers(mark):

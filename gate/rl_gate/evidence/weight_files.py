@@ -6,6 +6,7 @@ import pickle
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
+from os.path import isfile
 from pathlib import Path
 from typing import Any
 
@@ -65,10 +66,9 @@ def read_checkpoint(path: str, recorded_names: Iterable[str]) -> Offered:
     root = Path(path)
     weight_files = checkpoints.weight_files(root)
     own = checkpoints.checkpoint_files(root) if weight_files else {}
-    listed = checkpoints.list_files(root)
-    others = {
-        name: checkpoints.file_sha256(listed[name]) for name in set(recorded_names) & (listed.keys() - own.keys())
-    }
+    # A name is a tape's text, so it may not lead out of the folder.
+    inside = (name for name in recorded_names if not name.startswith("/") and ".." not in name.split("/"))
+    others = {name: checkpoints.file_sha256(root / name) for name in inside if name not in own and isfile(root / name)}  # noqa: PTH113
     return Offered(
         checkpoints.checkpoint_digest(own), own | others, frozenset(weight_files), root.is_file(), read_weights(path)
     )
