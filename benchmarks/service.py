@@ -3,7 +3,8 @@
     python benchmarks/service.py
 
 Both servers are single processes on loopback, with the same uvicorn settings, SQLAlchemy Core and synced SQLite.
-The bare one does one insert or one read. rl-gate also checks a token, and validates, keys and orders each batch.
+The bare one does one insert, in a thread, or one read, in place, as rl-gate does. rl-gate also checks a token, and
+validates, keys and orders each batch.
 The two take turns, so that noise falls on both alike, and each figure is the median of the turns.
 """
 
@@ -52,7 +53,7 @@ def serve_bare(path: str) -> None:
         return Response(b"{}", media_type="application/json")
 
     @bare.get("/v1/runs/{run}/verdict")
-    def read(run: str) -> Response:
+    async def read(run: str) -> Response:
         return Response(database.rows(reading, run=run)[0].data, media_type="application/json")
 
     listener = app.listen("127.0.0.1", 0)

@@ -17,7 +17,7 @@ class Access:
         self._tokens = tokens
         self._may_be_open = on_loopback
 
-    def check(self, request: Request, scope: str | None, *, is_page: bool) -> None:
+    def check(self, request: Request, scope: str | None, is_page: bool) -> None:
         if self._is_open():
             _check_local(request)
             return

@@ -26,7 +26,7 @@ from rl_gate.service.routing import (
 )
 from rl_gate.service.state import Service, service_of
 from rl_gate.service.tapes import Receipt
-from rl_gate.service.verdicts import as_json
+from rl_gate.service.verdicts import Standing, as_json
 from rl_gate_tape.framing import sha256
 
 _JSON, _NDJSON, _PROMETHEUS = "application/json", "application/x-ndjson", "text/plain; version=0.0.4"
@@ -58,23 +58,18 @@ async def append_events(request: Request, run: Run, key: IdempotencyKey = ABSENT
 
 
 @router.get("/v1/runs/{run}/verdict", response_model=models.CurrentVerdict, **needs("read", 404))
-def latest_verdict(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
+async def latest_verdict(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
     """The latest verdict, with 200 whatever it says. `promotable` is what `gate` would say to the same query."""
-    verdicts = service_of(request).verdicts
-    if (row := verdicts.latest(run)) is None:
-        raise unknown_run(run)
+    row, standing = await _latest(service_of(request), run, checkpoint)
     if row.id is None:
         raise Refusal(404, f"The run {run} has not been judged.")
-    return Response(as_json(row, verdicts.standing(row, checkpoint)), media_type=_JSON)
+    return Response(as_json(row, standing), media_type=_JSON)
 
 
 @router.get("/v1/runs/{run}/gate", response_model=models.CurrentVerdict, **needs("read", 404, 412))
-def gate(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
+async def gate(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
     """200 only if the latest verdict is a pass on this tape and policy, for `checkpoint` or the last version."""
-    verdicts = service_of(request).verdicts
-    if (row := verdicts.latest(run)) is None:
-        raise unknown_run(run)
-    standing = verdicts.standing(row, checkpoint)
+    row, standing = await _latest(service_of(request), run, checkpoint)
     if standing.reason is not None:
         raise Refusal(412, standing.reason)
     return Response(as_json(row, standing), media_type=_JSON)
@@ -196,6 +191,12 @@ def _append(service: Service, run: str, body: bytes, key: str | None) -> Receipt
         detail = f"The Idempotency-Key {key} was used with another body. Nothing was stored."
         raise Refusal(409, detail, stored_bytes=len(receipt.earlier), stored_sha256=sha256(receipt.earlier))
     return receipt
+
+
+async def _latest(service: Service, run: str, checkpoint: str | None) -> tuple[Row[Any], Standing]:
+    if (row := await service.look_up(service.verdicts.latest, run)) is None:
+        raise unknown_run(run)
+    return row, service.verdicts.standing(row, checkpoint)
 
 
 def _next_cursor(rows: Sequence[Row[Any]], limit: int) -> str | None:

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from fastapi import Path, Query, Request, Response
 from fastapi.routing import APIRoute
-from starlette.concurrency import run_in_threadpool
 
 from rl_gate.service import problems
 from rl_gate.service.models import DIGEST_PATTERN
@@ -71,11 +70,7 @@ class GuardedRoute(APIRoute):
 
         async def guarded(request: Request) -> Response:
             service = service_of(request)
-            # In WAL mode a read waits for nobody, and this one costs far less than handing it to a thread.
-            if service.database.is_sqlite:
-                service.access.check(request, scope, is_page=is_page)
-            else:
-                await run_in_threadpool(service.access.check, request, scope, is_page=is_page)
+            await service.look_up(service.access.check, request, scope, is_page)
             _check_query([name for name, _ in request.query_params.multi_items()], known)
             return await handle(request)
 

@@ -1,7 +1,8 @@
 """What the routes of one server share."""
 
 import zlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from fastapi import Request
 from sqlalchemy import Row
@@ -19,6 +20,8 @@ from rl_gate.service.workers import Worker
 
 _JUDGES = 2
 
+Found = TypeVar("Found")
+
 
 class Service:
     def __init__(self, database: Database, policy: Policy, *, on_loopback: bool) -> None:
@@ -30,8 +33,12 @@ class Service:
         self.painter = Worker()
         self._judges = [Worker() for _ in range(_JUDGES)]
 
+    async def look_up(self, read: Callable[..., Found], *arguments: Any) -> Found:
+        """For a read of one row. In WAL mode it waits for nobody, and costs less than handing it to a thread."""
+        return read(*arguments) if self.database.is_sqlite else await run_in_threadpool(read, *arguments)
+
     async def judge(self, run: str, checkpoint: str | None) -> Row[Any]:
-        if await run_in_threadpool(self.tapes.size, run) is None:
+        if await self.look_up(self.tapes.size, run) is None:
             raise unknown_run(run)
         # A run always goes to the worker that holds its scan.
         worker = self._judges[zlib.crc32(run.encode()) % _JUDGES]
