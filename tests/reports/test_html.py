@@ -85,6 +85,11 @@ def test_a_page_is_written_whatever_the_run(tape, titles):
     )
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_part_too_large_to_sum_is_a_gap():
+    assert Run(2).change({"parts": {"a": -1e99}}).judge().series.parts == {"a": [None, None]}
+
+
 def test_a_verdict_stored_without_the_optional_fields_is_rendered():
     stored = verdicts.collapsed().model_dump(by_alias=True, exclude={"series", "restarts", "worst_tasks"})
     assert "reward collapsed" in html.render(Verdict.model_validate(stored))

@@ -68,7 +68,9 @@ def series_of(evidence: Evidence) -> Series:
         return np.bincount(point, of_groups, len(last_rounds))
 
     def total_of(values: Array, counted: Array) -> Array:
-        return total(training.per_group(np.add, values if counted.all() else np.where(counted, values, 0.0)))
+        # Parts are single precision. A sum that overflows becomes a gap in the series.
+        with np.errstate(over="ignore", invalid="ignore"):
+            return total(training.per_group(np.add, values if counted.all() else np.where(counted, values, 0.0)))
 
     def mean_of(values: Array, counted: Array) -> list[float | None]:
         return _ratios(total_of(values, counted), total(training.count_per_group(counted)))
