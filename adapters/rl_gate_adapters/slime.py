@@ -15,13 +15,12 @@ from typing import Any
 
 from rl_gate_adapters._outcomes import checked_success, short_hash, succeeded, to_score
 from rl_gate_adapters._recording import Recording
+from rl_gate_adapters.formats.slime_samples import status_of
 from rl_gate_tape import InputError, Round, Unscored, values
-from rl_gate_tape.events import Status
 
 __all__ = ["log_eval_rollout", "log_rollout"]
 
 _GROUP_ESTIMATORS = {"grpo", "gspo", "cispo", "reinforce_plus_plus_baseline"}
-_BAD_STATUS: dict[str, Status] = {"aborted": "aborted", "pending": "aborted", "failed": "error"}
 
 
 def log_rollout(rollout_id: int, args: Any, samples: list[Any], extra_metrics: Any, rollout_time: float) -> bool:
@@ -100,7 +99,7 @@ class _Run:
 
     def _add(self, current: Round, group: int, sample: Any, reward: Any) -> None:
         state = getattr(sample.status, "value", sample.status)
-        score = to_score(reward, "the reward function")
+        status, score = status_of(state, reward), to_score(reward, "the reward function")
         details = sample.reward if isinstance(sample.reward, Mapping) else {}
         # Text such as the predicted answer is no reward part, and as a null one it would look like a dead grader.
         parts = {name: part for name, value in details.items() if (part := values.to_part(value)) is not None}
@@ -109,8 +108,8 @@ class _Run:
             group_index=group,
             task_id=_task_of(sample),
             success=succeeded(self._success, score, details),
-            status=_BAD_STATUS.get(state, "ok"),
-            error=f"the engine marked the sample {state}" if state in _BAD_STATUS else None,
+            status=status,
+            error=f"the engine marked the sample {state}" if status != "ok" else None,
             parts=parts or None,
             trained=not sample.remove_sample,
             length=sample.response_length,

@@ -1,6 +1,12 @@
 """Put untrusted values into messages: short, on one line, and with nothing that a terminal would obey."""
 
+import re
+import sys
+
 ELLIPSIS = "…"
+
+# CI runners obey `::name` at the start of a line, and `##[name]`, `##vso[name]` and the like anywhere in it.
+_CI_COMMAND = re.compile(r"^[^\S\n]*::|##(?=\w*\[)", re.MULTILINE)
 
 
 def printable(text: str) -> str:
@@ -8,6 +14,15 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def without_ci_commands(text: str) -> str:
+    return _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):x}", text)
+
+
+def tell(message: str) -> None:
+    """One line for the user, on standard error."""
+    print(f"rl-gate: {without_ci_commands(printable(message))}", file=sys.stderr, flush=True)
 
 
 def shorten(text: str, limit: int = 60) -> str:

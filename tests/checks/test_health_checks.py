@@ -52,9 +52,9 @@ def test_scorer_health_fails_on_most_of_one_round(run):
     "late_parts", [{"format": 1, "answer": None}, {"format": 1, "answer": math.nan}, {"format": 1}]
 )
 def test_a_part_that_died_fails_unless_optional(run, late_parts):
-    run.change({"parts": {"format": 1, "answer": 0}}).change({"parts": late_parts}, policy_version=LATE)
+    run.change({"parts": {"format": 1, "answer": 0}}).change({"parts": late_parts}, policy_version=range(20, 30))
     [finding] = run.judge().check("scorer-health").findings
-    assert (finding.rounds, finding.message.endswith("round 24")) == ((25, 29), True)
+    assert (finding.rounds, finding.message.endswith("round 19")) == ((20, 29), True)
     assert status(run, "scorer-health", optional_parts=["answer"]) == "pass"
 
 

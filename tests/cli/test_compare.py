@@ -6,9 +6,7 @@ from support.runs import Run
 
 
 def seeds(folder, name, chance, count=3):
-    return [
-        Run(10, 16, seed=n, chance=lambda _: chance).save(folder / f"{name}{n}.jsonl") for n in range(count)
-    ]
+    return [Run(10, 16, seed=n, chance=lambda _: chance).save(folder / f"{name}{n}.jsonl") for n in range(count)]
 
 
 @pytest.mark.parametrize(("chance", "code"), [(0.8, 0), (0.2, 1), (0.5, 3)])

@@ -51,6 +51,7 @@ def test_the_terminal_gives_the_verdict_then_the_place_and_remedy(folder):
         (["run.jsonl", "--checkpoint", "nowhere"], "nowhere: no such file"),
         (["run.jsonl", "--flags-json", "run.jsonl"], "run.jsonl:2: not valid JSON"),
         (["run.jsonl", "--html", "."], "is a folder"),
+        (["##[error]x"], "#\\x23[error]x: no such file"),
         (["array.json"], "JSON array"),
         ([], "nothing to judge"),
     ],

@@ -75,7 +75,7 @@ def largest(text):
         **{name: jagged(n) for n, name in enumerate(lines)},
     )
     sources = [
-        Source(path=f"{n}{text}", format="verl", bytes=10**9, digest="sha256-4m:" + "0" * 64) for n in range(5000)
+        Source(path=f"{n}{text}", format="verl", bytes=10**9, digest="blake3-4m:" + "0" * 64) for n in range(5000)
     ]
     return verdict.model_copy(
         update={

@@ -3,17 +3,21 @@
 from typing import Any
 
 from rl_gate_adapters.formats.outcomes import as_dict, flag, small, task_name, whole
+from rl_gate_tape.events import Status
 
-_STATUSES = {None: "ok", "completed": "ok", "truncated": "ok", "aborted": "aborted", "pending": "aborted"}
+
+def status_of(state: object, reward: object) -> Status:
+    # A custom generate function may score a sample and leave it pending.
+    if state in (None, "completed", "truncated") or (state == "pending" and reward is not None):
+        return "ok"
+    return "aborted" if state in ("aborted", "pending") else "error"
 
 
 def outcome_fields(saved: dict[Any, Any]) -> dict[str, Any]:
     status = saved.get("status")
     status = small(getattr(status, "label", None) or status)  # The enum member itself may have been saved.
     status = status.strip().lower() if isinstance(status, str) else status
-    ending = _STATUSES.get(status, "error") if isinstance(status, str | None) else "error"
-    if status == "pending" and saved.get("reward") is not None:  # A custom generate function may never set it.
-        ending = "ok"
+    ending = status_of(status, saved.get("reward"))
     metadata = as_dict(saved.get("metadata"))
     task = task_name(metadata.get("rlf_task_id"))
     return {

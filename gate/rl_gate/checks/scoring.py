@@ -105,9 +105,9 @@ def _dead_parts(training: Cohort, settings: ScorerHealth) -> Outcomes:
         alive = samples["round"][np.isfinite(samples[PART + name])]
         since = f"it last had a value in round {alive.max()}" if len(alive) else "it never had a value"
         remedy = "Its grader is dead. If it does not apply to these tasks, add it to optional_parts in the policy."
-        return Note(
-            f"part {quote(name)} is null throughout {window.words}; {since}", remedy, window.position, window.rounds
-        )
+        first = int(alive.max()) + 1 if len(alive) else int(training.round_numbers[0])
+        rounds = window.rounds and (min(first, window.rounds[0]), window.rounds[1])
+        return Note(f"part {quote(name)} is null throughout {window.words}; {since}", remedy, window.position, rounds)
 
     yield from each(Kind.VIOLATION, f"{plural(len(dead), 'reward part is', 'reward parts are')} dead", dead, describe)
 

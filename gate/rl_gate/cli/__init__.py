@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from rl_gate import outputs
 from rl_gate_tape.errors import InputError
-from rl_gate_tape.text import printable
+from rl_gate_tape.text import tell
 
 EXIT_USAGE, EXIT_INTERNAL, EXIT_INTERRUPTED = 2, 4, 130
 
@@ -29,7 +29,7 @@ def run(arguments: list[str]) -> int:
         code = _run_command(arguments)
     except InputError as error:
         for line in str(error).split("\n"):
-            print(f"rl-gate: {printable(line)}", file=sys.stderr)
+            tell(line)
         code = EXIT_USAGE
     except KeyboardInterrupt:
         code = EXIT_INTERRUPTED
@@ -38,8 +38,8 @@ def run(arguments: list[str]) -> int:
             import traceback
 
             traceback.print_exc()
-        print(f"rl-gate: internal error: {type(error).__name__}: {printable(str(error))}", file=sys.stderr)
-        print("rl-gate: no verdict was reached. RL_GATE_DEBUG=1 shows the details for a bug report.", file=sys.stderr)
+        tell(f"internal error: {type(error).__name__}: {error}")
+        tell("no verdict was reached. RL_GATE_DEBUG=1 shows the details for a bug report.")
         code = EXIT_INTERNAL
     if code in (EXIT_USAGE, EXIT_INTERNAL):
         with suppress(InputError):

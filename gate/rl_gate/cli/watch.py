@@ -1,6 +1,5 @@
 """`rl-gate watch`."""
 
-import sys
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +8,7 @@ import typer
 from rl_gate import outputs
 from rl_gate.cli.options import AsJson, PolicyFile, Require, Skip, SuccessThreshold, finish
 from rl_gate_tape.errors import InputError
-from rl_gate_tape.text import printable
+from rl_gate_tape.text import printable, tell
 
 if TYPE_CHECKING:
     from rl_gate.evidence.run import Evidence
@@ -51,7 +50,7 @@ def watch(
             live.update(Text("\n".join([title, *_status(evidence, curve=True)])), refresh=True)
         elif time.monotonic() >= next_log_line:
             next_log_line = time.monotonic() + _SECONDS_BETWEEN_LOG_LINES
-            print("; ".join([title, *_status(evidence, curve=False)]), file=sys.stderr, flush=True)
+            tell("; ".join([title, *_status(evidence, curve=False)]))
 
     with Live(
         Text(f"{title}: nothing yet"), console=screen, auto_refresh=False, transient=True, redirect_stderr=False
@@ -59,12 +58,11 @@ def watch(
         live.refresh()
         result = watching.watch(tape, rules, idle_timeout, show)
     if result is None:
-        message = f"{printable(tape)} has not grown for {idle_timeout:g} s, and the run has not ended. Check the job."
-        print(f"rl-gate: inconclusive: {message}", file=sys.stderr)
+        tell(f"inconclusive: {tape} has not grown for {idle_timeout:g} s, and the run has not ended. Check the job.")
         raise typer.Exit(EXIT_CODES["inconclusive"])
     verdict, has_ended = result
     if not has_ended:
-        print("rl-gate: the run is beyond saving. Stop the job.", file=sys.stderr, flush=True)
+        tell("the run is beyond saving. Stop the job.")
     if out is not None:
         outputs.write(out, verdict.to_json())
     finish(verdict, as_json=as_json)

@@ -1,20 +1,16 @@
 """The verdict for a terminal: the answer, then what failed, where and what to do, then the run's figures."""
 
-import re
-
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 from rl_gate.reports.wording import by_remedy, figures, headline, needing_attention, run_name
 from rl_gate.verdict import CheckResult, Verdict
-from rl_gate_tape.text import printable
+from rl_gate_tape.text import printable, without_ci_commands
 
 STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold magenta", "warn": "bold yellow"}
 
 _FINDINGS_SHOWN = 4
 _INDENT = " " * 6
-# CI runners obey `::name` at the start of a line, and `##[name]`, `##vso[name]` and the like anywhere in it.
-_CI_COMMAND = re.compile(r"^[^\S\n]*::|##(?=\w*\[)", re.MULTILINE)
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -27,8 +23,7 @@ def to_bytes(renderable: RenderableType) -> bytes:
     screen = console()
     with screen.capture() as captured:
         screen.print(renderable)
-    text = _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):x}", captured.get())
-    return text.encode(screen.encoding, "backslashreplace")
+    return without_ci_commands(captured.get()).encode(screen.encoding, "backslashreplace")
 
 
 def as_text(verdict: Verdict) -> Text:
