@@ -124,16 +124,17 @@ class LineSplitter:
     def __init__(self) -> None:
         self.unfinished = bytearray()
 
-    def whole_lines(self, chunk: bytes) -> bytes:
-        """Chunks must be shorter than the line limit, so that only a line that spans chunks can exceed it."""
-        end = chunk.rfind(b"\n") + 1
-        if len(self.unfinished) + (chunk.find(b"\n") if end else len(chunk)) > MAX_LINE_BYTES:
+    def whole_lines(self, data: bytes, start: int = 0, stop: int | None = None) -> bytes:
+        """Takes `data[start:stop]`, which must be shorter than the line limit: only a line across two can exceed it."""
+        stop, view = len(data) if stop is None else min(stop, len(data)), memoryview(data)
+        end = data.rfind(b"\n", start, stop) + 1
+        if len(self.unfinished) + (data.find(b"\n", start) if end else stop) - start > MAX_LINE_BYTES:
             raise line_too_long()
         if not end:
-            self.unfinished += chunk
+            self.unfinished += view[start:stop]
             return b""
-        lines = b"".join((self.unfinished, memoryview(chunk)[:end]))
-        self.unfinished = bytearray(chunk[end:])
+        lines = b"".join((self.unfinished, view[start:end]))
+        self.unfinished = bytearray(view[end:stop])
         return lines
 
 

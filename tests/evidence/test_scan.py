@@ -53,6 +53,13 @@ ODD_LINES = [
     b'{"event": "rl_sample_outcome", "policy_version": 1, "index": 1, "reward": 1, "parts": {"a": null}}',
     b'{"event": "rl_sample_outcome", "policy_version": 1, "reward": 1}',
     b'{"event": "rl_driver_start"}',
+    b'{"event": "a", "event": "rl_run_end", "status": "failed"}',
+    b'{"event": "rl_sample_outcome", "policy_version": 1, "index": 7, "reward": null, "event": "a"}',
+    b'{"event": "rl_sample_outcome", "policy_version": 1, "index": 8, "reward": 1, "a \\"b": 1, "other_0": [], "": 0}',
+    b'{"event": "rl_sample_outcome", "policy_version": 1, "index": 9, "reward": 1, "st\\u0061tus": "error"}',
+    b'{"event": ["a"]}',
+    b'{"event": 1}',
+    b'{"event": ""}',
     b'log YETO_RL_EVENT {"event": "a"}',
 ]
 
@@ -172,11 +179,18 @@ def test_a_scan_split_at_any_line_gives_the_same_verdict(sealed, data):
     whole = judge_bytes(content)
     line_ends = [at + 1 for at, byte in enumerate(content) if byte == ord("\n")]
     for split in data.draw(st.lists(st.sampled_from(line_ends), min_size=6, max_size=6)):
-        first, second = scan.Scanner(), scan.Scanner(lambda count, at=split: content[max(0, at - count) : at])
+        first, second = scan.Scanner(), scan.Scanner(lambda count, ahead, at=split: content[: at + ahead][-count:])
         first.feed(content[:split])
         second.feed(content[split:])
         scanned = sources.Scanned("run.jsonl", merge([first.summary(), second.summary()]), whole.evidence.sources)
         assert comparable(assess(build_evidence([scanned]), Policy())) == comparable(whole)
+
+
+@pytest.mark.parametrize("odd", ODD_LINES)
+def test_a_line_reads_the_same_in_a_block_and_on_its_own(odd):
+    content = Run().to_bytes() + odd + b"\n"
+    # A space before a line sends its whole block down the line-by-line path.
+    assert judge_bytes(content).checks == judge_bytes(b" " + content).checks
 
 
 @given(st.data(), st.integers(20, 700))

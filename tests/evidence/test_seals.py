@@ -55,7 +55,11 @@ def test_no_flipped_bit_passes(recovered, data, bit):
 
 def test_an_edited_reward_names_the_lines(tape):
     check = judge_bytes(tape.replace(b'"reward":0.0', b'"reward":0.5', 1)).check("integrity")
-    assert (check.status, check.findings[0].message) == ("fail", "lines 5 to 9 do not match their checksum")
+    assert (check.status, check.findings[0].line, check.findings[0].message) == (
+        "fail",
+        10,
+        "the batch from line 5 does not match its checksum",
+    )
 
 
 def test_a_tape_stripped_of_its_commits_fails(tape):

@@ -1,5 +1,6 @@
 """The command line. `main` owns the exit codes: 1 means "fail" here, so no crash may exit with it."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -19,6 +20,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Start-up makes many objects and no garbage, so collecting at the usual rate only slows it down.
+    gc.set_threshold(50_000)
     sys.exit(run(sys.argv[1:]))
 
 

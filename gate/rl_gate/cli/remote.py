@@ -1,6 +1,5 @@
 """`rl-gate push` and `rl-gate status`, and where all the service's commands are registered."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +9,7 @@ import typer
 from rl_gate.cli import serve
 from rl_gate.cli.options import AsJson, FormatName, finish, print_bytes
 from rl_gate_tape.errors import InputError
-from rl_gate_tape.text import printable
+from rl_gate_tape.text import printable, tell
 
 if TYPE_CHECKING:
     from rl_gate_tape.client import Client
@@ -52,7 +51,7 @@ def push(
         if not upload.is_safe:
             for line in (line for check in upload.faults for line in terminal.check_lines(check)):
                 print_bytes(terminal.to_bytes(line))
-            _warn("nothing was sent, because the server would not see this damage, and could pass the rest.")
+            tell("nothing was sent, because the server would not see this damage, and could pass the rest.")
             raise typer.Exit(EXIT_CODES[decide(upload.faults)])
         if (name := upload.run_id if run is None else run) is None:
             raise InputError("the tape has no run_id. Name the run with --run.")
@@ -60,9 +59,9 @@ def push(
         pusher = pushing.Pusher(client, name)
         pusher.push(upload)
     for note in [*upload.plan.notes, *(f"not sent: {check.summary}" for check in upload.faults)]:
-        _warn(note)
+        tell(note)
     if not pusher.sent_bytes + pusher.known_bytes:
-        _warn("there is no whole event to send yet.")
+        tell("there is no whole event to send yet.")
         raise typer.Exit(EXIT_CODES["inconclusive"])
     known = f"; it already had {pusher.known_bytes:,}" if pusher.known_bytes else ""
     print_bytes(f"Sent {pusher.sent_bytes:,} bytes to {client.server}/runs/{name}{known}\n".encode())
@@ -115,9 +114,5 @@ def _connected(server: str | None, token: str | None, consequence: str) -> Itera
             raise InputError(
                 f"{error} The token is read from RL_GATE_TOKEN." if error.status == 401 else str(error)
             ) from None
-        _warn(f"{error} {consequence}")
+        tell(f"{error} {consequence}")
         raise typer.Exit(EXIT_CODES["inconclusive"]) from None
-
-
-def _warn(message: str) -> None:
-    print(f"rl-gate: {printable(message)}", file=sys.stderr)

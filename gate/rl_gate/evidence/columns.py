@@ -3,69 +3,63 @@
 import math
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, get_args
 
 import numpy as np
 
 from rl_gate.evidence.summary import MAX_PARTS
-from rl_gate.evidence.table import NONE, NULL_PART, PART, Array, Table
+from rl_gate.evidence.table import NONE, NULL_PART, PART, Array, Codebook, Table
 from rl_gate_tape.events import Status
 from rl_gate_tape.text import ELLIPSIS
 
 STATUSES: tuple[Status, ...] = get_args(Status)
-# What `add_common` reads. `add_rare` reads the rest of a sample's fields.
-COMMON_FIELDS = ("island_id", "policy_version", "round", "group_index", "index", "task_id", "reward", "success")
 
 _ERROR_CHARS = 160
 _LARGEST_PART = float(np.finfo(np.float32).max)
 
 
-class MissingField(Exception):
-    """A sample lacks `policy_version` or `index`."""
+def fill(table: Table, samples: Sequence[Any], fields: Container[str], tasks: Codebook) -> bool:
+    """`fields` are those that the samples have. Returns False if they name too many reward parts to keep.
 
-
-def add_common(table: Table, samples: Sequence[Any]) -> None:
+    Each field is spelt out, because a comprehension reads an attribute twice as fast as `attrgetter` does.
+    """
     columns = table.columns
-    try:
-        columns["version"] = _packed([sample.policy_version for sample in samples], "q")
-        columns["index"] = _packed([sample.index for sample in samples], "q")
-    except struct.error:
-        raise MissingField from None
-    columns["round"] = _numbers([sample.round for sample in samples], "q", columns["version"])
-    columns["group"] = _numbers([sample.group_index for sample in samples], "q", NONE)
-    columns["reward"] = _numbers([sample.reward for sample in samples], "d", math.nan)
-    columns["success"] = _numbers([sample.success for sample in samples], "b", NONE)
-    if any(islands := [sample.island_id for sample in samples]):
-        columns["island"] = _packed(islands, "q")
-    table.set_text("task", [sample.task_id for sample in samples])
-
-
-def add_rare(table: Table, samples: Sequence[Any]) -> bool:
-    """Returns False if the samples name too many reward parts to keep."""
-    columns = table.columns
-    if (values := _unless_all([sample.split for sample in samples], "train")) is not None:
+    columns["version"] = columns["round"] = _packed([it.policy_version for it in samples], "q")
+    columns["index"] = _packed([it.index for it in samples], "q")
+    columns["reward"] = _numbers([it.reward for it in samples], "d", math.nan)
+    if "island_id" in fields and (values := _unless_all([it.island_id for it in samples], 0)):
+        columns["island"] = _packed(values, "q")
+    if "round" in fields and (values := _unless_all([it.round for it in samples], None)):
+        columns["round"] = _numbers(values, "q", columns["version"])
+    if "group_index" in fields and (values := _unless_all([it.group_index for it in samples], None)):
+        columns["group"] = _numbers(values, "q", NONE)
+    if "task_id" in fields:
+        table.set_text("task", [it.task_id for it in samples], tasks)
+    if "success" in fields and (values := _unless_all([it.success for it in samples], None)):
+        columns["success"] = _numbers(values, "b", NONE)
+    if "split" in fields and (values := _unless_all([it.split for it in samples], "train")):
         columns["eval"] = _packed([split == "eval" for split in values], "?")
-    if (values := _unless_all([sample.status for sample in samples], "ok")) is not None:
+    if "status" in fields and (values := _unless_all([it.status for it in samples], "ok")):
         columns["status"] = _packed(list(map(STATUSES.index, values)), "b")
-    if (values := _unless_all([sample.trained for sample in samples], True)) is not None:
+    if "trained" in fields and (values := _unless_all([it.trained for it in samples], True)):
         columns["untrained"] = ~_packed(values, "?")
-    if (values := _unless_all([sample.length for sample in samples], None)) is not None:
+    if "length" in fields and (values := _unless_all([it.length for it in samples], None)):
         columns["length"] = _numbers(values, "q", NONE)
-    if (values := _unless_all([sample.truncated for sample in samples], None)) is not None:
+    if "truncated" in fields and (values := _unless_all([it.truncated for it in samples], None)):
         columns["truncated"] = _numbers(values, "b", NONE)
-    if (values := _unless_all([sample.advantage for sample in samples], None)) is not None:
+    if "advantage" in fields and (values := _unless_all([it.advantage for it in samples], None)):
         # NaN stands for "not recorded", so every recorded value that is not finite becomes infinity.
         advantages = [math.inf if type(value) is str or value != value else value for value in values]
         columns["advantage"] = _numbers(advantages, "d", math.nan)
-    if (values := _unless_all([sample.completion_hash for sample in samples], None)) is not None:
+    if "completion_hash" in fields and (values := _unless_all([it.completion_hash for it in samples], None)):
         # Only siblings are compared, so 31 bits are plenty.
         hashes = [NONE if text is None else zlib.crc32(text.encode(errors="replace")) >> 1 for text in values]
         columns["completion"] = _packed(hashes, "i")
-    if (values := _unless_all([sample.error for sample in samples], None)) is not None:
+    if "error" in fields and (values := _unless_all([it.error for it in samples], None)):
         errors = [text[:_ERROR_CHARS] + ELLIPSIS if text and len(text) > _ERROR_CHARS else text for text in values]
         table.set_text("error", errors)
-    if (values := _unless_all([sample.parts for sample in samples], None)) is not None:
+    if "parts" in fields and (values := _unless_all([it.parts for it in samples], None)):
         return _add_parts(table, [parts or {} for parts in values])
     return True
 
@@ -83,7 +77,7 @@ def _add_parts(table: Table, parts: list[dict[str, float | None]]) -> bool:
 
 
 def _unless_all(values: list[Any], default: object) -> list[Any] | None:
-    return None if values[0] == default and values.count(default) == len(values) else values
+    return None if values[0] == default == values[-1] and values.count(default) == len(values) else values
 
 
 def _packed(values: list[Any], code: str) -> Array:
@@ -92,8 +86,6 @@ def _packed(values: list[Any], code: str) -> Array:
 
 
 def _numbers(values: list[Any], code: str, for_none: float | Array) -> Array:
-    if _unless_all(values, None) is None:
-        return np.full(len(values), for_none, code)
     try:
         return _packed(values, code)
     except struct.error:

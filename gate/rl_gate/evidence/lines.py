@@ -1,40 +1,22 @@
 """Read lines one at a time: everything that is not a well-formed sample, and every block that holds a surprise."""
 
 import hashlib
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from rl_gate.evidence import columns
+from rl_gate.evidence.decoders import DECODE_ERRORS, KNOWN_EVENTS, LINE_DECODER, SAMPLE_FIELDS
 from rl_gate.evidence.summary import Mark, Summary
-from rl_gate.evidence.table import Table
+from rl_gate.evidence.table import Codebook, Table
 from rl_gate_adapters.formats import yeto
 from rl_gate_tape import framing
 from rl_gate_tape.decoding import BadLine, Unparsable, is_reward, parse_object, to_event, too_deep
-from rl_gate_tape.events import EVENT_TYPES, FORMAT, MAX_REWARD, SAMPLE, Event, Publication, RunStart, Sample
+from rl_gate_tape.events import EVENT_TYPES, FORMAT, SAMPLE, Event, Publication, RunStart, Sample
 from rl_gate_tape.text import describe
 
-KNOWN_EVENTS = frozenset({*EVENT_TYPES, *yeto.TRANSLATIONS, yeto.TRAINED_SAMPLE})
 NO_EVENT = 'the line has no "event" name'
 CANCELLED = "a writer cancelled this line, and died before it could void it"
-
-
-def _decoder(*, rare_fields: bool) -> msgspec.json.Decoder[Any]:
-    """Reads any event as if it were a sample. Without `rare_fields` it refuses a line that has one."""
-    fields: dict[str, tuple[Any, Any]] = {}
-    for field in msgspec.structs.fields(Sample):
-        kept = rare_fields or field.name in columns.COMMON_FIELDS
-        fields[field.name] = (field.type, None if field.required else field.default) if kept else (None, None)
-    fields["reward"] = (Annotated[float, msgspec.Meta(ge=-MAX_REWARD, le=MAX_REWARD)] | None, None)
-    # msgspec looks for each key first where the last one left off, so the usual order is the fastest.
-    order = [*columns.COMMON_FIELDS, *(name for name in fields if name not in columns.COMMON_FIELDS)]
-    line = msgspec.defstruct("Line", [("event", str), *((name, *fields[name]) for name in order)], gc=False)
-    return msgspec.json.Decoder(line)
-
-
-COMMON_DECODER, FULL_DECODER = _decoder(rare_fields=False), _decoder(rare_fields=True)
-DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 class LineReader:
@@ -65,12 +47,11 @@ class LineReader:
             cause = CANCELLED if line.endswith(framing.CANCEL) else cause
             self._bad.append((position, ordinal, type(error) is Unparsable, cause, remedy))
 
-    def summary(self, lines: int, filled_lines: int) -> Summary:
+    def summary(self, lines: int, filled_lines: int, tasks: Codebook) -> Summary:
         summary = Summary(lines, filled_lines, marks=self.marks)
         if self._samples:
             summary.samples = samples = Table(len(self._samples), {"position": np.array(self._positions)})
-            columns.add_common(samples, self._samples)
-            summary.too_many_parts = not columns.add_rare(samples, self._samples)
+            summary.too_many_parts = not columns.fill(samples, self._samples, SAMPLE_FIELDS, tasks)
             if self._faults:
                 samples.set_text("fault", list(map(self._faults.get, self._positions)))
             if self._trained_only:
@@ -90,7 +71,7 @@ class LineReader:
         # The fast decoder goes first here too, so that a line reads the same in whichever block it lands.
         if line.isascii() or is_utf8(line):
             try:
-                fast = FULL_DECODER.decode(line)
+                fast = LINE_DECODER.decode(line)
             except DECODE_ERRORS:
                 fast = None
             if fast is not None and not too_deep(line):

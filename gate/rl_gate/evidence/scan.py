@@ -2,39 +2,43 @@
 
 from collections.abc import Callable
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
 from rl_gate.evidence import columns
-from rl_gate.evidence.lines import COMMON_DECODER, DECODE_ERRORS, FULL_DECODER, KNOWN_EVENTS, LineReader, is_utf8
+from rl_gate.evidence.decoders import KNOWN_EVENTS, BlockDecoder, event_name
+from rl_gate.evidence.lines import LineReader, is_utf8
 from rl_gate.evidence.summary import Damage, Summary, merge
-from rl_gate.evidence.table import Array, Table
+from rl_gate.evidence.table import Array, Codebook, Table
 from rl_gate_adapters.formats.yeto import TRAINED_SAMPLE
 from rl_gate_tape import framing
 from rl_gate_tape.decoding import MAX_DEPTH, too_deep
 from rl_gate_tape.errors import DamagedFile
-from rl_gate_tape.events import SAMPLE, Commit, Void
+from rl_gate_tape.events import Commit, Void
 from rl_gate_tape.streams import LineSplitter
 
 # Small enough that a block's decoded objects stay in the processor's cache until they are columns.
-_BLOCK_BYTES = 1 << 18
-_BLOCKS_TO_MERGE = 64
+_BLOCK_BYTES = 1 << 19
+_BLOCKS_TO_MERGE = 32
 # A batch may have gained carriage returns and spaces since it was written.
 _LOOK_BACK_BYTES = 2 * framing.MAX_FRAMED_BYTES
+
+# Given a count and an offset from the scan's start: up to that many bytes of the tape that end there.
+ReadBack = Callable[[int, int], bytes]
 
 
 class Scanner:
     """Scans bytes that arrive in order, in pieces of any size, starting at the start of a line.
 
-    `read_back(n)` gives up to n bytes that come before the first piece. Without it, the first piece starts the tape.
+    A scan that does not start at the start of the tape needs `read_back`, for the beginning of its first batch.
     """
 
-    def __init__(self, read_back: Callable[[int], bytes] | None = None) -> None:
+    def __init__(self, read_back: ReadBack | None = None) -> None:
         self._splitter = LineSplitter()
         self._merged: list[Summary] = []
         self._recent: list[Summary] = []
         self._unframed = _Unframed(read_back)
+        self._decoder, self._tasks = BlockDecoder(), Codebook()
         self.stopped = False
 
     def feed(self, data: bytes) -> None:
@@ -42,12 +46,12 @@ class Scanner:
             if self.stopped:
                 return
             try:
-                block = self._splitter.whole_lines(data[start : start + _BLOCK_BYTES])
+                block = self._splitter.whole_lines(data, start, start + _BLOCK_BYTES)
             except DamagedFile as damage:
                 self.stop(damage)
                 return
             if block:
-                self._recent.append(_scan(block, self._unframed))
+                self._recent.append(self._scan(block, self._unframed))
             if len(self._recent) >= _BLOCKS_TO_MERGE:
                 self._merged.append(merge(self._recent))
                 self._recent = []
@@ -62,15 +66,63 @@ class Scanner:
         self._merged, self._recent = [merge([*self._merged, *self._recent])], []
         if growing or self.stopped or not self._splitter.unfinished:
             return self._merged[0]
-        last = _scan(bytes(self._splitter.unfinished) + b"\n", self._unframed.copy())
+        last = self._scan(bytes(self._splitter.unfinished) + b"\n", self._unframed.copy())
         last.ends_mid_line = True
         return merge([self._merged[0], last])
 
+    def _scan(self, block: bytes, unframed: "_Unframed") -> Summary:
+        octets = np.frombuffer(block, np.uint8)
+        ends = np.flatnonzero(octets == ord("\n"))
+        starts = np.concatenate(([0], ends[:-1] + 1))
+        is_regular = _one_object_a_line(block, octets, starts, ends)
+        summary = (is_regular and self._scan_at_once(block, starts, ends)) or self._scan_by_line(block)
+        taken = 0
+        for number, mark in enumerate(summary.marks):
+            if isinstance(mark.event, Commit | Void):
+                start, end = int(starts[mark.position - 1]), int(ends[mark.position - 1])
+                if framing.parse_frame(framing.trim(block[start:end])):
+                    unframed.add(block[taken:start])
+                    summary.marks[number] = mark._replace(covers=unframed.close(mark.event))
+                    taken = end + 1
+        unframed.add(block[taken:])
+        return summary
+
+    def _scan_by_line(self, block: bytes) -> Summary:
+        reader, filled = LineReader(), 0
+        lines = block.split(b"\n")[:-1]
+        for position, line in enumerate(lines, 1):
+            if line := framing.trim(line):
+                filled += 1
+                reader.read(line, position, filled)
+        return reader.summary(len(lines), filled, self._tasks)
+
+    def _scan_at_once(self, block: bytes, starts: Array, ends: Array) -> Summary | None:
+        """None if any line is out of the ordinary."""
+        lines = self._decoder.decode(block)
+        if len(lines) != len(ends):
+            return None
+        sample_type, reader = self._decoder.sample_type, LineReader()
+        is_sample = bytes([type(line) is sample_type for line in lines])
+        flags = np.frombuffer(is_sample, bool)
+        for number in np.flatnonzero(~flags).tolist():
+            if (name := event_name(lines[number])) == TRAINED_SAMPLE:
+                return None
+            if name in KNOWN_EVENTS:
+                reader.read(framing.trim(block[starts[number] : ends[number]]), number + 1, number + 1)
+        summary = reader.summary(len(lines), len(lines), self._tasks)
+        if samples := list(compress(lines, is_sample)):
+            summary.samples = table = Table(len(samples), {"position": np.flatnonzero(flags) + 1})
+            summary.too_many_parts = not columns.fill(table, samples, sample_type.__struct_fields__, self._tasks)
+        return summary
+
 
 class _Unframed:
-    """The bytes since the last frame line, which the next one covers."""
+    """The bytes since the last frame line, which the next one covers.
 
-    def __init__(self, read_back: Callable[[int], bytes] | None) -> None:
+    Most tapes have no frame line, so bytes that can be read again are not kept until one turns up.
+    """
+
+    def __init__(self, read_back: ReadBack | None) -> None:
         self._read_back = read_back
         self._pieces: list[bytes] = []
         self._size = 0
@@ -82,13 +134,13 @@ class _Unframed:
 
     def add(self, data: bytes) -> None:
         self._size += len(data)
-        if self._size <= _LOOK_BACK_BYTES:
+        if self._read_back is None and self._size <= _LOOK_BACK_BYTES:
             self._pieces.append(data)
         else:
             self._pieces.clear()
 
     def close(self, frame: Commit | Void) -> tuple[int, str]:
-        data = b"".join([self._before_the_scan(), *self._pieces])
+        data = b"".join(self._pieces) if self._read_back is None else self._read_again(self._read_back)
         too_long = max(len(data), self._size) > _LOOK_BACK_BYTES
         self._read_back, self._pieces, self._size = None, [], 0
         if too_long:
@@ -97,77 +149,13 @@ class _Unframed:
             data = framing.canonical(data)
         return len(data), framing.sha256(data)
 
-    def _before_the_scan(self) -> bytes:
-        if self._read_back is None:
-            return b""
+    def _read_again(self, read_back: ReadBack) -> bytes:
         for reach in (2 << 20, _LOOK_BACK_BYTES + (1 << 12)):
-            data = self._read_back(reach)
+            data = read_back(reach, self._size)
             tail = framing.after_last_frame(data, from_start=len(data) < reach)
             if tail is not None:
                 return tail
         return data
-
-
-def _scan(block: bytes, unframed: _Unframed) -> Summary:
-    octets = np.frombuffer(block, np.uint8)
-    ends = np.flatnonzero(octets == ord("\n"))
-    starts = np.concatenate(([0], ends[:-1] + 1))
-    summary = _scan_at_once(block, octets, starts, ends) or _scan_by_line(block)
-    taken = 0
-    for number, mark in enumerate(summary.marks):
-        if isinstance(mark.event, Commit | Void):
-            start, end = int(starts[mark.position - 1]), int(ends[mark.position - 1])
-            if framing.parse_frame(framing.trim(block[start:end])):
-                unframed.add(block[taken:start])
-                summary.marks[number] = mark._replace(covers=unframed.close(mark.event))
-                taken = end + 1
-    unframed.add(block[taken:])
-    return summary
-
-
-def _scan_by_line(block: bytes) -> Summary:
-    reader, filled = LineReader(), 0
-    lines = block.split(b"\n")[:-1]
-    for position, line in enumerate(lines, 1):
-        if line := framing.trim(line):
-            filled += 1
-            reader.read(line, position, filled)
-    return reader.summary(len(lines), filled)
-
-
-def _scan_at_once(block: bytes, octets: Array, starts: Array, ends: Array) -> Summary | None:
-    """Decode the block in one call. None if any line is out of the ordinary."""
-    if not _one_object_a_line(block, octets, starts, ends):
-        return None
-    lines, has_rare_fields = _decode(block)
-    if len(lines) != len(ends):
-        return None
-    is_sample = bytes([line.event == SAMPLE for line in lines])
-    flags = np.frombuffer(is_sample, bool)
-    reader = LineReader()
-    for number in np.flatnonzero(~flags).tolist():
-        if lines[number].event in KNOWN_EVENTS:
-            if lines[number].event == TRAINED_SAMPLE:
-                return None
-            reader.read(framing.trim(block[starts[number] : ends[number]]), number + 1, number + 1)
-    summary = reader.summary(len(lines), len(lines))
-    if samples := list(compress(lines, is_sample)):
-        summary.samples = Table(len(samples), {"position": np.flatnonzero(flags) + 1})
-        try:
-            columns.add_common(summary.samples, samples)
-        except columns.MissingField:
-            return None
-        summary.too_many_parts = has_rare_fields and not columns.add_rare(summary.samples, samples)
-    return summary
-
-
-def _decode(block: bytes) -> tuple[list[Any], bool]:
-    for decoder in (COMMON_DECODER, FULL_DECODER):
-        try:
-            return decoder.decode_lines(block), decoder is FULL_DECODER
-        except DECODE_ERRORS:
-            continue
-    return [], False
 
 
 def _one_object_a_line(block: bytes, octets: Array, starts: Array, ends: Array) -> bool:

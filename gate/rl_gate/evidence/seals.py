@@ -46,13 +46,12 @@ class Chains:
             if mark.covers is None:
                 seals.fail(mark.position, "this frame line is not as the Recorder wrote it")
                 continue
-            lines = f"lines {position + 1} to {mark.position - 1}"
             if isinstance(mark.event, Commit):
-                self._verify_commit(seals, mark.position, mark.event, mark.covers, lines)
+                self._verify_commit(seals, mark.position, mark.event, mark.covers, position + 1)
             elif _voids_what_it_covers(mark):
                 seals.voided.append((position + 1, mark.position))
             else:
-                seals.fail(mark.position, f"{lines} are not the bytes that this void cancelled")
+                seals.fail(mark.position, f"the lines from {position + 1} are not those that this void cancelled")
             position, ordinal = mark.position, mark.ordinal
         if ordinal < summary.filled_lines and not seals.faults:
             seals.uncommitted_from = position + 1
@@ -63,14 +62,14 @@ class Chains:
             seals.faults.append(Problem("integrity", "inconclusive", position + 1, message, remedy))
         return seals
 
-    def _verify_commit(self, seals: Seals, position: int, commit: Commit, covers: tuple[int, str], lines: str) -> None:
+    def _verify_commit(self, seals: Seals, position: int, commit: Commit, covers: tuple[int, str], start: int) -> None:
         before = self._last_commit.get(commit.writer)
         due, previous = (0, "") if before is None else (before.seq + 1, before.sha256)
         checksum = framing.chain(previous, commit.writer, commit.island_id, commit.seq, *covers)
         if commit.seq != due:
             seals.fail(position, f"the chain is broken: this is its writer's batch {commit.seq}, and {due} was due")
         elif (commit.bytes, commit.sha256) != (covers[0], checksum):
-            seals.fail(position, f"{lines} do not match their checksum")
+            seals.fail(position, f"the batch from line {start} does not match its checksum")
         if before is not None and self._writer_of_island.get(commit.island_id, commit.writer) != commit.writer:
             message = f"two writers recorded island {commit.island_id} at the same time"
             remedy = "Record on one rank only, or give each writer its own island_id."

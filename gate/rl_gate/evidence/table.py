@@ -1,9 +1,7 @@
 """Columns of equal length. A column that is absent has its default value in every row, and costs nothing."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -24,6 +22,24 @@ _DEFAULTS: dict[str, np.generic] = {
     **dict.fromkeys(["reward", "advantage"], np.float64("nan")),
     "hash": _ZERO,
 }
+
+
+class Codebook(dict[str | int | None, int]):
+    """Numbers texts in the order in which they first appear. `texts` only ever grows."""
+
+    def __init__(self) -> None:
+        super().__init__({None: NONE})
+        self.texts: list[str] = []
+
+    def __missing__(self, value: str | int) -> int:
+        if isinstance(value, int):
+            return self[str(value)]  # Task 7 and task "7" are one task.
+        code = self[value] = len(self.texts)
+        self.texts.append(value)
+        return code
+
+    def codes(self, values: Sequence[str | int | None]) -> Array:
+        return np.fromiter(map(self.__getitem__, values), np.int32, len(values))
 
 
 @dataclass
@@ -55,16 +71,16 @@ class Table:
         code = int(self[name][row])
         return None if code == NONE else self.texts[name][code]
 
-    def set_text(self, name: str, values: Sequence[str | int | None]) -> None:
+    def set_text(self, name: str, values: Sequence[str | int | None], codebook: Codebook | None = None) -> None:
+        """Tables that share a codebook are joined without looking at their texts again."""
+        codebook = Codebook() if codebook is None else codebook
         # Neighbours mostly repeat, and comparing them is several times cheaper than looking each one up.
         objects = np.fromiter(values, object, len(values))
-        firsts = np.flatnonzero(np.concatenate(([True], objects[1:] != objects[:-1])))
-        codes, distinct = _encode(objects[firsts].tolist())
-        codes = np.repeat(codes, np.diff(firsts, append=len(values)))
-        if distinct:
-            # Task 7 and task "7" are one task.
-            recoded, self.texts[name] = _encode([str(value) for value in distinct])
-            self.columns[name] = codes if len(distinct) == len(self.texts[name]) else np.append(recoded, NONE)[codes]
+        opens_run = np.ones(len(values), bool)
+        np.not_equal(objects[1:], objects[:-1], out=opens_run[1:])
+        codes = codebook.codes(objects[opens_run].tolist())
+        if codes.max() > NONE:
+            self.columns[name], self.texts[name] = codes[opens_run.cumsum() - 1], codebook.texts
 
     def take(self, rows: Array | slice) -> "Table":
         columns = {name: column[rows] for name, column in self.columns.items()}
@@ -117,19 +133,12 @@ def narrow(column: Array) -> Array:
     return column.astype(kind, copy=False)
 
 
-def _codebook() -> defaultdict[Any, int]:
-    return defaultdict(count().__next__, {None: NONE})
-
-
-def _encode(values: Sequence[Any]) -> tuple[Array, list[Any]]:
-    codebook = _codebook()
-    return np.fromiter(map(codebook.__getitem__, values), np.int32, len(values)), list(codebook)[1:]
-
-
 def _recoded(tables: Sequence[Table], name: str) -> tuple[list[Array], list[str]]:
-    codebook, pieces = _codebook(), []
-    for table in tables:
-        # The None at the end is where a code of -1 lands.
-        texts = [*table.texts.get(name, []), None]
-        pieces.append(narrow(np.fromiter(map(codebook.__getitem__, texts), np.int32, len(texts)))[table[name]])
-    return pieces, list(codebook)[1:]
+    books = {id(table.texts[name]): table.texts[name] for table in tables if name in table.texts}
+    if len(books) == 1:
+        return [table[name] for table in tables], next(iter(books.values()))
+    codebook = Codebook()
+    # The None at the end is where a code of -1 lands.
+    new_codes = {key: narrow(codebook.codes([*texts, None])) for key, texts in books.items()}
+    pieces = [new_codes[id(each.texts[name])][each[name]] if name in each.texts else each[name] for each in tables]
+    return pieces, codebook.texts

@@ -39,9 +39,8 @@ class RangeTask:
 
     def run(self) -> Piece:
         hasher = BlockHasher()
-        scanner = Scanner(None) if self.start == 0 else None
-        if scanner is None and self._read(self.start - 1, self.start) == b"\n":
-            scanner = self._scanner_at(self.start)
+        starts_a_line = self.start == 0 or self._read(self.start - 1, self.start) == b"\n"
+        scanner = self._scanner_at(self.start) if starts_a_line else None
         for start in range(self.start, self.end, BLOCK_BYTES):
             data = self._read(start, min(start + BLOCK_BYTES, self.end))
             hasher.update(data)
@@ -66,7 +65,7 @@ class RangeTask:
             start, reach = start + reach, BLOCK_BYTES
 
     def _scanner_at(self, offset: int) -> Scanner:
-        return Scanner(lambda count: self._read(max(0, offset - count), offset))
+        return Scanner(lambda count, ahead: self._read(max(0, offset + ahead - count), offset + ahead))
 
     def _read(self, start: int, end: int) -> bytes:
         return storage.read_range(self.path, start, end)

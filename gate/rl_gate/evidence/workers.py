@@ -26,6 +26,8 @@ class Workers:
             raise InputError(f"--jobs is {self.jobs}, and must be at least 1.")
 
     def run(self, tasks: Sequence[Task], progress: Callable[[int, int], None] | None) -> Generator[Piece]:
+        # Once it has freed a block this large, glibc reuses the scan's buffers instead of faulting in new ones.
+        bytes(24 << 20)
         sizes = [_size(task) for task in tasks]
         done, total = 0, sum(size or 0 for size in sizes)
 

@@ -14,7 +14,13 @@ Side = Literal["above", "below"] | None
 # The normal quantiles for 95% confidence and 80% power, added.
 _POWER = 2.49
 _PADDING = 1.5
-_FISHER_TERMS = [([1], 1), ([1, 1], 4), ([5, 16, 3], 96), ([3, 19, 17, -15], 384), ([79, 776, 1482, -1920, -945], 92160)]
+_FISHER_TERMS = [
+    ([1], 1),
+    ([1, 1], 4),
+    ([5, 16, 3], 96),
+    ([3, 19, 17, -15], 384),
+    ([79, 776, 1482, -1920, -945], 92160),
+]
 
 
 @dataclass(frozen=True)
