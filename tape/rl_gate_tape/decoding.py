@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any, TypeGuard, TypeVar
 
 import msgspec
 
 from rl_gate_tape.events import MAX_REWARD, Event
-from rl_gate_tape.text import describe, shorten
+from rl_gate_tape.text import describe
 
 MAX_DEPTH = 200
 
@@ -21,6 +21,7 @@ _ALL_BUT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 _FIELD_IN_ERROR = re.compile(r"(.*) - at `\$\.(\w+)(.*)`", re.DOTALL)
 _TYPE_WORDS = {"int": "a whole number", "float": "a number", "str": "a string", "bool": "true or false"}
 _RESTORE = "Restore the line from the original, or mend the program that wrote it."
+_MEND = "Mend the program that writes this event; `rl-gate schema` lists the fields and their types."
 # The standard parser is the one that reads the bare NaN which Python's own `json` writes.
 _parse: Callable[[str], tuple[dict[str, Any], int]] = json.JSONDecoder().raw_decode
 
@@ -73,29 +74,33 @@ def to_event(fields: dict[str, Any], kind: type[AnyEvent]) -> AnyEvent:
     """Check the fields' types. Null stands for an optional field's default, and 3.0 for 3."""
     try:
         return msgspec.convert(fields, kind)
-    except (msgspec.ValidationError, UnicodeError):
-        names = _field_names(kind)
-        given = {
-            name: int(value) if type(value) is float and value.is_integer() and abs(value) < 2**63 else value
-            for name, value in fields.items()
-            if name in names and (value is not None or name == "reward")
-        }
-    try:
-        return msgspec.convert(given, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
-        remedy = "Mend the program that writes this event; `rl-gate schema` lists the fields and their types."
-        raise BadLine(_explain(str(error), given), remedy) from None
+        name, complaint = _complaint(str(error))
+    if not name or (name in fields and (fields[name] is None or type(fields[name]) is float)):
+        names = _field_names(kind)
+        fields = {
+            key: int(value) if type(value) is float and value.is_integer() and abs(value) < 2**63 else value
+            for key, value in fields.items()
+            if key in names and (value is not None or key == "reward")
+        }
+        try:
+            return msgspec.convert(fields, kind)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            name, complaint = _complaint(str(error))
+    raise BadLine(complaint.format(describe(fields.get(name))), _MEND)
 
 
-def _explain(error: str, fields: dict[str, Any]) -> str:
-    if missing := re.search(r"missing required field `(\w+)`", error):
-        return f"{missing[1]} is missing"
+@lru_cache(256)
+def _complaint(error: str) -> tuple[str, str]:
+    """The field that msgspec refused, and what to say of it, with a place for its value."""
+    if missing := re.fullmatch(r"Object missing required field `(\w+)`", error):
+        return missing[1], f"{missing[1]} is missing"
     if not (found := _FIELD_IN_ERROR.fullmatch(error)):
-        return "a field holds text that is not valid Unicode"
+        return "", "a field holds text that is not valid Unicode"
     rule, name, inner = found.groups()
     if inner:
-        return f"{name} holds a value of the wrong type"
-    if expected := re.match(r"Expected `([^`]+)`, got", rule):
+        return name, f"{name} holds a value of the wrong type"
+    if expected := re.match(r"Expected `([\w |]+)`, got", rule):
         kinds = [_TYPE_WORDS.get(kind, f"an {kind}") for kind in expected[1].split(" | ") if kind != "null"]
-        return f"{name} is {describe(fields[name])}, not {' or '.join(kinds)}"
-    return f"{name} is {shorten(describe(fields[name]), 80)}, which is not an allowed value"
+        return name, f"{name} is {{}}, not {' or '.join(kinds)}"
+    return name, f"{name} is {{}}, which is not an allowed value"
