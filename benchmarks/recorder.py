@@ -14,15 +14,17 @@ import orjson
 
 from rl_gate_tape import Recorder
 
-ROUNDS, GROUPS, SIZE, TURNS = 200, 64, 8, 7
+ROUNDS, GROUPS, SIZE, TURNS = 200, 64, 8, 21
 
 
 def bare(path, groups):
     with path.open("ab", buffering=0) as file:
         for step in range(ROUNDS):
-            lines = [
-                orjson.dumps(
-                    {
+            # One growing buffer: a list of orjson's results costs three times as much, in page faults.
+            batch = bytearray()
+            for group, (task, rewards, successes) in enumerate(groups):
+                for index in range(SIZE):
+                    event = {
                         "event": "rl_sample_outcome",
                         "policy_version": step,
                         "group_index": group,
@@ -31,11 +33,8 @@ def bare(path, groups):
                         "reward": rewards[index],
                         "success": successes[index],
                     }
-                )
-                for group, (task, rewards, successes) in enumerate(groups)
-                for index in range(SIZE)
-            ]
-            file.write(b"\n".join(lines) + b"\n")
+                    batch += orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE)
+            file.write(batch)
 
 
 def by_group(path, groups):
@@ -62,11 +61,13 @@ def main():
     writers = {"orjson.dumps and write": bare, "Recorder, add_group": by_group, "Recorder, add_sample": by_sample}
     seconds = {name: [] for name in writers}
     with tempfile.TemporaryDirectory() as scratch, mock.patch("os.fsync"):
-        for turn in range(TURNS):
+        path = Path(scratch, "run.jsonl")
+        for _ in range(TURNS):
             for name, write in writers.items():
                 started = time.process_time()
-                write(Path(scratch, f"{write.__name__}-{turn}.jsonl"), groups)
+                write(path, groups)
                 seconds[name].append(time.process_time() - started)
+                path.unlink()
     medians = {name: statistics.median(each) for name, each in seconds.items()}
     print("| Writer | CPU µs a sample | Ratio |\n|---|---|---|")
     for name, median in medians.items():

@@ -25,6 +25,7 @@ from rl_gate_tape.events import (
     Publication,
     RunEnd,
     RunStart,
+    Sample,
     Sampling,
     Split,
 )
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from rl_gate_tape.uploader import Uploader
 
 _BATCH_BYTES = 1 << 20
+_SAMPLES_AT_ONCE = 256
 # Leaves room, within what one void can cover, for several writers that die in a row.
 _MAX_LINE_BYTES = MAX_FRAMED_BYTES // 8
 
@@ -87,6 +89,7 @@ class Recorder:
         self._island = start.island_id
         self._version = start.resumed_from
         self._stop_reason: str | None = None
+        self._queued: list[Sample] = []
         self._pending = bytearray()
         self._encoder = msgspec.json.Encoder()
         self._mutex = threading.RLock()
@@ -124,7 +127,7 @@ class Recorder:
             weights_hash, finite = hash_weights(weights, sampled=sampled)
         self._version = values.to_whole(policy_version, "policy_version")
         finite = None if finite is None else bool(finite)
-        self._write([Publication(self._version, weights_hash, finite, island_id=self._island)], True)
+        self._write(Publication(self._version, weights_hash, finite, island_id=self._island))
 
     def round(
         self, number: int, *, policy_version: int | None = None, split: Split = "train", samples: int | None = None
@@ -134,6 +137,7 @@ class Recorder:
             raise InputError(f"split must be 'train' or 'eval', not {split!r}")
         number = values.to_whole(number, "the round's number")
         return Round(
+            self._queue,
             self._write,
             island=self._island,
             number=number,
@@ -148,7 +152,7 @@ class Recorder:
         if version is None:
             raise InputError("this attempt has published no version; call publish first, or give policy_version=")
         files = checkpoint_files(Path(path))
-        self._write([Checkpoint(version, files, island_id=self._island)], True)
+        self._write(Checkpoint(version, files, island_id=self._island))
         return checkpoint_digest(files)
 
     def stop_early(self, reason: str) -> None:
@@ -164,7 +168,7 @@ class Recorder:
             status = _ending(error)
             cause = None if error is None else values.to_error(f"{type(error).__name__}: {error}")
             try:
-                self._write([RunEnd(status, cause, self._stop_reason, _now(), island_id=self._island)], True)
+                self._write(RunEnd(status, cause, self._stop_reason, _now(), island_id=self._island))
             finally:
                 self._closed = True
                 self._appender.close()
@@ -198,18 +202,39 @@ class Recorder:
         self._appender.sync()
         return start.run_id
 
-    def _write(self, events: Sequence[Event], durable: bool) -> None:
-        lines = self._encoder.encode_lines(events)
+    def _queue(self, samples: Sequence[Sample]) -> None:
+        """Samples are encoded many at a time, to share the cost of the lock and the encoder call."""
+        if self._closed:
+            raise self._closed_error()
+        self._queued += samples
+        if len(self._queued) >= _SAMPLES_AT_ONCE:
+            with self._mutex:
+                self._flush([], _BATCH_BYTES)
+
+    def _write(self, event: Event) -> None:
+        """Make the event durable, after every sample that came before it."""
         with self._mutex:
-            if self._closed:
-                raise InputError(f"the Recorder of {self._path} is closed")
-            if len(lines) > _MAX_LINE_BYTES and max(map(len, lines.splitlines())) > _MAX_LINE_BYTES:
-                raise InputError(f"an event is over the Recorder's limit of {_MAX_LINE_BYTES >> 20} MiB; shorten it")
-            self._pending += lines
-            while len(self._pending) >= (1 if durable else _BATCH_BYTES):
-                self._commit(self._pending.find(b"\n", _BATCH_BYTES) + 1 or len(self._pending))
-            if durable:
-                self._appender.sync()
+            self._flush([event], 1)
+            self._appender.sync()
+
+    def _flush(self, events: Sequence[Event], least_bytes: int) -> None:
+        if self._closed:
+            raise self._closed_error()
+        last_lines = self._encoder.encode_lines(events)
+        samples = self._queued[:]
+        del self._queued[: len(samples)]  # Another thread may have queued more since.
+        lines = self._encoder.encode_lines(samples) + last_lines
+        fitting = lines
+        if len(lines) > _MAX_LINE_BYTES:
+            fitting = b"".join(line for line in lines.splitlines(keepends=True) if len(line) <= _MAX_LINE_BYTES)
+        self._pending += fitting
+        while len(self._pending) >= least_bytes:
+            self._commit(self._pending.find(b"\n", _BATCH_BYTES) + 1 or len(self._pending))
+        if len(fitting) < len(lines):
+            raise InputError(f"an event is over the Recorder's limit of {_MAX_LINE_BYTES >> 20} MiB; shorten it")
+
+    def _closed_error(self) -> InputError:
+        return InputError(f"the Recorder of {self._path} is closed")
 
     def _commit(self, length: int) -> None:
         if self._process != os.getpid():

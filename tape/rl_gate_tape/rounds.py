@@ -9,6 +9,7 @@ from rl_gate_tape import values
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.events import MAX_REWARD, Event, RoundEnd, Sample, Split, Status
 
+_MIN_REWARD = -MAX_REWARD
 _PLAIN_SUCCESS = {bool, type(None)}
 _STATUSES = get_args(Status)
 
@@ -18,7 +19,8 @@ class Round:
 
     def __init__(
         self,
-        write: Callable[[Sequence[Event], bool], None],
+        queue: Callable[[Sequence[Sample]], None],
+        write: Callable[[Event], None],
         *,
         island: int,
         number: int,
@@ -26,12 +28,12 @@ class Round:
         split: Split,
         samples: int | None,
     ) -> None:
-        self._write, self._island, self._split = write, island, split
+        self._queue, self._write, self._island, self._split = queue, write, island, split
         self._version, self._declared = policy_version, samples
         self._round_field = None if number == policy_version else number
         self._end = RoundEnd(number, 0, split, island_id=island)
         self._next_index: dict[int | None, int] = {}
-        self._next_group = 0
+        self._next_group = self._count = 0
         self._ended = False
 
     def add_group(
@@ -66,7 +68,7 @@ class Round:
                     for sample, value in zip(samples, _per_sample(column, size, name), strict=True):
                         _set_detail(sample, name, value)
         if samples:
-            self._add(samples, group)
+            self._add(samples, group, size - 1)
 
     def add_sample(
         self,
@@ -89,11 +91,14 @@ class Round:
         """Record one sample. Without `index`, it is the next of its group."""
         if status not in _STATUSES:
             raise InputError(f"status must be one of {', '.join(_STATUSES)}, not {status!r}")
-        group = None if group_index is None else values.to_whole(group_index, "group_index")
+        group = group_index
+        if type(group) is not int and group is not None:
+            group = values.to_whole(group, "group_index")
         version = self._version if policy_version is None else values.to_whole(policy_version, "policy_version")
+        index = self._next_index.get(group, 0) if index is None else values.to_whole(index, "index")
         sample = Sample(
             version,
-            self._next_index.get(group, 0) if index is None else values.to_whole(index, "index"),
+            index,
             reward,
             group,
             values.to_task(task_id),
@@ -101,15 +106,16 @@ class Round:
             None if version == self._end.round else self._end.round,
             self._split,
             status,
-            None if error is None else values.to_error(error),
-            None,
-            bool(trained),
             island_id=self._island,
         )
+        if error is not None:
+            sample.error = values.to_error(error)
+        if not trained:
+            sample.trained = False
         if not (parts is advantage is length is truncated is completion_hash is None):
             for name, value in zip(_DETAILS, (parts, advantage, length, truncated, completion_hash), strict=True):
                 _set_detail(sample, name, value)
-        self._add([sample], group)
+        self._add((sample,), group, index)
 
     def add_episode(
         self, reward: Any, *, success: Any = None, task_id: Any = None, length: Any = None, truncated: Any = None
@@ -140,11 +146,10 @@ class Round:
         if self._ended:
             return
         self._ended = True
-        if self._declared is not None:
-            self._end.samples = self._declared
+        self._end.samples = self._count if self._declared is None else self._declared
         self._end.groups = sum(group is not None for group in self._next_index) or None
         self._end.time_unix = round(time.time(), 3)
-        self._write([self._end], True)
+        self._write(self._end)
 
     def __enter__(self) -> Self:
         return self
@@ -156,22 +161,22 @@ class Round:
         if error is None:
             self.end()
 
-    def _add(self, samples: list[Sample], group: int | None) -> None:
+    def _add(self, samples: Sequence[Sample], group: int | None, last_index: int) -> None:
         if self._ended:
             raise InputError(f"round {self._end.round} has ended; add its samples before that")
         for sample in samples:
             # Plain values, the usual case, need no conversion; this loop is much of what recording costs.
             reward = sample.reward
-            if type(reward) is not float or not -MAX_REWARD <= reward <= MAX_REWARD:
+            if type(reward) is not float or not _MIN_REWARD <= reward <= MAX_REWARD:
                 _set_reward(sample, reward)
             if type(sample.success) not in _PLAIN_SUCCESS:
                 sample.success = values.to_success(sample.success)
-        if samples[-1].index >= self._next_index.get(group, 0):
-            self._next_index[group] = samples[-1].index + 1
+        if last_index >= self._next_index.get(group, 0):
+            self._next_index[group] = last_index + 1
         if group is not None and group >= self._next_group:
             self._next_group = group + 1
-        self._end.samples += len(samples)
-        self._write(samples, False)
+        self._count += len(samples)
+        self._queue(samples)
 
 
 _DETAILS: dict[str, Callable[[Any], Any]] = {

@@ -3,6 +3,7 @@ import json
 import math
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -174,3 +175,30 @@ def test_two_writers_on_one_island_fail(path):
 def test_lists_of_unequal_length_are_refused(path):
     with Recorder(path) as tape, tape.round(0) as current, pytest.raises(InputError, match="one per reward"):
         current.add_group([0.0, 1.0], successes=[True])
+
+
+def test_threads_that_record_their_own_rounds_lose_no_sample(path):
+    def fill(number):
+        with tape.round(number) as current:
+            for episode in range(5000):
+                current.add_episode(float(episode))
+
+    with Recorder(path) as tape, ThreadPoolExecutor(4) as pool:
+        list(pool.map(fill, range(4)))
+    keys = sorted((sample["policy_version"], sample["index"]) for sample in events(path, "rl_sample_outcome"))
+    assert keys == [(number, index) for number in range(4) for index in range(5000)]
+
+
+def test_an_oversized_sample_is_refused_and_leaves_a_hole_and_its_neighbours(path):
+    with Recorder(path) as tape, pytest.raises(InputError, match="limit of 2 MiB"), tape.round(0) as current:
+        for task in ("a", "b" * 2**21, "c"):
+            current.add_episode(1.0, task_id=task)
+    assert [sample["task_id"] for sample in events(path, "rl_sample_outcome")] == ["a", "c"]
+    assert rl_gate.judge(path).check("complete").status == "fail"
+
+
+def test_a_sample_after_the_end_is_refused(path):
+    with Recorder(path) as tape:
+        current = tape.round(0)
+    with pytest.raises(InputError, match="is closed"):
+        current.add_episode(1.0)
