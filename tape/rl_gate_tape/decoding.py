@@ -18,6 +18,8 @@ AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _ALL_BUT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
+# Before 0.22, msgspec raises SystemError on an integer that no float can hold.
+_REFUSALS = (msgspec.ValidationError, UnicodeError, SystemError)
 _FIELD_IN_ERROR = re.compile(r"(.*) - at `\$\.(\w+)(.*)`", re.DOTALL)
 _TYPE_WORDS = {"int": "a whole number", "float": "a number", "str": "a string", "bool": "true or false"}
 _RESTORE = "Restore the line from the original, or mend the program that wrote it."
@@ -74,7 +76,7 @@ def to_event(fields: dict[str, Any], kind: type[AnyEvent]) -> AnyEvent:
     """Check the fields' types. Null stands for an optional field's default, and 3.0 for 3."""
     try:
         return msgspec.convert(fields, kind)
-    except (msgspec.ValidationError, UnicodeError) as error:
+    except _REFUSALS as error:
         name, complaint = _complaint(str(error))
     if not name or (name in fields and (fields[name] is None or type(fields[name]) is float)):
         names = _field_names(kind)
@@ -85,7 +87,7 @@ def to_event(fields: dict[str, Any], kind: type[AnyEvent]) -> AnyEvent:
         }
         try:
             return msgspec.convert(fields, kind)
-        except (msgspec.ValidationError, UnicodeError) as error:
+        except _REFUSALS as error:
             name, complaint = _complaint(str(error))
     raise BadLine(complaint.format(describe(fields.get(name))), _MEND)
 
@@ -96,7 +98,9 @@ def _complaint(error: str) -> tuple[str, str]:
     if missing := re.fullmatch(r"Object missing required field `(\w+)`", error):
         return missing[1], f"{missing[1]} is missing"
     if not (found := _FIELD_IN_ERROR.fullmatch(error)):
-        return "", "a field holds text that is not valid Unicode"
+        return "", "a field holds " + (
+            "a huge number" if "exception set" in error else "text that is not valid Unicode"
+        )
     rule, name, inner = found.groups()
     if inner:
         return name, f"{name} holds a value of the wrong type"
