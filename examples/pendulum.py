@@ -15,11 +15,11 @@ from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 
-from rl_gate.verdict import Verdict
+from rl_gate import Verdict
 from rl_gate_adapters.sb3 import RecordCallback
 
 ENVS = 4
-STEPS = {"sac": 24_000, "ppo": 80_000}
+STEPS = {"sac": 24_000, "ppo": 160_000}
 
 
 def make_model(algo, env_id, seed):

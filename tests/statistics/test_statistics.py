@@ -100,3 +100,7 @@ def test_a_long_runs_series_is_bounded_and_loses_nothing(run):
 def test_the_worst_task_comes_first():
     worst = Run().change({"reward": -1.0}, policy_version=2, group_index=1).judge().worst_tasks[0]
     assert (worst.task_id, worst.samples, worst.reward_mean) == ("t2-1", 4, -1.0)
+
+
+def test_large_differences_are_written_without_an_exponent():
+    assert str(intervals.Interval(1052.4, -0.07921, 999.7, 5, 1.0)) == "+1,052 (bounds -0.0792 to +1,000)"

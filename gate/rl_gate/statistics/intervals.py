@@ -45,8 +45,13 @@ class Interval:
 
     def __str__(self) -> str:
         if not math.isfinite(self.low):
-            return f"{self.estimate:+.3g} (no variance to test it against)"
-        return f"{self.estimate:+.3g} (bounds {self.low:+.3g} to {self.high:+.3g})"
+            return f"{_signed(self.estimate)} (no variance to test it against)"
+        return f"{_signed(self.estimate)} (bounds {_signed(self.low)} to {_signed(self.high)})"
+
+
+def _signed(value: float) -> str:
+    """Returns often run into the thousands, where three digits would need an exponent."""
+    return f"{value:+,.0f}" if 100 <= abs(value) < 1e9 else f"{value:+.3g}"
 
 
 def t95(degrees: float) -> float:
