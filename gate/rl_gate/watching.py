@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from rl_gate.assessment import assess, decide
+from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.curves import DEAD_SIGNAL
 from rl_gate.checks.running import run_check
 from rl_gate.checks.signal import without_groups
@@ -142,14 +143,12 @@ def flat_streak(evidence: Evidence) -> tuple[int, int]:
 
 
 def all_succeed(evidence: Evidence, length: int) -> bool:
-    scored = evidence.scored
-    groups = scored.in_time_order[-length:]
-    return bool((scored.group_successes[groups] == scored.group_sizes[groups]).all())
+    return evidence.scored.all_succeed(evidence.scored.in_time_order[-length:])
 
 
 def _dead_signal(evidence: Evidence, policy: Policy) -> CheckResult | None:
     settings = policy.checks.signal_alive
-    level = settings.level or "block"
+    level = settings.level or CHECKS["signal-alive"].level
     if level in ("warn", "off") or not settings.min_varying_share or evidence.eval_only or without_groups(evidence):
         return None
     length, number = flat_streak(evidence)

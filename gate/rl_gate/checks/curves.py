@@ -38,7 +38,7 @@ def signal_alive(evidence: Evidence, settings: SignalAlive) -> Outcomes:
     flat = scored.window(int(varying[-1]) + 1 if len(varying) else 0, count)
     message = f"rewards are equal within each of the {len(flat.groups):,} groups of {flat.words}"
     means, early = scored.group_means[window.groups], scored.group_means[scored.windows[0].groups]
-    if is_saturated(scored, window.groups):
+    if _is_saturated(scored, window.groups):
         kind, summary, remedy = (
             Kind.WARNING,
             "every late sample succeeds",
@@ -58,10 +58,9 @@ def signal_alive(evidence: Evidence, settings: SignalAlive) -> Outcomes:
     yield one(kind, summary, Note(message, remedy, flat.position, flat.rounds))
 
 
-def is_saturated(scored: Cohort, groups: Array) -> bool:
+def _is_saturated(scored: Cohort, groups: Array) -> bool:
     """Whether all samples of these flat groups are successes at the run's top reward."""
-    all_succeed = (scored.group_successes[groups] == scored.group_sizes[groups]).all()
-    return bool(all_succeed and not varies(scored.group_means[groups].min(), scored.samples["reward"].max()))
+    return scored.all_succeed(groups) and not varies(scored.group_means[groups].min(), scored.samples["reward"].max())
 
 
 def _is_a_dry_spell(groups: int, varying: int, flat_tail: int) -> bool:

@@ -85,6 +85,9 @@ class Cohort:
     def group_successes(self) -> Array:
         return self.count_per_group(self.samples["success"] == 1)
 
+    def all_succeed(self, groups: Array) -> bool:
+        return bool((self.group_successes[groups] == self.group_sizes[groups]).all())
+
     @cached_property
     def has_success(self) -> bool:
         return bool(self.size and self.samples["success"].max() > NONE)

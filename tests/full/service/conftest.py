@@ -10,7 +10,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from support.server import new_token, open_database, reserved_port, serving, unique
+from service.conftest import run, server  # noqa: F401 - the same fixtures, on this file's `new_address`
+from support.server import reserved_port
 
 
 class Cluster:
@@ -63,15 +64,3 @@ def cluster():
 @pytest.fixture(scope="session")
 def new_address(cluster):
     return cluster.new_database
-
-
-@pytest.fixture(scope="session")
-def server(new_address):
-    database = open_database(new_address())
-    with serving(database, new_token(database)) as api:
-        yield api
-
-
-@pytest.fixture
-def run():
-    return unique()
