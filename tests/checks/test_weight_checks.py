@@ -50,6 +50,7 @@ def updated(tmp_path):
         (tensors(w=[1, 2]), tensors(w=[1, math.inf]), "fail"),
         (tensors(w=[1, 2]), tensors(w=[2, 1])[:-1], "fail"),
         (tensors(w=[1, 2]), b"", "fail"),
+        (tensors(bias=[1], weight=[1, 2]), tensors(bias=[2], weight=[]), "fail"),
         (tensors(w=[1, 2]), {"README.md": b"notes"}, "fail"),
         (tensors(w=[1, 2]), tensors(other=[2, 1]), "inconclusive"),
         (tensors(w=[1, 2]), bfloat16(1, 2), "inconclusive"),
@@ -106,6 +107,19 @@ def test_recorded_but_useless_weights_fail(promote, weights):
     assert blocking(promote(Run().with_checkpoint(4, {NAME: weights}), {NAME: weights})) == {
         "checkpoint-matches": "fail"
     }
+
+
+@pytest.mark.parametrize(
+    ("weights", "blocked"),
+    [
+        (tensors(w=[], b=[]), {"checkpoint-matches": "fail"}),
+        (tensors(q__bias=[1], q__weight=[]), {"checkpoint-matches": "fail"}),
+        (tensors(q__weight=[1], q___extra_state=[]), {}),
+    ],
+    ids=["all empty", "only small tensors were gathered", "a placeholder"],
+)
+def test_weights_that_were_never_gathered_fail(promote, weights, blocked):
+    assert blocking(promote(Run().with_checkpoint(4, {NAME: weights}), {NAME: weights})) == blocked
 
 
 def test_a_checkpoint_that_equals_the_start_fails(promote, tmp_path):

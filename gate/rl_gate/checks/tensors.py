@@ -13,6 +13,7 @@ from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.text import plural, quote
 
 _LORA_B = re.compile(r"lora[_.](b|up)\b", re.IGNORECASE)
+_GATHER = "Gather the weights of a sharded model (ZeRO-3, FSDP) before saving them, and export again."
 
 
 def sound(weights: Weights) -> Outcomes:
@@ -29,6 +30,16 @@ def sound(weights: Weights) -> Outcomes:
         f"{plural(len(broken), 'tensor is', 'tensors are')} not finite",
         broken,
         lambda item: Note(f"tensor {quote(item[0], 120)} holds NaN or infinity", remedy, file=item[1].file),
+    )
+    empty = [(name, tensor) for name, tensor in weights.tensors.items() if 0 in tensor.shape]
+    if len(empty) < len(weights.tensors):
+        # Healthy models have empty placeholders too, but never as a layer's weight.
+        empty = [(name, tensor) for name, tensor in empty if name.endswith("weight")]
+    yield from each(
+        Kind.VIOLATION,
+        f"{plural(len(empty), 'tensor is', 'tensors are')} empty",
+        empty,
+        lambda item: Note(f"tensor {quote(item[0], 120)} holds no values", _GATHER, file=item[1].file),
     )
     yield from each(
         Kind.WARNING,
