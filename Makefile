@@ -4,11 +4,14 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
-.PHONY: demo lint test test-all benchmark
+.PHONY: demo docs lint test test-all benchmark
 .NOTPARALLEL:
 
 demo: $(VENV)/.installed
 	$(BIN)/rl-gate demo
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/write_tables.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -81,4 +81,4 @@ runs:
         INPUT_JUDGE: ${{ inputs.judge }}
         INPUT_WAIT: ${{ inputs.wait }}
       run: |
-        "$RUNNER_TEMP/rl-gate-venv/bin/python" -I "$GITHUB_ACTION_PATH/action.py"
+        "$RUNNER_TEMP/rl-gate-venv/bin/python" -I -m rl_gate.cli.action

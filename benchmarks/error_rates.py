@@ -12,12 +12,14 @@ from functools import partial
 import numpy as np
 
 from rl_gate import comparison, watching
-from rl_gate.assessment import decide
 from rl_gate.checks.catalog import CHECKS
-from rl_gate.checks.running import run_check
-from rl_gate.evidence.run import Baseline, build_evidence
-from rl_gate.evidence.sources import GrowingTape
+from rl_gate.evidence.candidate import Baseline, Candidate
+from rl_gate.ingest.building import build_evidence
+from rl_gate.ingest.sources import GrowingTape
 from rl_gate.policy import Policy
+from rl_gate.running import run_check
+from rl_gate.statistics.streaks import streak_limit
+from rl_gate.verdict import decide
 
 DEFAULT = Policy()
 MARGIN = 0.05
@@ -50,7 +52,7 @@ def evidence_of(lines, versions, **header):
     ending = line("rl_run_end", status="completed")
     tape = GrowingTape("run.jsonl")
     tape.feed("".join([line("rl_run_start", run_id="run", **header), *published, *lines, ending]).encode())
-    return build_evidence([tape.scanned()])
+    return Candidate(build_evidence([tape.scanned()]))
 
 
 def grouped(random, *, rounds=40, groups=8, size=8, skill=(0, 0), spread=1.2, pool=10_000, luck=0, noise=0, evals=()):
@@ -88,7 +90,7 @@ def task_chances(random, tasks=100):
 
 
 def improves(make, random):
-    return run_check("improved", make(random), DEFAULT).status == "pass"
+    return run_check(CHECKS["improved"], make(random), DEFAULT).status == "pass"
 
 
 def same_evals(random):
@@ -100,10 +102,9 @@ def beats_baseline(random, *, worse_by_margin):
     old = np.full(100, 0.97) if worse_by_margin else task_chances(random)
     # The hard case for "not worse": a few tasks break outright, and a small eval may miss them.
     new = np.where(random.random(100) < MARGIN / 0.97, 0, old) if worse_by_margin else old
-    candidate = evaluated(random, new)
-    candidate.baseline = Baseline(evaluated(random, old), [])
+    candidate = Candidate(evaluated(random, new).run, baseline=Baseline(evaluated(random, old), []))
     policy = Policy.model_validate({"checks": {"baseline": {"margin": MARGIN if worse_by_margin else None}}})
-    return run_check("baseline", candidate, policy).status == "pass"
+    return run_check(CHECKS["baseline"], candidate, policy).status == "pass"
 
 
 def wins_comparison(random, *, seeds):
@@ -119,7 +120,7 @@ def wins_comparison(random, *, seeds):
 
 def is_blocked(make, random):
     evidence = make(random)
-    return decide(run_check(check_id, evidence, DEFAULT) for check_id in CHECKS) != "pass"
+    return decide(run_check(check, evidence, DEFAULT) for check in CHECKS.values()) != "pass"
 
 
 def is_stopped(random, *, groups=3000, varying=0.01):
@@ -127,11 +128,9 @@ def is_stopped(random, *, groups=3000, varying=0.01):
     varies = random.random(groups) < varying
     rewards = np.stack([varies, np.zeros(groups)], axis=1)
     ends = [*np.flatnonzero(varies), groups]
-    worst = [
-        end for start, end in zip([-1, *ends], ends, strict=False) if end - start > watching.streak_limit(1, varying)
-    ]
+    worst = [end for start, end in zip([-1, *ends], ends, strict=False) if end - start > streak_limit(1, varying)]
     so_far = (evidence_of(round_lines(0, rewards[:end], np.arange(end)), 1) for end in worst)
-    return any(watching.beyond_saving(evidence, DEFAULT) for evidence in so_far)
+    return any(decide(watching.live_results(evidence, DEFAULT)) == "fail" for evidence in so_far)
 
 
 def sparse(share):

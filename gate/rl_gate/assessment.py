@@ -1,93 +1,115 @@
-"""From Evidence to a Verdict. Nothing here touches a disk or a network, so every caller gets the same answer."""
+"""The one place where verdicts are built. Nothing here touches a disk or a network, so all callers agree."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
-from rl_gate.checks.catalog import CHECKS, EVIDENCE_CHECKS
-from rl_gate.checks.running import graver, run_check
+from rl_gate.checks.catalog import CHECKS
+from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.run import Evidence
 from rl_gate.policy import Policy
+from rl_gate.redaction import Secrets
+from rl_gate.running import run_check
 from rl_gate.statistics.figures import series_of, stats_of, worst_tasks_of
-from rl_gate.verdict import CheckResult, Decision, EvidenceSummary, JudgedCheckpoint, PolicySummary, Restart, Verdict
+from rl_gate.verdict import (
+    CheckResult,
+    EvidenceSummary,
+    Input,
+    JudgedCheckpoint,
+    PolicySummary,
+    Restart,
+    Verdict,
+    decide,
+)
+from rl_gate.version import VERSION
 from rl_gate_tape.checkpoints import checkpoint_digest
 from rl_gate_tape.text import printable, shorten
 
-# What a queue of completed groups can be asked, beside a tape. It has no end, weights or history of its own.
-_QUEUE_CHECKS = (
-    "readable",
-    "has-samples",
-    "rewards-numeric",
-    "complete",
-    "success-present",
-    "reward-varies",
-    "any-success",
-    "advantage-nonzero",
-    "scorer-health",
-)
 _MAX_RESTARTS = 200
 
 
-def assess(evidence: Evidence, policy: Policy, *, queue: Evidence | None = None, step: int | None = None) -> Verdict:
-    checks = [run_check(check_id, evidence, policy) for check_id in CHECKS]
-    sources = evidence.sources
-    if queue is not None:
-        sources = [*sources, *queue.sources]
-        checks = [_with_queue(result, evidence, queue, policy) for result in checks]
-    decision = decide(checks)
-    sampled = evidence if queue is None or evidence.everything.size else queue
-    restarts = [
-        Restart(island_id=island.id, round=restart.first_round, policy_version=restart.version)
-        for island in evidence.islands.values()
-        for restart in island.restarts
-        if restart.first_round is not None
-    ]
-    return Verdict(
-        verdict=decision,
-        passed=decision == "pass",
-        run_id=evidence.run_id and shorten(evidence.run_id, 200),
-        checks=checks,
-        stats=stats_of(sampled),
-        evidence=EvidenceSummary(
-            completeness=evidence.completeness,
+def assess(
+    judged: Candidate, policy: Policy, *, step: int | None = None, live: bool = False, secrets: Secrets | None = None
+) -> Verdict:
+    """`live` is for a run that is still training."""
+    run, loose = judged.run, judged.loose_samples
+    checks = [run_check(check, judged, policy, live=live) for check in CHECKS.values()]
+    sampled = judged if loose is None or run.everything.size else loose
+    sources = [*run.sources, *(loose.run.sources if loose else ())]
+    fields = {
+        "run_id": run.run_id and shorten(run.run_id, 200),
+        "stats": stats_of(sampled),
+        "evidence": EvidenceSummary(
+            completeness=run.completeness,
             sources=[source.model_copy(update={"path": printable(source.path)}) for source in sources],
-            notes=evidence.notes,
+            notes=[*run.notes, *_notes(judged)],
+            inputs=list(_inputs(judged)),
         ),
-        policy=PolicySummary(digest=policy.digest, turned_off=[check.id for check in checks if check.level == "off"]),
-        judged_version=evidence.judged_version,
-        last_version=evidence.last_version,
-        checkpoint=_judged_checkpoint(evidence),
-        step=step,
-        series=series_of(sampled),
-        restarts=restarts[-_MAX_RESTARTS:],
-        worst_tasks=worst_tasks_of(sampled.scored),
-        created_at=datetime.now(UTC).isoformat(timespec="seconds"),
-    )
+        "policy": PolicySummary(
+            digest=policy.digest,
+            turned_off=[check.id for check in checks if check.level == "off"],
+            settings=policy.in_effect,
+        ),
+        "judged_version": judged.version,
+        "last_version": run.last_version,
+        "checkpoint": _judged_checkpoint(judged),
+        "step": step,
+        "series": series_of(sampled),
+        "restarts": _restarts(run)[-_MAX_RESTARTS:],
+        "worst_tasks": worst_tasks_of(sampled.scored),
+        "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "judge_version": VERSION,
+    }
+    return _verdict(checks, fields, secrets)
 
 
-def decide(checks: Iterable[CheckResult]) -> Decision:
-    statuses = {check.status for check in checks}
-    return "fail" if "fail" in statuses else "inconclusive" if "inconclusive" in statuses else "pass"
+def assess_with(remote: Verdict, local: CheckResult) -> Verdict:
+    """A new verdict from a server's and from a check of files that only its client sees. The graver result stands."""
+    checks = [
+        local if each.id == local.id and (local.status == "fail" or not each.blocks) else each for each in remote.checks
+    ]
+    return _verdict(checks, {name: getattr(remote, name) for name in Verdict.model_fields}, None)
 
 
-def unsound_checks(evidence: Evidence, policy: Policy) -> list[CheckResult]:
-    """What keeps a run from being compared with another."""
-    policy = policy.for_other_evidence()
-    results = (run_check(check_id, evidence, policy) for check_id in (*EVIDENCE_CHECKS, "scorer-health"))
-    return [result for result in results if result.status in ("fail", "inconclusive")]
+def _verdict(checks: Sequence[CheckResult], fields: dict[str, Any], secrets: Secrets | None) -> Verdict:
+    decision = decide(checks)
+    fields = fields | {"checks": list(checks), "verdict": decision, "passed": decision == "pass"}
+    return Verdict.model_validate(fields if secrets is None else secrets.redact_fields(fields))
 
 
-def _with_queue(result: CheckResult, run: Evidence, queue: Evidence, policy: Policy) -> CheckResult:
-    if result.id not in (_QUEUE_CHECKS if queue.everything.size else ("readable",)):
-        return result
-    if run.everything.size or result.id == "readable":
-        return graver(result, run_check(result.id, queue, policy.for_other_evidence()))
-    of_queue = run_check(result.id, queue, policy)
-    return graver(of_queue, result) if result.id == "complete" else of_queue
+def _notes(judged: Candidate) -> Iterator[str]:
+    if judged.loose_samples is None:
+        return
+    if not judged.loose_samples.run.everything.size:
+        yield "The queue of completed groups is empty, so the samples come from the tape."
+    elif not judged.run.everything.size:
+        yield "The tape has no samples, so they come from the queue of completed groups."
 
 
-def _judged_checkpoint(evidence: Evidence) -> JudgedCheckpoint | None:
-    if evidence.checkpoint is None:
+def _inputs(judged: Candidate) -> Iterator[Input]:
+    for source in judged.baseline.candidate.run.sources if judged.baseline else ():
+        yield Input(role="baseline", path=printable(source.path), digest=source.digest)
+    if judged.before:
+        yield Input(role="adapter-before", path=printable(judged.before.path), digest=judged.before.digest)
+    if judged.after:
+        yield Input(role="adapter-after", path=printable(judged.after.path), digest=judged.after.digest)
+    if offered := judged.checkpoint:
+        path = printable(offered.weights.path) if offered.weights else None
+        yield Input(role="checkpoint", path=path, digest=offered.digest)
+
+
+def _restarts(run: Evidence) -> list[Restart]:
+    return [
+        Restart(island_id=island.id, round=resume.first_round, policy_version=resume.version)
+        for island in run.islands.values()
+        for resume in island.resumes
+        if resume.first_round is not None
+    ]
+
+
+def _judged_checkpoint(judged: Candidate) -> JudgedCheckpoint | None:
+    if judged.checkpoint is None:
         return None
-    if (recorded := evidence.recorded_checkpoint) is None:
-        return JudgedCheckpoint(digest=evidence.checkpoint.digest, policy_version=None)
-    return JudgedCheckpoint(digest=checkpoint_digest(recorded.event.files), policy_version=evidence.judged_version)
+    if (recorded := judged.recorded_checkpoint) is None:
+        return JudgedCheckpoint(digest=judged.checkpoint.digest, policy_version=None)
+    return JudgedCheckpoint(digest=checkpoint_digest(recorded.event.files), policy_version=judged.version)

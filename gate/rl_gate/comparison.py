@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from rl_gate.assessment import unsound_checks
+from rl_gate.checks.gains import compare_evals, decide_gain
 from rl_gate.checks.outcome import Kind, Outcome, no_data
-from rl_gate.checks.progress import compare_evals, decide_gain
-from rl_gate.evidence.cohort import Cohort
-from rl_gate.evidence.run import Evidence, is_scored
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.policy import Policy
+from rl_gate.running import unsound_checks
 from rl_gate.statistics import intervals
 from rl_gate.statistics.intervals import Interval
 from rl_gate.statistics.tasks import MIN_TASKS, named_task_means
@@ -62,14 +62,14 @@ class Comparison(BaseModel):
 @dataclass(frozen=True)
 class Entrant:
     label: str
-    runs: Sequence[tuple[str, Evidence]]
+    runs: Sequence[tuple[str, Candidate]]
 
 
 def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
     for entrant in (a, b):
         _refuse_copies(entrant)
-    everyone = [evidence for entrant in (a, b) for _, evidence in entrant.runs]
-    by_eval = all(_has_a_late_eval(evidence) for evidence in everyone)
+    everyone = [judged for entrant in (a, b) for _, judged in entrant.runs]
+    by_eval = all(_has_a_late_eval(judged) for judged in everyone)
     sides = [_side(entrant, policy, by_eval=by_eval) for entrant in (a, b)]
     method: Method = "seeds"
     if len(everyone) == 2 and by_eval:
@@ -78,12 +78,12 @@ def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
     decisions: dict[Kind, Decision] = {Kind.HOLDS: "pass", Kind.VIOLATION: "fail"}
     verdict = decisions.get(outcome.kind, "inconclusive")
     summaries = {"pass": f"{b.label} is better than {a.label}", "fail": f"{b.label} is worse than {a.label}"}
-    undecided = outcome.summary if gain or not outcome.notes else outcome.notes[0].message
+    undecided = outcome.summary if gain or not outcome.findings else outcome.findings[0].message
     return Comparison(
         verdict=verdict,
         passed=verdict == "pass",
         summary=printable(summaries.get(verdict, undecided)),
-        remedy=printable(outcome.notes[0].remedy) if outcome.notes else None,
+        remedy=printable(outcome.findings[0].remedy) if outcome.findings else None,
         method=method,
         difference=None if gain is None else _difference(gain),
         a=sides[0],
@@ -94,43 +94,43 @@ def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
 def _refuse_copies(entrant: Entrant) -> None:
     """One run counted twice would shrink its side's variance."""
     seen: dict[tuple[str | None, ...], str] = {}
-    for path, evidence in entrant.runs:
-        digests = tuple(source.digest for source in evidence.sources)
-        if digests in seen and evidence.scored.size:
+    for path, judged in entrant.runs:
+        digests = tuple(source.digest for source in judged.run.sources)
+        if digests in seen and judged.scored.size:
             raise InputError(f"{seen[digests]} and {path} are the same run. Give each seed once.")
         seen[digests] = path
 
 
-def _has_a_late_eval(evidence: Evidence) -> bool:
+def _has_a_late_eval(judged: Candidate) -> bool:
     """An eval from before training says nothing of where a run ended."""
-    if not evidence.evals:
+    if not judged.evals:
         return False
-    trained = [each.version for each in evidence.judged_rounds if each.version is not None]
-    is_after_training = (evidence.evals[-1][0].version or 0) > min(trained, default=0)
-    return is_after_training or evidence.eval_only or evidence.header.imported_from is not None
+    trained = [each.version for each in judged.rounds if each.version is not None]
+    is_after_training = (judged.evals[-1][0].version or 0) > min(trained, default=0)
+    return is_after_training or judged.run.eval_only or judged.run.header.imported_from is not None
 
 
-def _last_eval(evidence: Evidence) -> Cohort:
-    return evidence.samples_of(evidence.evals[-1])
+def _last_eval(judged: Candidate) -> Cohort:
+    return judged.run.samples_of(judged.evals[-1])
 
 
 def _side(entrant: Entrant, policy: Policy, *, by_eval: bool) -> Side:
     runs = []
-    for path, evidence in entrant.runs:
-        score, scored_on = _eval_score(evidence) if by_eval else _training_score(evidence.scored)
-        problems = unsound_checks(evidence, policy)
+    for path, judged in entrant.runs:
+        score, scored_on = _eval_score(judged) if by_eval else _training_score(judged.scored)
+        problems = unsound_checks(judged, policy)
         runs.append(ComparedRun(path=printable(path), score=score, scored_on=scored_on, problems=problems))
     scores = [run.score for run in runs if run.score is not None]
     mean = float(np.mean(scores)) if len(scores) == len(runs) else None
     return Side(label=printable(entrant.label), mean=mean, runs=runs)
 
 
-def _eval_score(evidence: Evidence) -> tuple[float | None, str]:
-    cohort = _last_eval(evidence)
+def _eval_score(judged: Candidate) -> tuple[float | None, str]:
+    cohort = _last_eval(judged)
     if not is_scored(cohort.samples).all():
         return None, "an eval with samples that could not be scored"
     by_task = named_task_means(cohort)
-    version = "" if evidence.header.imported_from else f" (version {evidence.evals[-1][0].version})"
+    version = "" if judged.run.header.imported_from else f" (version {judged.evals[-1][0].version})"
     if by_task:
         return float(np.mean(list(by_task.values()))), f"last eval{version}, {plural(len(by_task), 'task')}"
     return float(cohort.samples["reward"].mean()), f"last eval{version}, {plural(cohort.size, 'sample')}"
@@ -149,7 +149,7 @@ def _training_score(scored: Cohort) -> tuple[float | None, str]:
     return float(scored.samples["reward"][scored.rows_in(window)].mean()), window.words
 
 
-def _unsound(sides: list[Side], everyone: list[Evidence], *, by_eval: bool) -> tuple[Outcome, None] | None:
+def _unsound(sides: list[Side], everyone: list[Candidate], *, by_eval: bool) -> tuple[Outcome, None] | None:
     runs = [run for side in sides for run in side.runs]
     if broken := [run for run in runs if run.problems or run.score is None]:
         summary = f"{len(broken):,} of {len(runs):,} runs cannot be compared"
@@ -159,7 +159,7 @@ def _unsound(sides: list[Side], everyone: list[Evidence], *, by_eval: bool) -> t
     return None
 
 
-def _test(method: Method, sides: list[Side], everyone: list[Evidence]) -> tuple[Outcome, Interval | None]:
+def _test(method: Method, sides: list[Side], everyone: list[Candidate]) -> tuple[Outcome, Interval | None]:
     if method == "paired-tasks":
         return compare_evals(everyone[0], everyone[1], None, (sides[0].label, sides[1].label))
     if method == "eval-episodes":

@@ -6,13 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from rl_gate import outputs
-from rl_gate.assessment import assess, unsound_checks
-from rl_gate.evidence import sources
-from rl_gate.evidence.run import Baseline, Evidence, build_evidence
-from rl_gate.evidence.workers import Workers
+from rl_gate.assessment import assess
+from rl_gate.evidence.candidate import Baseline, Candidate
+from rl_gate.evidence.run import Evidence
+from rl_gate.evidence.weights import Offered, Weights
+from rl_gate.ingest import sources
+from rl_gate.ingest.building import build_evidence
+from rl_gate.ingest.weight_files import read_checkpoint, read_weights
+from rl_gate.ingest.workers import Workers
 from rl_gate.policy import Policy, load_policy
 from rl_gate.redaction import Secrets
 from rl_gate.reports import render
+from rl_gate.running import unsound_checks
 from rl_gate.verdict import Verdict
 from rl_gate_tape.errors import InputError
 
@@ -71,12 +76,16 @@ def judge(
         )
         _check_weight_flags(adapter_before, adapter_after, checkpoint)
         reader = Reader(rules, Workers(jobs, ray), _progress)
-        evidence, queue = reader.run_and_queue(paths, format, tape_events, _text(completed_groups))
-        _add_weights(evidence, _text(adapter_before), _text(adapter_after), _text(checkpoint))
-        if baseline is not None:
-            other = reader.evidence([os.fspath(baseline)])
-            evidence.baseline = Baseline(other, [result.id for result in unsound_checks(other, rules)])
-        verdict = secrets.redact_verdict(assess(evidence, rules, queue=queue, step=step))
+        run, loose = reader.run_and_queue(paths, format, tape_events, _text(completed_groups))
+        judged = Candidate(
+            run,
+            before=_weights(adapter_before),
+            after=_weights(adapter_after),
+            checkpoint=_offered(checkpoint, run),
+            baseline=None if baseline is None else reader.baseline(os.fspath(baseline)),
+            loose_samples=loose,
+        )
+        verdict = assess(judged, rules, step=step, secrets=secrets)
         for kind, content in [(kind, render(verdict, kind)) for kind in targets]:
             outputs.write(targets[kind], content)
     except BaseException as error:
@@ -97,13 +106,16 @@ class Reader:
 
     def evidence(self, paths: Sequence[str], format_name: str | None = None, tapes: Sequence[str] = ()) -> Evidence:
         plan = sources.plan(paths, format_name, tapes=tapes)
-        evidence = build_evidence(sources.read(plan, self.workers, self.progress), self.policy.success_threshold)
-        evidence.notes += plan.notes
-        return evidence
+        scanned = sources.read(plan, self.workers, self.progress)
+        return build_evidence(scanned, self.policy.success_threshold, plan.notes)
+
+    def baseline(self, path: str) -> Baseline:
+        other = Candidate(self.evidence([path]), is_secondary=True)
+        return Baseline(other, [result.id for result in unsound_checks(other, self.policy)])
 
     def run_and_queue(
         self, paths: Sequence[str], format_name: str | None, tapes: Sequence[str], queue_path: str | None
-    ) -> tuple[Evidence, Evidence | None]:
+    ) -> tuple[Evidence, Candidate | None]:
         """The run's evidence, and the completed groups if they stand beside it."""
         queue = None if queue_path is None else self.evidence([queue_path], _QUEUE_FORMAT)
         if not paths and not tapes:
@@ -111,11 +123,7 @@ class Reader:
                 raise InputError("there is nothing to judge. Give a PATH, --tape-events or --completed-groups.")
             return queue, None
         run = self.evidence(paths, format_name, tapes)
-        if queue is not None and not queue.everything.size:
-            run.notes.append("The queue of completed groups is empty, so the samples come from the tape.")
-        elif queue is not None and not run.everything.size:
-            run.notes.append("The tape has no samples, so they come from the queue of completed groups.")
-        return run, queue
+        return run, None if queue is None else Candidate(queue, is_secondary=bool(run.everything.size))
 
 
 def _check_weight_flags(before: object, after: object, checkpoint: object) -> None:
@@ -125,16 +133,13 @@ def _check_weight_flags(before: object, after: object, checkpoint: object) -> No
         raise InputError("--adapter-before needs --adapter-after or --checkpoint to be compared with.")
 
 
-def _add_weights(evidence: Evidence, before: str | None, after: str | None, checkpoint: str | None) -> None:
-    if before is None and checkpoint is None:
-        return
-    from rl_gate.evidence.weight_files import read_checkpoint, read_weights
+def _weights(path: PathArgument | None) -> Weights | None:
+    return None if path is None else read_weights(os.fspath(path))
 
-    evidence.before = None if before is None else read_weights(before)
-    evidence.after = None if after is None else read_weights(after)
-    if checkpoint is not None:
-        records = (mark.event for island in evidence.islands.values() for mark in island.checkpoints)
-        evidence.checkpoint = read_checkpoint(checkpoint, {name for record in records for name in record.files})
+
+def _offered(path: PathArgument | None, run: Evidence) -> Offered | None:
+    recorded_names = {name for mark in run.checkpoints for name in mark.event.files}
+    return None if path is None else read_checkpoint(os.fspath(path), recorded_names)
 
 
 def _text(path: PathArgument | None) -> str | None:

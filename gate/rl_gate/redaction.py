@@ -5,14 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rl_gate.verdict import Verdict
+from pydantic import BaseModel
+
 from rl_gate_tape.errors import DamagedFile, InputError
 from rl_gate_tape.streams import Stream
 from rl_gate_tape.text import ELLIPSIS, printable
 
 REDACTED = "[redacted]"
 # The keys whose values can come from a tape or a path. The rest are rl-gate's own words, which scripts rely on.
-_FREE_TEXT = frozenset({"run_id", "summary", "message", "remedy", "file", "path", "notes", "task_id"})
+_FREE_TEXT = frozenset({"run_id", "summary", "message", "remedy", "file", "path", "notes", "task_id", "settings"})
 _SHORTEST_PREFIX = 3
 
 
@@ -31,10 +32,9 @@ class Secrets:
         *cut, last = self._pattern.sub(REDACTED, text).split(ELLIPSIS)
         return ELLIPSIS.join([*map(self._without_cut_secret, cut), last])
 
-    def redact_verdict(self, verdict: Verdict) -> Verdict:
-        if self._pattern is None:
-            return verdict
-        return Verdict.model_validate(self._walk(verdict.model_dump(by_alias=True), ""))
+    def redact_fields(self, fields: dict[str, Any]) -> Any:
+        """What a verdict is about to be made of."""
+        return fields if self._pattern is None else self._walk(fields, "")
 
     def _without_cut_secret(self, text: str) -> str:
         for length in range(len(text), _SHORTEST_PREFIX - 1, -1):
@@ -43,9 +43,12 @@ class Secrets:
         return text
 
     def _walk(self, value: Any, key: str) -> Any:
+        if isinstance(value, BaseModel):
+            value = value.model_dump()
         if isinstance(value, dict):
             return {
-                self.redact(name) if key == "parts" else name: self._walk(each, name) for name, each in value.items()
+                self.redact(name) if key == "parts" else name: self._walk(each, key if key == "settings" else name)
+                for name, each in value.items()
             }
         if isinstance(value, list):
             return [self._walk(each, key) for each in value]

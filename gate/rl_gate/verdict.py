@@ -3,7 +3,8 @@
 Stored verdicts must open in every later release, so unknown keys are ignored and later fields need defaults.
 """
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 Decision = Literal["pass", "fail", "inconclusive"]
 Status = Literal["pass", "warn", "fail", "inconclusive", "not_checked"]
 Level = Literal["required", "block", "warn", "off"]
+Profile = Literal["default", "release"]
 Completeness = Literal["sealed", "declared", "inferred"]
 
 EXIT_CODES: dict[Decision, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -27,6 +29,7 @@ class Finding(_Part):
     line: int | None = None
     remedy: str
     rounds: tuple[int, int] | None = Field(default=None, description="The first and last training round concerned.")
+    episodes: tuple[int, int] | None = Field(default=None, description="The same from 1, in a source with no rounds.")
 
     @property
     def place(self) -> str:
@@ -40,6 +43,11 @@ class CheckResult(_Part):
     summary: str
     findings: list[Finding] = Field(default=[], description=f"The first {MAX_FINDINGS}, the gravest first.")
     findings_total: int = 0
+    highlight: bool = Field(default=False, description="Whether reports show the summary among the run's figures.")
+
+    @property
+    def blocks(self) -> bool:
+        return self.status in ("fail", "inconclusive")
 
 
 class Stats(_Part):
@@ -105,15 +113,24 @@ class Source(_Part):
     digest: str | None
 
 
+class Input(_Part):
+    role: Literal["baseline", "adapter-before", "adapter-after", "checkpoint"]
+    path: str | None = Field(description="Null if only a digest was given.")
+    digest: str | None
+
+
 class EvidenceSummary(_Part):
     completeness: Completeness
     sources: list[Source]
     notes: list[str] = []
+    inputs: list[Input] = Field(default=[], description="What was read besides the run's own sources.")
 
 
 class PolicySummary(_Part):
     digest: str
     turned_off: list[str] = []
+    profile: Profile = "default"
+    settings: dict[str, Any] = Field(default={}, description="All that were in effect, laid out as in a policy file.")
 
 
 class JudgedCheckpoint(_Part):
@@ -140,6 +157,7 @@ class Verdict(_Part):
     restarts: list[Restart] = []
     worst_tasks: list[TaskScore] = []
     created_at: str
+    judge_version: str = Field(default="0.1.0", description="The release of rl-gate that reached this verdict.")
 
     @property
     def schema(self) -> str:  # type: ignore[override]  # Replaces a deprecated pydantic method, to match the JSON.
@@ -150,3 +168,8 @@ class Verdict(_Part):
 
     def to_json(self) -> bytes:
         return orjson.dumps(self.model_dump(mode="json", by_alias=True), option=orjson.OPT_APPEND_NEWLINE)
+
+
+def decide(checks: Iterable[CheckResult]) -> Decision:
+    statuses = {check.status for check in checks}
+    return "fail" if "fail" in statuses else "inconclusive" if "inconclusive" in statuses else "pass"

@@ -22,8 +22,8 @@ _ALL_BUT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 _REFUSALS = (msgspec.ValidationError, UnicodeError, SystemError)
 _FIELD_IN_ERROR = re.compile(r"(.*) - at `\$\.(\w+)(.*)`", re.DOTALL)
 _TYPE_WORDS = {"int": "a whole number", "float": "a number", "str": "a string", "bool": "true or false"}
-_RESTORE = "Restore the line from the original, or mend the program that wrote it."
-_MEND = "Mend the program that writes this event; `rl-gate schema` lists the fields and their types."
+_RESTORE = "Restore the line from the original, or fix the program that wrote it."
+_FIX_THE_WRITER = "Fix the program that writes this event; `rl-gate schema` lists the fields and their types."
 # The standard parser is the one that reads the bare NaN which Python's own `json` writes.
 _parse: Callable[[str], tuple[dict[str, Any], int]] = json.JSONDecoder().raw_decode
 
@@ -89,7 +89,7 @@ def to_event(fields: dict[str, Any], kind: type[AnyEvent]) -> AnyEvent:
             return msgspec.convert(fields, kind)
         except _REFUSALS as error:
             name, complaint = _complaint(str(error))
-    raise BadLine(complaint.format(describe(fields.get(name))), _MEND)
+    raise BadLine(complaint.format(describe(fields.get(name))), _FIX_THE_WRITER)
 
 
 @lru_cache(256)

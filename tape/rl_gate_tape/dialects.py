@@ -15,7 +15,8 @@ class Tally(Event):
     groups: Count | None = None
     episodes: Count | None = None
     reward_mean: Metric | None = None
-    ids_sha256: str | None = None
+    ids_sha256: str | None = None  # of the sorted ids, one to a line
+    id_format: str | None = None  # how an id is spelt, with {group} and {index}
     line_cap: int | None = None
     truncated_share: Metric | None = None
     grad_norm: Metric | None = None

@@ -1,5 +1,6 @@
 """The events of tape format 1, defined once: the Recorder, the reader and the JSON Schema all use these."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -19,29 +20,39 @@ Estimator = Literal["group", "other"]
 Sampling = Literal["fixed", "random", "adaptive", "filtered"]
 
 
+@dataclass(frozen=True)
+class Column:
+    """How the judge keeps a field of a sample. A field without one has its type checked, and is then dropped."""
+
+    name: str
+    storage: Literal["whole", "number", "metric", "flag", "choice", "label", "message", "hash", "scores"]
+    # The column whose value stands in where this field is null.
+    falls_back_to: str | None = None
+
+
 class Event(Struct, tag_field="event", kw_only=True, omit_defaults=True, gc=False):
-    island_id: Count = 0
+    island_id: Annotated[Count, Column("island", "whole")] = 0
 
 
 class Sample(Event, tag="rl_sample_outcome"):
     """One scored completion or episode."""
 
-    policy_version: Version
-    index: Count
-    reward: float | None
-    group_index: Count | None = None
-    task_id: str | int | None = None
-    success: bool | None = None
-    round: Version | None = None
-    split: Split = "train"
-    status: Status = "ok"
-    error: str | None = None
-    parts: dict[str, float | None] | None = None
-    trained: bool = True
-    advantage: Metric | None = None
-    length: Count | None = None
-    truncated: bool | None = None
-    completion_hash: str | None = None
+    policy_version: Annotated[Version, Column("version", "whole")]
+    index: Annotated[Count, Column("index", "whole")]
+    reward: Annotated[float | None, Column("reward", "number")]
+    group_index: Annotated[Count | None, Column("group", "whole")] = None
+    task_id: Annotated[str | int | None, Column("task", "label")] = None
+    success: Annotated[bool | None, Column("success", "flag")] = None
+    round: Annotated[Version | None, Column("round", "whole", falls_back_to="version")] = None
+    split: Annotated[Split, Column("eval", "choice")] = "train"
+    status: Annotated[Status, Column("status", "choice")] = "ok"
+    error: Annotated[str | None, Column("error", "message")] = None
+    parts: Annotated[dict[str, float | None] | None, Column("part:", "scores")] = None
+    trained: Annotated[bool, Column("trained", "flag")] = True
+    advantage: Annotated[Metric | None, Column("advantage", "metric")] = None
+    length: Annotated[Count | None, Column("length", "whole")] = None
+    truncated: Annotated[bool | None, Column("truncated", "flag")] = None
+    completion_hash: Annotated[str | None, Column("completion", "hash")] = None
 
 
 class Publication(Event, tag="rl_publication"):

@@ -174,3 +174,7 @@ def test_fewer_rounds_than_planned_need_a_reason():
 def test_a_resumed_run_in_a_new_file_counts_its_earlier_rounds():
     assert Run(first=6, resumed_from=6).change({"rounds": 10}, "rl_run_start").judge().passed
     assert not Run(first=6, resumed_from=6).change({"rounds": 11}, "rl_run_start").judge().passed
+
+
+def test_an_empty_tape_is_not_said_to_have_finished():
+    assert judge_bytes(b"").check("finished").status == "not_checked"

@@ -86,6 +86,21 @@ def test_solving_everything_only_warns(run):
     assert status(run.change({"reward": 1.0, "success": True}, policy_version=LATE), "signal-alive") == "warn"
 
 
+def test_a_grader_stuck_on_success_below_the_top_reward_is_not_saturation(run):
+    assert status(run.change({"reward": 0.4, "success": True}, policy_version=LATE), "signal-alive") == "fail"
+
+
+def test_flat_groups_that_score_less_than_the_first_window_have_not_settled(run):
+    sunk = {"reward": lambda it: float(it["group_index"] == 0), "success": lambda it: it["group_index"] == 0}
+    assert status(run.change(sunk, policy_version=LATE), "signal-alive") == "fail"
+
+
+def test_a_later_reading_does_not_hide_a_nan(run):
+    end = run.find("rl_round_end", round=7)[0]
+    assert status(run.change({"grad_norm": "NaN"}, "rl_round_end", round=7), "metrics-finite") == "fail"
+    assert status(run.before_end(end | {"grad_norm": 0.5}), "metrics-finite") == "fail"
+
+
 def test_tasks_that_are_always_or_never_solved_only_warn(run):
     settled = {"reward": lambda it: float(it["group_index"] > 0), "success": lambda it: it["group_index"] > 0}
     assert status(run.change(settled, policy_version=LATE), "signal-alive") == "warn"

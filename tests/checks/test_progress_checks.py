@@ -15,10 +15,12 @@ def test_improved_in_training(slope, status):
     assert improved(Run(30, 8, chance=lambda at: 0.5 + slope * (at - 0.5))).status == status
 
 
-def test_an_undecided_answer_says_how_much_would_settle_it():
-    assert (
-        "tasks a side would settle it; there are 80" in improved(Run(30, 8, chance=lambda at: 0.5)).findings[0].remedy
-    )
+def test_an_undecided_answer_asks_for_more_data_only_if_that_is_within_reach():
+    def remedy(slope):
+        return improved(Run(30, 8, chance=lambda at: 0.5 + slope * at)).findings[0].remedy
+
+    assert remedy(0).startswith("There are 80 tasks a side. It would take about")
+    assert "Train for longer" in remedy(-0.06)
 
 
 def test_one_lucky_round_is_no_improvement():
@@ -69,7 +71,10 @@ def test_baseline(against_baseline, chance, margin, status):
 def test_a_small_tie_does_not_prove_not_worse(against_baseline):
     same = Run().with_eval(4, 10, 0.5)
     check = against_baseline(same, same, margin=0.05)
-    assert (check.status, check.findings[0].remedy) == ("inconclusive", "About 70 tasks would settle it; there are 10.")
+    assert (check.status, check.findings[0].remedy) == (
+        "inconclusive",
+        "There are 10 tasks. It would take about 70 to tell.",
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,12 @@ import subprocess
 import sys
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 import rl_gate as package
 from rl_gate import judging
-from rl_gate.evidence import sources
+from rl_gate.ingest import sources
 from support.command import rl_gate
 from support.runs import Run, blocking, comparable
 from support.sealed import record
@@ -173,3 +174,19 @@ def test_python_gets_the_same_verdict_with_the_names_of_the_json(folder):
     assert verdict.schema == "rl-gate.verdict/v1"
     with pytest.raises(package.InputError):
         package.judge("missing.jsonl")
+
+
+def test_a_verdict_names_its_release_its_settings_and_every_input(folder):
+    Run().with_eval(4, 5, 0.5).save(folder / "run.jsonl")
+    Run(seed=1).with_eval(4, 5, 0.5).save(folder / "old.jsonl")
+    for name, value in (("before", 0.0), ("after", 1.0)):
+        np.savez(folder / name, w=np.full(2, value))
+    weights = ("--adapter-before", "before.npz", "--adapter-after", "after.npz", "--checkpoint", "after.npz")
+    verdict = rl_gate("judge", "run.jsonl", "--baseline", "old.jsonl", *weights, "--rounds", 3, "--json").json()
+    assert verdict["judge_version"] == rl_gate("--version").out.split()[-1]
+    settings = verdict["policy"]["settings"]["checks"]
+    assert (verdict["policy"]["profile"], settings["complete"]["rounds"]) == ("default", 3)
+    assert all(settings[check["id"]]["level"] == check["level"] for check in verdict["checks"])
+    digests = {each["role"]: each["digest"] for each in verdict["evidence"]["inputs"]}
+    assert digests["baseline"] == rl_gate("judge", "old.jsonl", "--json").json()["evidence"]["sources"][0]["digest"]
+    assert digests["adapter-before"] != digests["adapter-after"] == digests["checkpoint"]

@@ -81,6 +81,12 @@ def test_an_export_of_other_weights_fails():
     assert blocking(Run().then(START, publication(4, "other"), END).judge()) == {"resume-continuous": "fail"}
 
 
+def test_publishing_a_version_again_does_not_hide_that_it_was_not_finite():
+    run = Run().change({"finite": False}, "rl_publication", policy_version=4)
+    assert blocking(run.before_end(publication(4, finite=True)).judge()) == {"policy-updated": "fail"}
+    assert blocking(run.then(START, publication(4), END).judge()) == {"policy-updated": "fail"}
+
+
 def test_successive_files_are_one_run_and_a_copy_is_no_restart():
     first, second = Run(2).to_bytes(), Run(2, first=2).to_bytes()
     assert judge_bytes(first, second, first).stats.rounds == 4

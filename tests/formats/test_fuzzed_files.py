@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rl_gate_adapters.formats.unpickling import unpickle
+from rl_gate_adapters.formats._unpickling import unpickle
 from rl_gate_tape.errors import DamagedFile
 from support import foreign
 from support.foreign import jsonl, read, torch_file, write, zipped

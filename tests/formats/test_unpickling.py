@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl_gate_adapters.formats import unpickling
-from rl_gate_adapters.formats.unpickling import Placeholder, unpickle
+from rl_gate_adapters.formats import _unpickling as unpickling
+from rl_gate_adapters.formats._unpickling import Placeholder, unpickle
 from rl_gate_adapters.formats.whole_files import load_torch
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.streams import Stream

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rl_gate.service import pushing
+from rl_gate.client import pushing
 from rl_gate_tape import Recorder
 from rl_gate_tape.client import Client, ServerError
 from support.command import rl_gate

@@ -3,7 +3,7 @@ import pytest
 from fastapi import FastAPI, Response
 from safetensors.numpy import save
 
-from rl_gate.service import asking
+from rl_gate.client import asking
 from support.command import rl_gate
 from support.runs import Run
 from support.server import Api, in_thread, new_token, reserved_port

@@ -6,8 +6,9 @@ import math
 import random
 
 from rl_gate.assessment import assess
-from rl_gate.evidence.run import build_evidence
-from rl_gate.evidence.sources import GrowingTape
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.ingest.building import build_evidence
+from rl_gate.ingest.sources import GrowingTape
 from rl_gate.policy import Policy
 
 SAMPLE = "rl_sample_outcome"
@@ -125,12 +126,16 @@ def to_bytes(events):
 def judge_bytes(*tapes, policy=None, **flags):
     """The verdict on tapes in memory. `policy` is a policy file as a dict."""
     rules = Policy.model_validate(policy or {}).with_flags(**flags)
+    return assess(Candidate(evidence_of(*tapes, success_threshold=rules.success_threshold)), rules)
+
+
+def evidence_of(*tapes, success_threshold=None):
     scanned = []
     for number, content in enumerate(tapes):
         tape = GrowingTape("run.jsonl" if len(tapes) == 1 else f"part-{number}.jsonl")
         tape.feed(content)
         scanned.append(tape.scanned())
-    return assess(build_evidence(scanned, rules.success_threshold), rules)
+    return build_evidence(scanned, success_threshold)
 
 
 def blocking(verdict):

@@ -1,9 +1,35 @@
-"""The foreign formats, in the order in which they are tried."""
+"""All that the gate knows of engines: the `FORMAT` or `DIALECT` of each module in this package."""
 
-from rl_gate_adapters.formats import completed_groups, prime_rl, sb3, slime, transitions, trl_parquet, verifiers, verl
-from rl_gate_adapters.formats.importing import Format
+import pkgutil
+from importlib import import_module
 
-FORMATS: dict[str, Format] = {
-    module.FORMAT.name: module.FORMAT
-    for module in (completed_groups, sb3, transitions, verifiers, prime_rl, verl, slime, trl_parquet)
-}
+from rl_gate_adapters import formats
+from rl_gate_adapters.formats.importing import Dialect, Format
+
+_MODULES = [
+    import_module(module.name)
+    for module in pkgutil.iter_modules(formats.__path__, f"{formats.__name__}.")
+    if module.name != __name__ and "._" not in module.name  # A private module loads only when it is needed.
+]
+_FORMATS: list[Format] = [each for module in _MODULES if isinstance(each := getattr(module, "FORMAT", None), Format)]
+_DIALECTS: list[Dialect] = [module.DIALECT for module in _MODULES if hasattr(module, "DIALECT")]
+
+FORMATS = {each.name: each for each in sorted(_FORMATS, key=lambda each: each.order)}
+TRANSLATIONS = {name: translate for dialect in _DIALECTS for name, translate in dialect.events.items()}
+TRAINED_SAMPLES = {name: translate for dialect in _DIALECTS for name, translate in dialect.trained_samples.items()}
+
+
+def synonyms_of(event: str) -> list[tuple[str, str]]:
+    return [pair for dialect in _DIALECTS for pair in dialect.synonyms.get(event, {}).items()]
+
+
+def is_job_log(head: bytes) -> bool:
+    return any(dialect.log_marker in head for dialect in _DIALECTS)
+
+
+def logged_json(line: bytes) -> bytes | None:
+    """The event that a job log's line echoes, or None if the line is ordinary log text."""
+    for dialect in _DIALECTS:
+        if dialect.log_marker in line and (echoed := dialect.logged_json(line)) is not None:
+            return echoed
+    return None

@@ -73,4 +73,4 @@ def _read_group(file: str, number: int, group: object) -> Iterator[Located]:
         yield from outcomes.values()
 
 
-FORMAT = Format("completed-groups", _claims, lambda paths: [Part(tuple(paths), _read)])
+FORMAT = Format("completed-groups", _claims, lambda paths: [Part(tuple(paths), _read)], order=1)

@@ -1,10 +1,13 @@
 """What a reader of a foreign format provides."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from rl_gate_tape.events import Event
 from rl_gate_tape.streams import Stream
+
+Fields = dict[str, Any]
 
 
 class Located(NamedTuple):
@@ -30,6 +33,23 @@ class Format:
     claims: Callable[[str, bytes], bool]
     # Given the claimed files in natural order.
     plan: Callable[[Sequence[str]], list[Part]]
+    # Formats are tried from the lowest number up, so a new one cannot take a released one's files.
+    order: int = 100
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """An engine's own events on a tape. Each line is translated on its own."""
+
+    # By event name: what it means in format 1.
+    events: Mapping[str, Callable[[Fields], list[Event]]]
+    # By event name: a sample's fields. Such events list only what was trained on, numbered through the whole run.
+    trained_samples: Mapping[str, Callable[[Fields], Fields]]
+    # By format 1's event name and key: the engine's key for it.
+    synonyms: Mapping[str, Mapping[str, str]]
+    # The word that marks an event in a job log, and what takes the event's JSON out of such a line.
+    log_marker: bytes
+    logged_json: Callable[[bytes], bytes | None]
 
 
 def flaw(

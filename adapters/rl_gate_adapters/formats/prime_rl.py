@@ -169,4 +169,4 @@ def _outcome(episode: dict[str, Any], trace: dict[str, Any]) -> dict[str, Any]:
     return outcome
 
 
-FORMAT = Format("prime-rl", _claims, _plan)
+FORMAT = Format("prime-rl", _claims, _plan, order=5)

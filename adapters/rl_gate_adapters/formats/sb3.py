@@ -117,4 +117,4 @@ def _check_steps(workers: Sequence[MonitorFile]) -> Iterator[Located]:
             yield flaw(file.name, None, message, _COPY_ALL, check="complete", status="fail" if certain else "warn")
 
 
-FORMAT = Format("sb3", _claims, _plan)
+FORMAT = Format("sb3", _claims, _plan, order=2)

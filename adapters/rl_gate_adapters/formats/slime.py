@@ -116,4 +116,4 @@ def _parts(reward: object) -> dict[str, float] | None:
     return {small(name): value for name, value in named if isinstance(name, str) and is_reward(value)} or None
 
 
-FORMAT = Format("slime", _claims, _plan)
+FORMAT = Format("slime", _claims, _plan, order=7)

@@ -91,4 +91,4 @@ def _check_row(fields: dict[str, Any]) -> None:
         raise BadLine(f"done is {describe(small(fields['done']))}, not true or false", _LAYOUT)
 
 
-FORMAT = Format("transitions", _claims, _plan)
+FORMAT = Format("transitions", _claims, _plan, order=3)

@@ -22,4 +22,4 @@ def _refuse(paths: Sequence[str]) -> list[Part]:
     )
 
 
-FORMAT = Format("trl-parquet", _claims, _refuse)
+FORMAT = Format("trl-parquet", _claims, _refuse, order=8)

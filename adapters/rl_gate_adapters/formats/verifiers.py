@@ -85,4 +85,4 @@ def _check_count(file: str, numbering: Numbering, metadata: dict[str, Any]) -> I
         yield flaw(file, None, message, "Finish the evaluation, and copy both files from it.", check="complete")
 
 
-FORMAT = Format("verifiers", _claims, _plan)
+FORMAT = Format("verifiers", _claims, _plan, order=4)

@@ -173,4 +173,4 @@ def _samples(file: str, number: int, step: _Step, groups: Sequence[Sequence[_Sco
                 yield sample(file, group[0].line, None, index=index, status="aborted", error=_REPLACED, **common)
 
 
-FORMAT = Format("verl", _claims, _plan)
+FORMAT = Format("verl", _claims, _plan, order=6)

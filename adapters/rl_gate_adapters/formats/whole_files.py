@@ -34,7 +34,7 @@ def has_pickled_key(head: bytes, key: str) -> bool:
 
 def load_torch(stream: Stream) -> Any:
     """What `torch.save` or `pickle.dump` was given, with placeholders for tensors and other objects."""
-    from rl_gate_adapters.formats.unpickling import unpickle
+    from rl_gate_adapters.formats._unpickling import unpickle
 
     if stream.head.startswith(ZIP_MAGIC):
         with open_archive(stream) as archive:

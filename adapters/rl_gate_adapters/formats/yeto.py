@@ -1,38 +1,31 @@
 """yeto's dialect of the tape, and the job logs that echo it. Each line is translated on its own."""
 
-import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
+from rl_gate_adapters.formats.importing import Dialect, Fields
 from rl_gate_tape.decoding import to_event
 from rl_gate_tape.dialects import Reopened, Tally
 from rl_gate_tape.events import Event, RunEnd, RunStart
 
-Fields = dict[str, Any]
-
-LOG_MARKER = b"YETO_RL_EVENT"
-# Lists only the samples that were trained on, and numbers them through the whole run.
-TRAINED_SAMPLE = "rl_trajectory_reward"
-HASH_KEY = "sync/publication_payload_hash"
-
+_LOG_MARKER = b"YETO_RL_EVENT"
 # The whole word: a log may also print a setting such as YETO_RL_EVENT_ECHO=1.
-_MARKER = re.compile(LOG_MARKER + rb"(?:[ \t]+|(?=\{)|$)")
+_MARKER = re.compile(_LOG_MARKER + rb"(?:[ \t]+|(?=\{)|$)")
 _LINE_CAP = 256
 _NO_SAMPLES = "yeto writes samples only with --rl-observe-timeline. Train with that flag."
 
 
-def logged_json(line: bytes) -> bytes | None:
-    """The JSON that a log line echoes, or None if the line is ordinary log text."""
-    if LOG_MARKER not in line or not (marker := _MARKER.search(line)):
+def _logged_json(line: bytes) -> bytes | None:
+    if not (marker := _MARKER.search(line)):
         return None
     rest = line[marker.end() :]
     # A colour code or Ray's "[repeated 2x across cluster]" can follow. The start of another event cannot.
     end = rest.rfind(b"}") + 1
-    return rest[:end] if end and LOG_MARKER not in rest[end:] and b'"' not in rest[end:] else rest
+    return rest[:end] if end and _LOG_MARKER not in rest[end:] and b'"' not in rest[end:] else rest
 
 
-def sample_fields(fields: Fields) -> Fields:
+def _sample_fields(fields: Fields) -> Fields:
     version = fields.get("policy_version")
     return {
         "island_id": fields.get("island_id", 0),
@@ -45,10 +38,6 @@ def sample_fields(fields: Fields) -> Fields:
         "success": fields.get("success"),
         "status": "ok" if fields.get("aborted") in (None, False) else "aborted",
     }
-
-
-def sample_ids_sha256(keys: Iterable[tuple[int, int]]) -> str:
-    return hashlib.sha256("\n".join(sorted(f"g{group}/s{index}" for group, index in keys)).encode()).hexdigest()
 
 
 def _tally(fields: Fields, **said: Any) -> list[Event]:
@@ -65,6 +54,7 @@ def _round_trained(fields: Fields) -> list[Event]:
         lines=fields.get("trained_samples"),
         groups=fields.get("trained_groups"),
         ids_sha256=fields.get("trained_sample_ids_sha256"),
+        id_format="g{group}/s{index}",
         line_cap=_LINE_CAP,
         truncated_share=fields.get("truncated_frac"),
         loss=metrics.get("loss"),
@@ -99,7 +89,7 @@ def _failed(fields: Fields, *keys: str) -> list[Event]:
     return [to_event({"island_id": fields.get("island_id"), "status": "failed", "error": ": ".join(said)}, RunEnd)]
 
 
-TRANSLATIONS: dict[str, Callable[[Fields], list[Event]]] = {
+_TRANSLATIONS: dict[str, Callable[[Fields], list[Event]]] = {
     "rl_round_trained": _round_trained,
     "rl_local_round": _local_round,
     "rl_engine_selected": lambda fields: _plain(fields, Reopened),
@@ -115,3 +105,10 @@ TRANSLATIONS: dict[str, Callable[[Fields], list[Event]]] = {
         _failed(fields, "state", "action") if (fields.get("state"), fields.get("action")) == ("trip", "stop") else []
     ),
 }
+DIALECT = Dialect(
+    events=_TRANSLATIONS,
+    trained_samples={"rl_trajectory_reward": _sample_fields},
+    synonyms={"rl_publication": {"weights_hash": "sync/publication_payload_hash"}},
+    log_marker=_LOG_MARKER,
+    logged_json=_logged_json,
+)

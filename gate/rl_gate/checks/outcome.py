@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 from rl_gate.evidence.table import Array
-from rl_gate.verdict import MAX_FINDINGS
+from rl_gate.verdict import MAX_FINDINGS, Finding
 
 
 class Kind(Enum):
@@ -18,21 +18,11 @@ class Kind(Enum):
     NOT_APPLICABLE = auto()
 
 
-class Note(NamedTuple):
-    """A finding, before its position has been turned into a file and line."""
-
-    message: str
-    remedy: str
-    position: int | None = None
-    rounds: tuple[int, int] | None = None
-    file: str | None = None
-
-
 @dataclass(frozen=True)
 class Outcome:
     kind: Kind
     summary: str
-    notes: Sequence[Note] = ()
+    findings: Sequence[Finding] = ()
     total: int = 0
 
 
@@ -44,20 +34,25 @@ def holds(summary: str) -> Outcome:
     return Outcome(Kind.HOLDS, summary)
 
 
-def one(kind: Kind, summary: str, note: Note) -> Outcome:
-    return Outcome(kind, summary, [note], 1)
+def unplaced(message: str, remedy: str, file: str | None = None) -> Finding:
+    """A finding that no line of a tape is the place of."""
+    return Finding(message=message, remedy=remedy, file=file)
+
+
+def one(kind: Kind, summary: str, finding: Finding) -> Outcome:
+    return Outcome(kind, summary, [finding], 1)
 
 
 def no_data(summary: str, remedy: str) -> Outcome:
-    return one(Kind.NO_DATA, summary, Note(summary, remedy))
+    return one(Kind.NO_DATA, summary, unplaced(summary, remedy))
 
 
 def not_applicable(summary: str, remedy: str) -> Outcome:
     """The remedy is shown only to a user who required the check."""
-    return one(Kind.NOT_APPLICABLE, summary, Note(summary, remedy))
+    return one(Kind.NOT_APPLICABLE, summary, unplaced(summary, remedy))
 
 
-def each(kind: Kind, summary: str, items: Sequence[Any] | Array, describe: Callable[[Any], Note]) -> Outcomes:
+def each(kind: Kind, summary: str, items: Sequence[Any] | Array, describe: Callable[[Any], Finding]) -> Outcomes:
     """Nothing if there are no items. Only the first are described, as there can be millions."""
     if len(items):
         yield Outcome(kind, summary, [describe(item) for item in items[:MAX_FINDINGS]], len(items))

@@ -9,9 +9,9 @@ from rl_gate.cli import compare, judge, learn, remote, watch
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
+        from rl_gate.version import VERSION
 
-        print(f"rl-gate {version('rl-gate')}")
+        print(f"rl-gate {VERSION}")
         raise typer.Exit
 
 

@@ -52,7 +52,8 @@ def compare(
 ) -> None:
     """Is B better than A? Exits 0 if it is, 1 if it is worse, and 3 if the data cannot decide."""
     from rl_gate import comparison
-    from rl_gate.evidence.workers import Workers
+    from rl_gate.evidence.candidate import Candidate
+    from rl_gate.ingest.workers import Workers
     from rl_gate.judging import Reader
     from rl_gate.policy import load_policy
     from rl_gate.reports import terminal
@@ -66,7 +67,7 @@ def compare(
     outputs.clear_all([plot] if plot else [], [*a, *b])
     reader = Reader(load_policy(policy), Workers())
     entrants = [
-        comparison.Entrant(label, [(shown(path), reader.evidence([path], format_name)) for path in paths])
+        comparison.Entrant(label, [(shown(path), Candidate(reader.evidence([path], format_name))) for path in paths])
         for label, paths in ((label_a, a), (label_b, b))
     ]
     result = comparison.compare(entrants[0], entrants[1], reader.policy)

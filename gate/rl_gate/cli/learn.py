@@ -1,10 +1,9 @@
 """The commands that teach: `demo`, `checks`, `init` and `schema`."""
 
 import sys
-import textwrap
 from contextlib import chdir, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -12,15 +11,10 @@ from rl_gate.cli.options import AsJson, finish, print_bytes
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import quote
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-_WIDTH = 100
-
 
 def demo(
     fault: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Break the run, with such as dead-grader; `list` names them all.")
+        str | None, typer.Option(metavar="NAME", help="Inject a fault, such as dead-grader; `list` names them all.")
     ] = None,
     keep: Annotated[str | None, typer.Option(metavar="FOLDER", help="Keep the tape and checkpoint here.")] = None,
     as_json: AsJson = False,
@@ -54,41 +48,21 @@ def checks(
     check_ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Only these checks.")] = None,
 ) -> None:
     """Explain each check: its question, rule, default level and settings."""
+    from rl_gate import explaining
     from rl_gate.checks.catalog import CHECKS
     from rl_gate.policy import Policy
 
-    policy, paragraphs = Policy().with_flags(require=check_ids or ()), []  # Refuses an unknown id.
-    for check in (CHECKS[check_id] for check_id in check_ids or CHECKS):
-        level = "always on" if check.family == "evidence" else f"level {check.level}"
-        lines = [f"{check.id}  ({check.family}, {level})"]
-        lines += textwrap.wrap(
-            f"{check.question} {check.rule}", _WIDTH, initial_indent="    ", subsequent_indent="    "
-        )
-        lines += [f"      {setting}  # {meaning}" for setting, meaning in _settings(policy.checks.of(check.id))]
-        paragraphs.append("\n".join(lines))
-    print_bytes(("\n\n".join(paragraphs) + "\n").encode())
+    Policy().with_flags(require=check_ids or ())  # Refuses an unknown id.
+    print_bytes(explaining.as_text(CHECKS[check_id] for check_id in check_ids or CHECKS).encode())
 
 
 def init(
     path: Annotated[str, typer.Argument(metavar="[FILE]", help="Where to write it; - prints it.")] = "rl-gate.toml",
 ) -> None:
     """Write a policy file in which every setting is explained and commented out."""
-    from rl_gate.checks.catalog import CHECKS
-    from rl_gate.policy import Policy
+    from rl_gate import explaining
 
-    policy = Policy()
-    lines = [
-        "# An rl-gate policy. It is read only when named: rl-gate judge --policy rl-gate.toml",
-        "# A level is required (missing data blocks too), block, warn or off. `rl-gate checks` gives each rule.",
-        "",
-        *(f"# {setting}  # {meaning}" for setting, meaning in _settings(policy)),
-    ]
-    for check in CHECKS.values():
-        settings = [f"# {setting}  # {meaning}" for setting, meaning in _settings(policy.checks.of(check.id))]
-        level = [] if check.family == "evidence" else [f'# level = "{check.level}"']
-        if level or settings:
-            lines += ["", f"[checks.{check.id}]  # {check.question}", *level, *settings]
-    text = "\n".join(lines) + "\n"
+    text = explaining.as_policy_file()
     if path == "-":
         print_bytes(text.encode())
         return
@@ -121,18 +95,3 @@ def schema(
     if which is not None and which not in schemas:
         raise InputError(f"there is no schema {quote(which)}. The schemas are: {', '.join(schemas)}.")
     print_bytes(orjson.dumps(schemas[which] if which else schemas, option=orjson.OPT_INDENT_2) + b"\n")
-
-
-def _settings(model: "BaseModel") -> list[tuple[str, str]]:
-    """Each setting as TOML, with its default or an example, and what it means."""
-    import json
-
-    fields = type(model).model_fields.items()
-    return [
-        (
-            f"{name} = {json.dumps(field.examples[0] if field.examples else field.default)}",
-            field.description + (" Unset by default." if field.examples else ""),
-        )
-        for name, field in fields
-        if field.description
-    ]

@@ -18,7 +18,7 @@ Server = Annotated[str | None, typer.Option(metavar="URL", envvar="RL_GATE_SERVE
 Token = Annotated[
     str | None,
     typer.Option(
-        "--token", metavar="TOKEN", envvar="RL_GATE_TOKEN", help="Other users can see a flag; prefer the env."
+        "--token", metavar="TOKEN", envvar="RL_GATE_TOKEN", help="Prefer RL_GATE_TOKEN: other users can see flags."
     ),
 ]
 
@@ -40,10 +40,9 @@ def push(
     token: Token = None,
 ) -> None:
     """Send a run to a server. Safe to repeat, also after the tape has grown."""
-    from rl_gate.assessment import decide
+    from rl_gate.client import pushing
     from rl_gate.reports import terminal
-    from rl_gate.service import pushing
-    from rl_gate.verdict import EXIT_CODES
+    from rl_gate.verdict import EXIT_CODES, decide
     from rl_gate_tape.client import check_run_name
 
     with _connected(server, token, "Push again: what arrived is not stored twice.") as client, ExitStack() as cleanup:
@@ -81,8 +80,8 @@ def status(
     token: Token = None,
 ) -> None:
     """Ask a server whether a run may be promoted. Exits 0 only if it may."""
+    from rl_gate.client import asking
     from rl_gate.reports import terminal
-    from rl_gate.service import asking
     from rl_gate_tape.client import check_run_name
 
     check_run_name(run, "Check the name.")
@@ -94,7 +93,7 @@ def status(
         print_bytes(terminal.to_bytes(printable(said)))
     else:
         with suppress(typer.Exit):
-            finish(verdict if as_json else verdict.under_its_name(), as_json=as_json)
+            finish(verdict, as_json=as_json)
     raise typer.Exit(asking.exit_code(verdict, has_checkpoint=checkpoint is not None))
 
 

@@ -24,8 +24,8 @@ token = typer.Typer(help="Create, list and revoke a server's tokens.", no_args_i
 
 
 def serve(
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Other than loopback, it needs a token.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=0xFFFF, help="0 takes a free one.")] = 8750,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token first.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=0xFFFF, help="0 picks a free port.")] = 8750,
     database: Address = _DEFAULT_DATABASE,
     policy: PolicyFile = None,
 ) -> None:

@@ -11,7 +11,8 @@ from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable, tell
 
 if TYPE_CHECKING:
-    from rl_gate.evidence.run import Evidence
+    from rl_gate.evidence.candidate import Candidate
+    from rl_gate.verdict import CheckResult
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48
@@ -44,13 +45,13 @@ def watch(
     rules = load_policy(policy).with_flags(require=require or (), skip=skip or (), success_threshold=success_threshold)
     screen, title, next_log_line = terminal.console(stderr=True), f"watching {printable(tape)}", 0.0
 
-    def show(evidence: "Evidence") -> None:
+    def show(judged: "Candidate", results: list["CheckResult"]) -> None:
         nonlocal next_log_line
         if screen.is_terminal:
-            live.update(Text("\n".join([title, *_status(evidence, curve=True)])), refresh=True)
+            live.update(Text("\n".join([title, *_status(judged, curve=True)])), refresh=True)
         elif time.monotonic() >= next_log_line:
             next_log_line = time.monotonic() + _SECONDS_BETWEEN_LOG_LINES
-            tell("; ".join([title, *_status(evidence, curve=False)]))
+            tell("; ".join([title, *_status(judged, curve=False)]))
 
     with Live(
         Text(f"{title}: nothing yet"), console=screen, auto_refresh=False, transient=True, redirect_stderr=False
@@ -62,25 +63,25 @@ def watch(
         raise typer.Exit(EXIT_CODES["inconclusive"])
     verdict, has_ended = result
     if not has_ended:
-        tell("the run is beyond saving. Stop the job.")
+        tell("the run is beyond saving: more training cannot make it pass. Stop the job.")
     if out is not None:
         outputs.write(out, verdict.to_json())
     finish(verdict, as_json=as_json)
 
 
-def _status(evidence: "Evidence", *, curve: bool) -> list[str]:
+def _status(judged: "Candidate", *, curve: bool) -> list[str]:
     import numpy as np
 
-    from rl_gate.checks.signal import without_groups
-    from rl_gate.watching import all_succeed, flat_streak
+    from rl_gate.checks.preconditions import without_groups
+    from rl_gate.statistics.streaks import flat_streak
 
-    scored = evidence.scored
+    scored = judged.scored
     if not scored.size:
         return ["no scored sample yet"]
     window = scored.last_window
-    planned = f" of {evidence.header.rounds:,}" if evidence.header.rounds else ""
+    planned = f" of {judged.run.header.rounds:,}" if judged.run.header.rounds else ""
     lines = [
-        f"{len(evidence.judged_rounds) // len(evidence.islands):,}{planned} rounds, {scored.size:,} samples",
+        f"{len(judged.rounds) // len(judged.run.islands):,}{planned} rounds, {scored.size:,} samples",
         f"reward {scored.group_means[window.groups].mean():.4g} in {window.words}",
     ]
     if curve:
@@ -88,10 +89,14 @@ def _status(evidence: "Evidence", *, curve: bool) -> list[str]:
         means = np.array([piece.mean() for piece in np.array_split(in_order, min(_CURVE_WIDTH, len(in_order)))])
         heights = (means - means.min()) / (np.ptp(means) or 1) * (len(_BARS) - 1)
         lines[-1] += "  " + "".join(_BARS[round(height)] for height in heights)
-    if without_groups(evidence) is None:
-        length, _ = flat_streak(evidence)
+    if without_groups(judged) is None:
+        length, _ = flat_streak(judged)
         lines.append(f"{scored.group_varies[window.groups].mean():.0%} of those groups vary")
         if length >= len(window.groups):
-            why = "all succeed, so there is nothing left to learn" if all_succeed(evidence, length) else "are flat"
+            why = (
+                "all succeed, so there is nothing left to learn"
+                if scored.all_succeed(scored.in_time_order[-length:])
+                else "are flat"
+            )
             lines.append(f"warning: the last {length:,} groups {why}")
     return lines

@@ -1,1 +1,1 @@
-"""From sources to Evidence: scan bytes into summaries, merge them, and settle what is current."""
+"""The model of a run. It is immutable, and nothing here reads a file."""

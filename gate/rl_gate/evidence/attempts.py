@@ -1,30 +1,24 @@
 """Replay each island's attempts, to find what is current and what a restart superseded."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
-from rl_gate.evidence.summary import Mark
+from rl_gate.evidence.islands import Attempt, Island, Resume, RoundClaims, RoundKey
+from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.table import Table, narrow
 from rl_gate_tape.dialects import Tally
 from rl_gate_tape.events import Checkpoint, Publication, RoundEnd, RunEnd, RunStart
 
-_SCHEME = re.compile(r"([^:]+):[0-9a-fA-F]+")
-
-
-class RoundKey(NamedTuple):
-    eval: bool
-    number: int
-
 
 @dataclass
-class RoundMarks:
+class _RoundMarks:
     """What one attempt wrote for one round, apart from the samples themselves."""
 
-    attempt: "Attempt"
+    attempt: "_AttemptLog"
     counts: list[Mark[RoundEnd | Tally]] = field(default_factory=list)
     # The oldest and newest version of its samples. Known only on an island that was restarted.
     versions: tuple[int, int] | None = None
@@ -32,20 +26,20 @@ class RoundMarks:
 
 
 @dataclass(eq=False)
-class Attempt:
+class _AttemptLog:
     start: Mark[RunStart] | None = None
     ends: list[Mark[RunEnd]] = field(default_factory=list)
     publications: list[Mark[Publication]] = field(default_factory=list)
     checkpoints: list[Mark[Checkpoint]] = field(default_factory=list)
-    rounds: dict[RoundKey, RoundMarks] = field(default_factory=dict)
+    rounds: dict[RoundKey, _RoundMarks] = field(default_factory=dict)
 
     @property
     def header(self) -> RunStart:
         return RunStart() if self.start is None else self.start.event
 
-    def round(self, key: RoundKey) -> RoundMarks:
+    def round(self, key: RoundKey) -> _RoundMarks:
         if key not in self.rounds:
-            self.rounds[key] = RoundMarks(self)
+            self.rounds[key] = _RoundMarks(self)
         return self.rounds[key]
 
     def add(self, mark: Mark[Any]) -> None:
@@ -61,37 +55,31 @@ class Attempt:
             lists[type(event)].append(mark)
 
 
-class Restart(NamedTuple):
-    version: int
-    first_round: int | None  # None if the attempt did not train
-    # The new attempt's first publication, and the one of that version that it should repeat.
-    repeated: tuple[Mark[Publication], Mark[Publication]] | None
-
-
 @dataclass
-class Island:
+class _IslandState:
     id: int
-    attempts: list[Attempt]
-    last_trained: Attempt
+    attempts: list[_AttemptLog]
+    last_trained: _AttemptLog
     publications: dict[int, Mark[Publication]] = field(default_factory=dict)
     checkpoints: list[Mark[Checkpoint]] = field(default_factory=list)
-    rounds: dict[RoundKey, list[RoundMarks]] = field(default_factory=dict)
-    restarts: list[Restart] = field(default_factory=list)
+    rounds: dict[RoundKey, list[_RoundMarks]] = field(default_factory=dict)
+    resumes: list[Resume] = field(default_factory=list)
 
-    @property
-    def header(self) -> RunStart:
-        return self.last_trained.header
-
-
-def same_weights(one: Publication, other: Publication) -> bool | None:
-    """None if the hashes cannot be compared."""
-    if not one.weights_hash or not other.weights_hash or _scheme(one.weights_hash) != _scheme(other.weights_hash):
-        return None
-    return one.weights_hash == other.weights_hash
-
-
-def _scheme(weights_hash: str) -> str:
-    return found[1] if (found := _SCHEME.fullmatch(weights_hash)) else ""
+    def frozen(self) -> Island:
+        attempts = {each: Attempt(each.start, tuple(each.ends)) for each in self.attempts}
+        rounds = {
+            key: RoundClaims(each[-1].attempt.header, tuple(mark for marks in each for mark in marks.counts))
+            for key, each in self.rounds.items()
+        }
+        return Island(
+            self.id,
+            tuple(attempts.values()),
+            attempts[self.last_trained],
+            MappingProxyType(dict(sorted(self.publications.items()))),
+            tuple(self.checkpoints),
+            MappingProxyType(rounds),
+            tuple(self.resumes),
+        )
 
 
 def replay(samples: Table, marks: Sequence[Mark[Any]]) -> tuple[Table, dict[int, Island]]:
@@ -104,30 +92,32 @@ def replay(samples: Table, marks: Sequence[Mark[Any]]) -> tuple[Table, dict[int,
     if all(len(each) == 1 for each in attempts.values()):
         return samples, {island: _replay_island(island, each) for island, each in attempts.items()}
     samples, rounds, sizes = _assign_samples(samples, attempts)
-    islands = {island: _replay_island(island, each) for island, each in attempts.items()}
+    replayed = {island: _replay_island(island, each) for island, each in attempts.items()}
     current = np.repeat(np.array([not each.superseded for each in rounds], bool), sizes)
-    return samples.where(current), islands
+    return samples.where(current), replayed
 
 
-def _split_into_attempts(marks: list[Mark[Any]]) -> list[Attempt]:
-    attempts = [Attempt()]
+def _split_into_attempts(marks: list[Mark[Any]]) -> list[_AttemptLog]:
+    attempts = [_AttemptLog()]
     for mark in marks:
         if not isinstance(mark.event, RunStart):
             attempts[-1].add(mark)
         elif attempts[-1].start is None and not _follows_an_attempt(attempts[-1], mark.event):
             attempts[-1].start = mark
         else:
-            attempts.append(Attempt(mark))
+            attempts.append(_AttemptLog(mark))
     return attempts
 
 
-def _follows_an_attempt(before: Attempt, start: RunStart) -> bool:
+def _follows_an_attempt(before: _AttemptLog, start: RunStart) -> bool:
     """Whether the lines before the first start are an attempt whose own start is lost, as in a rotated log."""
     is_restart = start.resumed_from is not None or start.run_id is None
     return bool(before.ends or (is_restart and (before.rounds or before.publications)))
 
 
-def _assign_samples(samples: Table, attempts: dict[int, list[Attempt]]) -> tuple[Table, list[RoundMarks], list[int]]:
+def _assign_samples(
+    samples: Table, attempts: dict[int, list[_AttemptLog]]
+) -> tuple[Table, list[_RoundMarks], list[int]]:
     """Sort the samples by attempt and round, and tell each round which versions it was drawn from."""
     numbers = np.zeros(samples.size, np.int32)
     for island, each in attempts.items():
@@ -137,7 +127,7 @@ def _assign_samples(samples: Table, attempts: dict[int, list[Attempt]]) -> tuple
         )
         numbers[rows] = np.searchsorted(starts, samples["position"][rows])
     key = ("island", "attempt", "eval", "round")
-    samples = Table(samples.size, samples.columns | {"attempt": narrow(numbers)}, samples.texts).sorted_by(*key)
+    samples = samples.with_column("attempt", narrow(numbers)).sorted_by(*key)
     if not samples.size:
         return samples, [], []
     firsts = np.flatnonzero(samples.changes(*key))
@@ -151,8 +141,8 @@ def _assign_samples(samples: Table, attempts: dict[int, list[Attempt]]) -> tuple
     return samples, rounds, np.diff(firsts, append=samples.size).tolist()
 
 
-def _replay_island(island_id: int, attempts: list[Attempt]) -> Island:
-    island = Island(island_id, attempts, attempts[0])
+def _replay_island(island_id: int, attempts: list[_AttemptLog]) -> Island:
+    island = _IslandState(island_id, attempts, attempts[0])
     # A version's publication by the attempt that trained it. A restart's repeat of it does not replace it here.
     originals: dict[int, Mark[Publication]] = {}
     for attempt in attempts:
@@ -166,18 +156,17 @@ def _replay_island(island_id: int, attempts: list[Attempt]) -> Island:
         island.checkpoints += attempt.checkpoints
         for key, marks in attempt.rounds.items():
             island.rounds.setdefault(key, []).append(marks)
-    island.publications = dict(sorted(island.publications.items()))
-    return island
+    return island.frozen()
 
 
-def _restart(island: Island, attempt: Attempt, originals: dict[int, Mark[Publication]]) -> None:
+def _restart(island: _IslandState, attempt: _AttemptLog, originals: dict[int, Mark[Publication]]) -> None:
     first_round = min((key.number for key in attempt.rounds if not key.eval), default=None)
     first = min(attempt.publications, key=lambda mark: mark.event.policy_version, default=None)
     if first_round is None:
         # An eval that was cut short can be run again, as nothing else could ever complete it.
         _supersede(island, lambda key, marks: key in attempt.rounds and not marks.counts)
         if first is not None and (original := originals.get(first.event.policy_version)):
-            island.restarts.append(Restart(first.event.policy_version, None, (first, original)))
+            island.resumes.append(Resume(first.event.policy_version, None, (first, original)))
         return
     island.last_trained = attempt
     version = _resumed_version(attempt, first_round, first)
@@ -188,7 +177,7 @@ def _restart(island: Island, attempt: Attempt, originals: dict[int, Mark[Publica
     # again from the start says nothing of what is redone.
     redone_from = first_round if first_round > min(trained, default=first_round) else None
 
-    def is_replaced(key: RoundKey, marks: RoundMarks) -> bool:
+    def is_replaced(key: RoundKey, marks: _RoundMarks) -> bool:
         is_redone = not key.eval and redone_from is not None and key.number >= redone_from
         newest = marks.versions[1] if marks.versions else key.number if key.eval or redone_from is None else None
         return is_fresh or is_redone or (newest is not None and newest >= version)
@@ -204,11 +193,11 @@ def _restart(island: Island, attempt: Attempt, originals: dict[int, Mark[Publica
     if first is not None and first.event.policy_version == version:
         island.publications.pop(version, None)
     island.checkpoints = [mark for mark in island.checkpoints if mark.event.policy_version <= kept_up_to]
-    island.restarts = [restart for restart in island.restarts if restart.version < version]
-    island.restarts.append(Restart(version, first_round, (first, original) if first and original else None))
+    island.resumes = [restart for restart in island.resumes if restart.version < version]
+    island.resumes.append(Resume(version, first_round, (first, original) if first and original else None))
 
 
-def _resumed_version(attempt: Attempt, first_round: int, first: Mark[Publication] | None) -> int:
+def _resumed_version(attempt: _AttemptLog, first_round: int, first: Mark[Publication] | None) -> int:
     if attempt.header.resumed_from is not None:
         return attempt.header.resumed_from
     oldest, newest = attempt.rounds[RoundKey(False, first_round)].versions or (first_round, first_round)
@@ -217,7 +206,7 @@ def _resumed_version(attempt: Attempt, first_round: int, first: Mark[Publication
     return published if published is not None and published <= max(first_round, newest) else oldest
 
 
-def _supersede(island: Island, is_replaced: Callable[[RoundKey, RoundMarks], bool]) -> None:
+def _supersede(island: _IslandState, is_replaced: Callable[[RoundKey, _RoundMarks], bool]) -> None:
     for key, each in list(island.rounds.items()):
         for marks in each:
             marks.superseded = is_replaced(key, marks)

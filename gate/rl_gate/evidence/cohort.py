@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rl_gate.evidence.table import NONE, Array, Table
+from rl_gate.evidence.fields import NONE
+from rl_gate.evidence.table import Array, Table, read_only
 
 ROUND_KEY = ("island", "eval", "round")
 GROUP_KEY = (*ROUND_KEY, "group")
@@ -21,10 +22,18 @@ def varies(lowest: Array | float, highest: Array | float) -> Array:
     return result
 
 
+def is_scored(samples: Table) -> Array:
+    scored: Array = (samples["status"] == 0) & ~np.isnan(samples["reward"])
+    return scored
+
+
+@dataclass(frozen=True, eq=False)
 class Cohort:
-    def __init__(self, samples: Table) -> None:
-        self.samples = samples
-        self.size = samples.size
+    samples: Table
+
+    @property
+    def size(self) -> int:
+        return self.samples.size
 
     def where(self, keep: Array) -> "Cohort":
         """The same object if every sample is kept, so that what it has computed is shared."""
@@ -41,15 +50,15 @@ class Cohort:
 
     @cached_property
     def round_starts(self) -> Array:
-        return np.flatnonzero(self.samples.changes(*ROUND_KEY))
+        return read_only(np.flatnonzero(self.samples.changes(*ROUND_KEY)))
 
     @cached_property
     def group_starts(self) -> Array:
-        return np.flatnonzero(self.samples.changes(*GROUP_KEY) | (self.samples["group"] == NONE))
+        return read_only(np.flatnonzero(self.samples.changes(*GROUP_KEY) | (self.samples["group"] == NONE)))
 
     @cached_property
     def group_sizes(self) -> Array:
-        return np.diff(self.group_starts, append=self.size)
+        return read_only(np.diff(self.group_starts, append=self.size))
 
     def of_groups(self, name: str) -> Array:
         """A column's value for the first sample of each group."""
@@ -73,8 +82,7 @@ class Cohort:
 
     @cached_property
     def group_means(self) -> Array:
-        means: Array = self.per_group(np.add, self.samples["reward"]) / self.group_sizes
-        return means
+        return read_only(self.per_group(np.add, self.samples["reward"]) / self.group_sizes)
 
     @cached_property
     def group_varies(self) -> Array:

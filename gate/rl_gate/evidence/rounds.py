@@ -1,24 +1,33 @@
 """One record a round: what was found, beside what the engine declared."""
 
+import hashlib
 import math
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from rl_gate.evidence.attempts import Island
 from rl_gate.evidence.cohort import Cohort
-from rl_gate.evidence.summary import Mark
-from rl_gate.evidence.table import NONE
-from rl_gate_adapters.formats.yeto import sample_ids_sha256
+from rl_gate.evidence.fields import NONE
+from rl_gate.evidence.islands import Island, RoundClaims
+from rl_gate.evidence.marks import Mark
+from rl_gate.evidence.table import Table
 from rl_gate_tape.dialects import Tally
 from rl_gate_tape.events import METRICS, RoundEnd, RunStart
 
-_READINGS = (*METRICS, "truncated_share")
+# By an event's key: the name of the series that it gives a value for.
+_READINGS = {**{name: name for name in METRICS}, "truncated_share": "truncated", "reward_mean": "reward"}
 
 
-@dataclass(slots=True)
-class Round:
+class Reading(NamedTuple):
+    value: float
+    position: int
+
+
+class RoundRecord(msgspec.Struct, frozen=True, gc=False):
     island: int
     eval: bool
     number: int
@@ -31,13 +40,11 @@ class Round:
     groups: int = 0
     grouped: bool = False
     version: int | None = None  # the newest that its samples were drawn from
-    repeats: list[tuple[int, int]] = field(default_factory=list)  # group and index of each line beyond a key's first
     lists_trained_only: bool = False
-    ends: list[Mark[RoundEnd]] = field(default_factory=list)
+    repeats: tuple[tuple[int, int], ...] = ()  # group and index of each line beyond a key's first
+    ends: tuple[Mark[RoundEnd], ...] = ()
     tally: Mark[Tally] | None = None
-    ids_match: bool | None = None
-    metrics: dict[str, tuple[float, int]] = field(default_factory=dict)  # name to value and position
-    step_skipped: bool = False
+    readings: Mapping[str, Reading] = MappingProxyType({})
 
     @property
     def rows(self) -> slice:
@@ -57,32 +64,41 @@ class Round:
         lines = self.samples + len(self.repeats)
         return lines == tally.line_cap and lines < (tally.lines or tally.episodes or 0)
 
-    def metric(self, name: str) -> float | None:
-        return self.metrics[name][0] if name in self.metrics else None
+    @property
+    def step_skipped(self) -> bool:
+        return any(mark.event.step_skipped for mark in self.ends)
+
+    def reading(self, name: str) -> float | None:
+        return self.readings[name].value if name in self.readings else None
+
+    def ids_match(self, samples: Table) -> bool | None:
+        """Whether its samples' ids give the declared hash. None if there is none to hold them to."""
+        if not (self.tally and self.lists_trained_only and (spelling := self.tally.event.id_format)):
+            return None
+        if not (declared := self.tally.event.ids_sha256):
+            return None
+        keys = list(zip(*(samples[name][self.rows].tolist() for name in ("group", "index")), strict=True))
+        return declared in (_ids_sha256(keys, spelling), _ids_sha256([*keys, *self.repeats], spelling))
 
 
-def collect_rounds(everything: Cohort, repeats: Cohort, islands: dict[int, Island]) -> list[Round]:
+def collect_rounds(everything: Cohort, repeats: Table, islands: Mapping[int, Island]) -> tuple[RoundRecord, ...]:
     """Sorted by island, split and number."""
     rounds = _sampled_rounds(everything, islands)
-    keys = (repeats.samples[name].tolist() for name in ("island", "eval", "round", "group", "index"))
+    repeated = defaultdict(list)
+    keys = (repeats[name].tolist() for name in ("island", "eval", "round", "group", "index"))
     for island_id, is_eval, number, group, index in zip(*keys, strict=True):
-        rounds[island_id, is_eval, number].repeats.append((group, index))
+        repeated[island_id, is_eval, number].append((group, index))
+    for key, lines in repeated.items():
+        rounds[key] = msgspec.structs.replace(rounds[key], repeats=tuple(lines))
     for island in islands.values():
-        for key, each in island.rounds.items():
-            counts = [mark for marks in each for mark in marks.counts]
-            header = each[-1].attempt.header
-            if (island.id, *key) not in rounds:
-                rounds[island.id, *key] = Round(island.id, *key, counts[0].position, header)
-            record = rounds[island.id, *key]
-            record.header = header
-            for mark in counts:
-                _add_count(record, mark)
-            if record.tally and record.tally.event.ids_sha256 and record.lists_trained_only:
-                record.ids_match = _ids_match(record, everything, record.tally.event.ids_sha256)
-    return [rounds[key] for key in sorted(rounds)]
+        for (is_eval, number), claims in island.rounds.items():
+            key = (island.id, is_eval, number)
+            record = rounds.get(key) or RoundRecord(*key, claims.counts[0].position, claims.header)
+            rounds[key] = _with_claims(record, claims)
+    return tuple(rounds[key] for key in sorted(rounds))
 
 
-def _sampled_rounds(everything: Cohort, islands: dict[int, Island]) -> dict[tuple[int, bool, int], Round]:
+def _sampled_rounds(everything: Cohort, islands: Mapping[int, Island]) -> dict[tuple[int, bool, int], RoundRecord]:
     if not everything.size:
         return {}
     samples, starts = everything.samples, everything.round_starts
@@ -99,32 +115,38 @@ def _sampled_rounds(everything: Cohort, islands: dict[int, Island]) -> dict[tupl
         samples["trained_only"][starts],
     )
     headers = {island.id: island.header for island in islands.values()}
-    rounds = {}
-    for island, is_eval, number, position, *found, trained_only in zip(
-        *(each.tolist() for each in columns), strict=True
-    ):
-        rounds[island, is_eval, number] = record = Round(island, is_eval, number, position, headers[island], *found)
-        record.lists_trained_only = trained_only
-    return rounds
+    return {
+        (island, is_eval, number): RoundRecord(island, is_eval, number, position, headers[island], *found)
+        for island, is_eval, number, position, *found in zip(*(each.tolist() for each in columns), strict=True)
+    }
 
 
-def _add_count(record: Round, mark: Mark[RoundEnd | Tally]) -> None:
-    event = mark.event
-    if isinstance(event, RoundEnd):
-        record.ends.append(Mark(mark.position, event))
-        record.step_skipped |= event.step_skipped
-    elif record.tally is None:
-        record.tally = Mark(mark.position, event)
-    else:
-        said = {name: value for name, value in msgspec.structs.asdict(event).items() if value is not None}
-        record.tally = Mark(record.tally.position, msgspec.structs.replace(record.tally.event, **said))
-    for name in _READINGS:
-        # A later reading never hides one that was not finite.
-        if (value := getattr(event, name, None)) is not None and math.isfinite(record.metric(name) or 0):
-            record.metrics[name] = float(value), mark.position
+def _with_claims(record: RoundRecord, claims: RoundClaims) -> RoundRecord:
+    ends = tuple(Mark(mark.position, mark.event) for mark in claims.counts if isinstance(mark.event, RoundEnd))
+    tallies = [Mark(mark.position, mark.event) for mark in claims.counts if isinstance(mark.event, Tally)]
+    return msgspec.structs.replace(
+        record, header=claims.header, ends=ends, tally=_added_up(tallies), readings=_readings(claims.counts)
+    )
 
 
-def _ids_match(record: Round, everything: Cohort, declared: str) -> bool:
-    groups, indices = (everything.samples[name][record.rows].tolist() for name in ("group", "index"))
-    keys = list(zip(groups, indices, strict=True))
-    return declared in (sample_ids_sha256(keys), sample_ids_sha256(keys + record.repeats))
+def _added_up(tallies: Sequence[Mark[Tally]]) -> Mark[Tally] | None:
+    if not tallies:
+        return None
+    fields = (msgspec.structs.asdict(mark.event).items() for mark in tallies)
+    said = {name: value for each in fields for name, value in each if value is not None}
+    return Mark(tallies[0].position, Tally(**said))
+
+
+def _readings(counts: Iterable[Mark[RoundEnd | Tally]]) -> Mapping[str, Reading]:
+    readings: dict[str, Reading] = {}
+    for position, event, *_ in counts:
+        for key, name in _READINGS.items():
+            # A later reading never hides one that was not finite.
+            if (value := getattr(event, key, None)) is not None and math.isfinite(readings.get(name, (0,))[0]):
+                readings[name] = Reading(float(value), position)
+    return MappingProxyType(readings)
+
+
+def _ids_sha256(keys: Iterable[tuple[int, int]], spelling: str) -> str:
+    ids = sorted(spelling.format(group=group, index=index) for group, index in keys)
+    return hashlib.sha256("\n".join(ids).encode()).hexdigest()

@@ -1,26 +1,25 @@
 """Columns of equal length. A column that is absent has its default value in every row, and costs nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rl_gate.evidence.fields import COLUMN_DEFAULTS, NONE
+
 Array = NDArray[Any]
 
-NONE = -1  # in a column of counts, flags or text
 PART = "part:"  # starts the name of a reward part's column
 NULL_PART = np.inf  # tells a part that is null from one that is not named, which is NaN
 
-_ZERO, _NONE = np.int8(0), np.int8(NONE)
+# Beside a sample's own fields: where a line is, and what was wrong with it.
 _DEFAULTS: dict[str, np.generic] = {
-    **dict.fromkeys(["position", "ordinal", "island", "attempt", "version", "round", "index", "status"], _ZERO),
-    **dict.fromkeys(["group", "success", "length", "truncated", "completion", "line"], _NONE),
-    **dict.fromkeys(["task", "error", "fault", "cause", "remedy", "file"], _NONE),
-    **dict.fromkeys(["eval", "untrained", "trained_only", "unparsable"], np.False_),
-    **dict.fromkeys(["reward", "advantage"], np.float64("nan")),
-    "hash": _ZERO,
+    **COLUMN_DEFAULTS,
+    **dict.fromkeys(["position", "ordinal", "attempt", "hash"], np.int8(0)),
+    **dict.fromkeys(["line", "fault", "cause", "remedy", "file"], np.int8(NONE)),
+    **dict.fromkeys(["trained_only", "unparsable"], np.False_),
 }
 
 
@@ -42,19 +41,29 @@ class Codebook(dict[str | int | None, int]):
         return np.fromiter(map(self.__getitem__, values), np.int32, len(values))
 
 
-@dataclass
+def read_only(values: Array) -> Array:
+    values.flags.writeable = False
+    return values
+
+
+@dataclass(frozen=True)
 class Table:
     """Whole numbers are stored in the narrowest type that holds them, so widen them before arithmetic."""
 
     size: int = 0
-    columns: dict[str, Array] = field(default_factory=dict)
+    columns: Mapping[str, Array] = field(default_factory=dict)
     # For a text column, what its codes stand for.
-    texts: dict[str, list[str]] = field(default_factory=dict)
+    texts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for column in self.columns.values():
+            read_only(column)
 
     def __getitem__(self, name: str) -> Array:
         if name in self.columns:
             return self.columns[name]
-        return np.broadcast_to(np.float32("nan") if name.startswith(PART) else _DEFAULTS[name], self.size)
+        prefix, colon, _ = name.partition(":")
+        return np.broadcast_to(_DEFAULTS[prefix + colon], self.size)
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns
@@ -71,7 +80,10 @@ class Table:
         code = int(self[name][row])
         return None if code == NONE else self.texts[name][code]
 
-    def set_text(self, name: str, values: Sequence[str | int | None], codebook: Codebook | None = None) -> None:
+    def with_column(self, name: str, values: Array) -> "Table":
+        return Table(self.size, {**self.columns, name: values}, self.texts)
+
+    def with_text(self, name: str, values: Sequence[str | int | None], codebook: Codebook | None = None) -> "Table":
         """Tables that share a codebook are joined without looking at their texts again."""
         codebook = Codebook() if codebook is None else codebook
         # Neighbours mostly repeat, and comparing them is several times cheaper than looking each one up.
@@ -79,8 +91,10 @@ class Table:
         opens_run = np.ones(len(values), bool)
         np.not_equal(objects[1:], objects[:-1], out=opens_run[1:])
         codes = codebook.codes(objects[opens_run].tolist())
-        if codes.max() > NONE:
-            self.columns[name], self.texts[name] = codes[opens_run.cumsum() - 1], codebook.texts
+        if codes.max() == NONE:
+            return self
+        columns = {**self.columns, name: codes[opens_run.cumsum() - 1]}
+        return Table(self.size, columns, {**self.texts, name: codebook.texts})
 
     def take(self, rows: Array | slice) -> "Table":
         columns = {name: column[rows] for name, column in self.columns.items()}
@@ -113,16 +127,16 @@ def concat(tables: Sequence[Table], **offsets: Iterable[int]) -> Table:
     if len(filled) == 1 and not any(added[filled[0][0]] for added in shifts.values()):
         only = filled[0][1]
         return Table(only.size, {name: narrow(column) for name, column in only.columns.items()}, only.texts)
-    joined = Table(sum(table.size for table in tables))
+    columns, texts = {}, {}
     for name in dict.fromkeys(name for _, table in filled for name in table.columns):
         if any(name in table.texts for _, table in filled):
-            pieces, joined.texts[name] = _recoded([table for _, table in filled], name)
+            pieces, texts[name] = _recoded([table for _, table in filled], name)
         elif name in shifts:
             pieces = [narrow(table[name].astype(np.int64) + shifts[name][number]) for number, table in filled]
         else:
             pieces = [table[name] for _, table in filled]
-        joined.columns[name] = narrow(np.concatenate(pieces))
-    return joined
+        columns[name] = narrow(np.concatenate(pieces))
+    return Table(sum(table.size for table in tables), columns, texts)
 
 
 def narrow(column: Array) -> Array:
@@ -133,7 +147,7 @@ def narrow(column: Array) -> Array:
     return column.astype(kind, copy=False)
 
 
-def _recoded(tables: Sequence[Table], name: str) -> tuple[list[Array], list[str]]:
+def _recoded(tables: Sequence[Table], name: str) -> tuple[list[Array], Sequence[str]]:
     books = {id(table.texts[name]): table.texts[name] for table in tables if name in table.texts}
     if len(books) == 1:
         return [table[name] for table in tables], next(iter(books.values()))

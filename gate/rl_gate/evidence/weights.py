@@ -1,7 +1,7 @@
-"""What is known about weight files once they have been read. `weight_files` does the reading."""
+"""What is known about weight files once they have been read. `ingest.weight_files` does the reading."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rl_gate_tape.checkpoints import checkpoint_digest
@@ -17,12 +17,13 @@ class Tensor(NamedTuple):
     zero: bool
 
 
-@dataclass
+@dataclass(frozen=True)
 class Weights:
     path: str
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-    damaged: dict[str, str] = field(default_factory=dict)  # file to cause
-    uninspected: list[str] = field(default_factory=list)  # files of a kind that cannot be opened here
+    digest: str
+    tensors: Mapping[str, Tensor]
+    damaged: Mapping[str, str]  # file to cause
+    uninspected: Sequence[str]  # files of a kind that cannot be opened here
 
     def changed_since(self, before: "Weights") -> tuple[int, int]:
         """How many tensors differ, and how many can be compared. A cast to another type is no update."""
@@ -31,12 +32,12 @@ class Weights:
         return sum(new.sha256 != old.sha256 for new, old in comparable), len(comparable)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Offered:
     """The checkpoint that is up for promotion. The service knows only its digest."""
 
     digest: str
-    files: dict[str, str] | None = None  # those that may be recorded: relative path to SHA-256
+    files: Mapping[str, str] | None = None  # those that may be recorded: relative path to SHA-256
     weight_files: frozenset[str] = frozenset()
     is_one_file: bool = False
     weights: Weights | None = None

@@ -3,7 +3,7 @@
 import re
 from itertools import groupby
 
-from rl_gate.reports.wording import by_remedy, clip, figures, headline, needing_attention, run_name
+from rl_gate.reports.wording import by_remedy, clip, figures, headline, needing_attention, notes, run_name
 from rl_gate.verdict import CheckResult, Verdict
 
 _SIGNS = {"pass": "✅", "fail": "❌", "inconclusive": "❓", "warn": "⚠️"}
@@ -32,7 +32,7 @@ def render(verdict: Verdict, *, notice: str | None = None) -> str:
     rows = figures(verdict)
     rows.append(("checks", f"{statuses.count('pass')} passed, {statuses.count('not_checked')} not checked"))
     rows += [("turned off", ", ".join(verdict.policy.turned_off))] if verdict.policy.turned_off else []
-    rows += [("note", note) for note in verdict.evidence.notes[:_MAX_NOTES]]
+    rows += [("note", note) for note in notes(verdict)[:_MAX_NOTES]]
     blocks += ["#### The run", "\n".join(f"- **{label}:** {text(value)}" for label, value in rows)]
     return "\n\n".join(blocks) + "\n"
 

@@ -9,8 +9,6 @@ from rl_gate.verdict import CheckResult, Series, Verdict
 
 Span = tuple[float, float]
 
-# Where a source has no rounds, these checks' findings name none, but they are about the last window.
-_OF_THE_LAST_WINDOW = ("no-collapse", "truncation")
 # Spans closer than this share of the axis are drawn as one, which bounds their number.
 _CLOSEST = 0.01
 
@@ -50,8 +48,8 @@ def _spans_of(check: CheckResult, series: Series) -> Iterator[Span]:
     for finding in check.findings:
         if finding.rounds is not None:
             yield _on_axis(finding.rounds, series)
-        elif check.id in _OF_THE_LAST_WINDOW and series.episodes and series.last_window:
-            yield series.last_window[0] - 1, series.last_window[1]
+        elif finding.episodes is not None and series.episodes:
+            yield finding.episodes[0] - 1, finding.episodes[1]
 
 
 def _on_axis(rounds: tuple[int, int], series: Series) -> Span:

@@ -3,7 +3,7 @@
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from rl_gate.reports.wording import by_remedy, figures, headline, needing_attention, run_name
+from rl_gate.reports.wording import by_remedy, figures, headline, needing_attention, notes, run_name
 from rl_gate.verdict import CheckResult, Verdict
 from rl_gate_tape.text import printable, without_ci_commands
 
@@ -36,7 +36,7 @@ def as_text(verdict: Verdict) -> Text:
     unchecked = f"{statuses.count('not_checked')} not checked (--json says why)"
     rows.append(("checks", f"{statuses.count('pass')} passed, {unchecked}"))
     rows += [("turned off", ", ".join(verdict.policy.turned_off))] if verdict.policy.turned_off else []
-    rows += [("note", note) for note in verdict.evidence.notes]
+    rows += [("note", note) for note in notes(verdict)]
     lines += [Text(), *(Text.assemble((f"{label:<12}", "dim"), printable(value)) for label, value in rows)]
     return Text("\n").join(lines)
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 from itertools import groupby, takewhile
 
+from rl_gate.served import StoredVerdict
 from rl_gate.verdict import CheckResult, Finding, Verdict
+from rl_gate.version import VERSION
 from rl_gate_tape.text import ELLIPSIS, plural, printable
 
 _COMPLETENESS = {
     "sealed": "every byte is under a checksum chain",
     "declared": "the engine's own counts match",
-    "inferred": "from structure alone; a lost tail may not show",
+    "inferred": "from structure alone; if the end was lost, nothing may show it",
 }
 
 
@@ -21,6 +23,8 @@ def clip(text: str, limit: int = 500) -> str:
 
 def run_name(verdict: Verdict) -> str:
     paths = [source.path for source in verdict.evidence.sources]
+    if isinstance(verdict, StoredVerdict):
+        return verdict.run  # It was asked for by its name on the server.
     if verdict.run_id or not paths:
         return clip(verdict.run_id or "the run", 200)
     if len(paths) == 1:
@@ -57,6 +61,18 @@ def headline(verdict: Verdict) -> str:
     return (", with " if verdict.passed else ", ").join(filter(None, said))
 
 
+def notes(verdict: Verdict) -> list[str]:
+    """The verdict's own, and what a reader of a stored one should know."""
+    said = []
+    if verdict.judge_version != VERSION:
+        said.append(
+            f"rl-gate {verdict.judge_version} reached this verdict. This is {VERSION}, whose checks may differ."
+        )
+    if isinstance(verdict, StoredVerdict) and verdict.run_id not in (None, verdict.run):
+        said.append(f"The tape's own run_id is {verdict.run_id}.")
+    return [*said, *verdict.evidence.notes]
+
+
 def figures(verdict: Verdict) -> list[tuple[str, str]]:
     """The run's figures, each with its label."""
     stats, rows = verdict.stats, []
@@ -81,7 +97,7 @@ def figures(verdict: Verdict) -> list[tuple[str, str]]:
         rows.append(("version", f"{verdict.judged_version}{earlier}{restarts}"))
     if verdict.checkpoint is not None:
         rows.append(("checkpoint", verdict.checkpoint.digest))
-    gains = (check for check in verdict.checks if check.id in ("improved", "baseline") and check.status == "pass")
+    gains = (check for check in verdict.checks if check.highlight)
     rows += [(check.id, check.summary) for check in gains]
     rows.append(("evidence", f"{verdict.evidence.completeness}: {_COMPLETENESS[verdict.evidence.completeness]}"))
     return rows

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from sqlalchemy import Row
 from starlette.concurrency import run_in_threadpool
 
+from rl_gate.served import CurrentVerdict, StoredVerdict
 from rl_gate.service import bodies, models
 from rl_gate.service.problems import Refusal, invalid, unknown_run
 from rl_gate.service.routing import (
@@ -57,7 +58,7 @@ async def append_events(request: Request, run: Run, key: IdempotencyKey = ABSENT
     return Response(appended.model_dump_json() + "\n", media_type=_JSON)
 
 
-@router.get("/v1/runs/{run}/verdict", response_model=models.CurrentVerdict, **needs("read", 404))
+@router.get("/v1/runs/{run}/verdict", response_model=CurrentVerdict, **needs("read", 404))
 async def latest_verdict(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
     """The latest verdict, with 200 whatever it says. `promotable` is what `gate` would say to the same query."""
     row, standing = await _latest(service_of(request), run, checkpoint)
@@ -66,7 +67,7 @@ async def latest_verdict(request: Request, run: Run, checkpoint: Checkpoint = AB
     return Response(as_json(row, standing), media_type=_JSON)
 
 
-@router.get("/v1/runs/{run}/gate", response_model=models.CurrentVerdict, **needs("read", 404, 412))
+@router.get("/v1/runs/{run}/gate", response_model=CurrentVerdict, **needs("read", 404, 412))
 async def gate(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
     """200 only if the latest verdict is a pass on this tape and policy, for `checkpoint` or the last version."""
     row, standing = await _latest(service_of(request), run, checkpoint)
@@ -77,7 +78,7 @@ async def gate(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> R
 
 @router.post(
     "/v1/runs/{run}/verdicts",
-    response_model=models.CurrentVerdict,
+    response_model=CurrentVerdict,
     status_code=201,
     **needs("judge", 400, 404, 413, 415, requestBody=_JUDGE_REQUEST),
 )
@@ -154,7 +155,7 @@ def list_verdicts(
     return models.VerdictList(items=items, next=_next_cursor(rows, limit))
 
 
-@router.get("/v1/verdicts/{id}", response_model=models.StoredVerdict, **needs("read", 404))
+@router.get("/v1/verdicts/{id}", response_model=StoredVerdict, **needs("read", 404))
 def read_verdict(request: Request, id: Annotated[int, Path(ge=1, le=MAX_NUMBER)]) -> Response:
     """One verdict, as it was stored. It says nothing of whether the run may be promoted now."""
     if (row := service_of(request).verdicts.by_id(id)) is None:

@@ -4,7 +4,6 @@ import socket
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 from typing import Any
 
 import uvicorn
@@ -20,6 +19,7 @@ from rl_gate.service.problems import handle_errors
 from rl_gate.service.routing import SECURITY_SCHEMES
 from rl_gate.service.state import Service
 from rl_gate.service.tokens import Tokens
+from rl_gate.version import VERSION
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable
 
@@ -43,7 +43,7 @@ def create_app(service: Service) -> FastAPI:
     app = _App(
         title="rl-gate",
         summary="Keeps the tapes of RL runs, judges them, and says whether a checkpoint may be promoted.",
-        version=version("rl-gate"),
+        version=VERSION,
         openapi_url=None,
         redirect_slashes=False,
         lifespan=lifespan,

@@ -1,15 +1,17 @@
 """Judge a stored run. This runs in a worker process, which keeps the scans of the runs that it judged last."""
 
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from rl_gate.assessment import assess, decide
-from rl_gate.checks.running import run_check
-from rl_gate.evidence.run import Evidence, build_evidence
-from rl_gate.evidence.sources import GrowingTape
+from rl_gate.assessment import assess
+from rl_gate.checks.catalog import CHECKS
+from rl_gate.checks.declaration import Need
+from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.weights import Offered
+from rl_gate.ingest.building import build_evidence
+from rl_gate.ingest.sources import GrowingTape
 from rl_gate.policy import Policy
+from rl_gate.running import run_check
 from rl_gate.service.database import Database
 from rl_gate.service.tapes import Tapes
 from rl_gate_tape.checkpoints import checkpoint_digest
@@ -48,8 +50,8 @@ def judge(database: str, policy: Policy, run: str, checkpoint: str | None) -> tu
     """A row for the table of verdicts, and how many bytes were scanned."""
     tape, scanned_bytes = _scans(database).up_to_date(run)
     evidence = build_evidence([tape.scanned()], policy.success_threshold)
-    evidence.checkpoint = None if checkpoint is None else Offered(checkpoint)
-    verdict = assess(evidence, policy)
+    judged = Candidate(evidence, None if checkpoint is None else Offered(checkpoint))
+    verdict = assess(judged, policy)
     row = {
         "run": run,
         "verdict": verdict.verdict,
@@ -57,7 +59,7 @@ def judge(database: str, policy: Policy, run: str, checkpoint: str | None) -> tu
         "policy_digest": verdict.policy.digest,
         "judged_version": verdict.judged_version,
         "last_version": verdict.last_version,
-        "checkpoints": " ".join(_covered_checkpoints(evidence, policy)),
+        "checkpoints": " ".join(_covered_checkpoints(judged, policy)),
         "created_at": verdict.created_at,
         "body": verdict.to_json(),
     }
@@ -69,14 +71,14 @@ def _scans(database: str) -> Scans:
     return Scans(Tapes(Database(database)))
 
 
-def _covered_checkpoints(evidence: Evidence, policy: Policy) -> list[str]:
+def _covered_checkpoints(judged: Candidate, policy: Policy) -> list[str]:
     """Those for which naming the checkpoint gives this same verdict. That leaves out a folder not saved again."""
-    records = (mark.event for island in evidence.islands.values() for mark in island.checkpoints)
-    digests = {checkpoint_digest(each.files) for each in records if each.policy_version == evidence.judged_version}
-    offers = {digest: replace(evidence, checkpoint=Offered(digest)) for digest in sorted(digests)}
+    records = (mark.event for mark in judged.run.checkpoints)
+    digests = {checkpoint_digest(each.files) for each in records if each.policy_version == judged.version}
+    offers = {digest: Candidate(judged.run, Offered(digest)) for digest in sorted(digests)}
+    checks = [check for check in CHECKS.values() if Need.CHECKPOINT in check.needs]
     return [
         digest
         for digest, offer in offers.items()
-        if offer.judged_version == evidence.judged_version
-        and decide([run_check("checkpoint-matches", offer, policy)]) == "pass"
+        if offer.version == judged.version and not any(run_check(check, offer, policy).blocks for check in checks)
     ]

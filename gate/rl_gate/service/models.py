@@ -1,12 +1,12 @@
 """What the routes take and give."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rl_gate.verdict import Decision, Verdict
+from rl_gate.served import DIGEST_PATTERN
+from rl_gate.verdict import Decision
 
-DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
 
 
@@ -32,23 +32,6 @@ class JudgeRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     checkpoint: Digest | None = Field(default=None, description="Judge the version that this was recorded for.")
-
-
-class StoredVerdict(Verdict):
-    id: int
-    run: str = Field(description="The run's name on the server. `run_id` is the one on its tape.")
-
-    def under_its_name(self) -> Self:
-        """For people, who asked for the run by its name on the server."""
-        notes = [] if self.run_id in (None, self.run) else [f"The tape's own run_id is {self.run_id}."]
-        evidence = self.evidence.model_copy(update={"notes": [*self.evidence.notes, *notes]})
-        return self.model_copy(update={"run_id": self.run, "evidence": evidence})
-
-
-class CurrentVerdict(StoredVerdict):
-    stale: bool = Field(description="Whether the tape or the server's policy has changed since.")
-    promotable: bool = Field(description="Whether `gate` gives 200.")
-    reason: str | None = Field(description="Why it is not promotable.")
 
 
 class VerdictItem(BaseModel):

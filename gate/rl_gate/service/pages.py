@@ -11,8 +11,8 @@ from sqlalchemy import Row
 from starlette.concurrency import run_in_threadpool
 
 from rl_gate.reports import html
+from rl_gate.served import StoredVerdict
 from rl_gate.service.api import list_runs
-from rl_gate.service.models import StoredVerdict
 from rl_gate.service.problems import Refusal, unknown_run
 from rl_gate.service.routing import ABSENT, MAX_NUMBER, Cursor, GuardedRoute, Run, VerdictFilter, needs
 from rl_gate.service.state import service_of
@@ -42,7 +42,7 @@ async def run_page(
     row, history, notice = await run_in_threadpool(_look_up, service.verdicts, run, verdict_id)
     if row.id is None:
         return HTMLResponse(_templates().get_template("unjudged.html").render(run=run, size=row.size))
-    verdict = StoredVerdict.model_validate_json(as_json(row)).under_its_name()
+    verdict = StoredVerdict.model_validate_json(as_json(row))
     page = await service.painter.call(html.__name__, "render", verdict, history=history, notice=notice, home="../")
     return HTMLResponse(page)
 

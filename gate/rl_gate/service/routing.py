@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from fastapi import Path, Query, Request, Response
 from fastapi.routing import APIRoute
 
+from rl_gate.served import DIGEST_PATTERN
 from rl_gate.service import problems
-from rl_gate.service.models import DIGEST_PATTERN
 from rl_gate.service.state import service_of
 from rl_gate.verdict import Decision
 from rl_gate_tape.client import RUN_PATTERN

@@ -20,7 +20,7 @@ class Worker:
         self._pool: ProcessPoolExecutor | None = None
 
     async def call(self, module: str, function: str, *arguments: Any, **keywords: Any) -> Any:
-        """The function is given by name, so that the server itself never loads numpy or matplotlib."""
+        """The function is given by name, so that the server itself never loads matplotlib."""
         for _attempt in range(2):
             pool = self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare)
             try:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rl_gate.evidence.cohort import Cohort
-from rl_gate.evidence.rounds import Round
-from rl_gate.evidence.run import Evidence, is_scored
-from rl_gate.evidence.table import NONE, PART, Array
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.cohort import Cohort, is_scored
+from rl_gate.evidence.fields import NONE
+from rl_gate.evidence.rounds import RoundRecord
+from rl_gate.evidence.table import PART, Array
 from rl_gate.statistics.intervals import pass_at_k
 from rl_gate.verdict import Series, Stats, TaskScore
 from rl_gate_tape.text import shorten
@@ -18,8 +19,8 @@ MAX_CHARTED_PARTS = 12
 WORST_TASKS = 10
 
 
-def stats_of(evidence: Evidence) -> Stats:
-    scored = evidence.scored
+def stats_of(judged: Candidate) -> Stats:
+    scored = judged.scored
     rewards, successes = scored.samples["reward"], int(scored.group_successes.sum())
     advantages = scored.per_sample(scored.group_means)
     np.subtract(rewards, advantages, out=advantages)
@@ -36,9 +37,9 @@ def stats_of(evidence: Evidence) -> Stats:
         advantage_abs_sum=advantage_abs_sum,
         success_rate=successes / scored.size if scored.has_success else None,
         varying_groups=int(scored.group_varies.sum()),
-        unscored=evidence.training.size - scored.size,
-        eval_samples=sum(each.samples for rounds in evidence.evals for each in rounds),
-        islands=len(evidence.islands),
+        unscored=judged.training.size - scored.size,
+        eval_samples=sum(each.samples for rounds in judged.evals for each in rounds),
+        islands=len(judged.run.islands),
         pass_at_k=_pass_at_k(scored) if scored.grouped and scored.has_success else {},
     )
 
@@ -57,8 +58,8 @@ def _pass_at_k(scored: Cohort) -> dict[str, float]:
     return result
 
 
-def series_of(evidence: Evidence) -> Series:
-    training = evidence.training
+def series_of(judged: Candidate) -> Series:
+    training = judged.training
     if not training.size:
         return Series()
     point, first_rounds, last_rounds = _points(training)
@@ -81,7 +82,7 @@ def series_of(evidence: Evidence) -> Series:
     np.subtract(samples["reward"], squares, out=squares)
     variances = total_of(np.square(squares, out=squares), scored)
     del squares
-    rewards = evidence.scored.samples["reward"]
+    rewards = judged.scored.samples["reward"]
     parts = {name: samples[PART + name] for name in samples.parts[:MAX_CHARTED_PARTS]}
     return Series(
         first_round=first_rounds.tolist(),
@@ -97,11 +98,11 @@ def series_of(evidence: Evidence) -> Series:
             else []
         ),
         success_error=_success_error(training, scored, point) if training.has_success else [],
-        varying_share=_varying_share(evidence.scored, last_rounds) if training.grouped else [],
-        grad_norm=_metric_by_point(evidence.judged_rounds, "grad_norm", first_rounds, last_rounds),
+        varying_share=_varying_share(judged.scored, last_rounds) if training.grouped else [],
+        grad_norm=_metric_by_point(judged.rounds, "grad_norm", first_rounds, last_rounds),
         parts={shorten(name): mean_of(scores, np.isfinite(scores)) for name, scores in parts.items()},
         reward_range=(float(rewards.min()), float(rewards.max())) if len(rewards) else None,
-        last_window=_last_window(evidence, scored),
+        last_window=_last_window(judged, scored),
     )
 
 
@@ -128,14 +129,14 @@ def _success_error(training: Cohort, scored: Array, point: Array) -> list[float 
     return _ratios(np.sqrt(deviations * pairs), pairs)
 
 
-def _last_window(evidence: Evidence, scored: Array) -> tuple[int, int] | None:
-    if not evidence.scored.windows:
+def _last_window(judged: Candidate, scored: Array) -> tuple[int, int] | None:
+    if not judged.scored.windows:
         return None
-    window = evidence.scored.last_window
-    if evidence.training.grouped:
+    window = judged.scored.last_window
+    if judged.training.grouped:
         return window.rounds
     # The axis counts unscored episodes too, and a window does not.
-    episodes = np.flatnonzero(scored[evidence.training.in_time_order])
+    episodes = np.flatnonzero(scored[judged.training.in_time_order])
     return int(episodes[-len(window.groups)]) + 1, int(episodes[-1]) + 1
 
 
@@ -146,8 +147,8 @@ def _varying_share(scored: Cohort, last_rounds: Array) -> list[float | None]:
     )
 
 
-def _metric_by_point(rounds: Sequence[Round], name: str, firsts: Array, lasts: Array) -> list[float | None]:
-    readings = sorted((each.number, each.metrics[name][0]) for each in rounds if name in each.metrics)
+def _metric_by_point(rounds: Sequence[RoundRecord], name: str, firsts: Array, lasts: Array) -> list[float | None]:
+    readings = sorted((each.number, each.readings[name][0]) for each in rounds if name in each.readings)
     if not readings:
         return []
     numbers, values = (np.array(column) for column in zip(*readings, strict=True))

@@ -14,13 +14,8 @@ Side = Literal["above", "below"] | None
 # The normal quantiles for 95% confidence and 80% power, added.
 _POWER = 2.49
 _PADDING = 1.5
-_FISHER_TERMS = [
-    ([1], 1),
-    ([1, 1], 4),
-    ([5, 16, 3], 96),
-    ([3, 19, 17, -15], 384),
-    ([79, 776, 1482, -1920, -945], 92160),
-]
+# From here on the normal quantile is within 0.1% of Student's.
+_NORMAL_DEGREES = 1000
 
 
 @dataclass(frozen=True)
@@ -55,11 +50,8 @@ def _signed(value: float) -> str:
 
 
 def t95(degrees: float) -> float:
-    if degrees >= 100:
-        # Fisher's expansion is good to ten digits here, and spares a long run the half second that scipy takes to load.
-        z = NormalDist().inv_cdf(0.95)
-        terms = [float(np.polyval(polynomial, z * z)) / divisor for polynomial, divisor in _FISHER_TERMS]
-        return z * sum(term / degrees**power for power, term in enumerate(terms))
+    if degrees >= _NORMAL_DEGREES:
+        return NormalDist().inv_cdf(0.95)  # Loading scipy would add a sixth to the time of judging a long run.
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees, 0.95))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rl_gate.evidence.cohort import Cohort
-from rl_gate.evidence.table import NONE, Array
+from rl_gate.evidence.fields import NONE
+from rl_gate.evidence.table import Array
 
 MIN_TASKS = 4
 

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import rl_gate
-from rl_gate.evidence.sources import RANGE_BYTES
+from rl_gate.ingest.sources import RANGE_BYTES
 from support.large import GROUPS, ROUNDS, without_paths
 from support.runs import Run, comparable
 

@@ -11,7 +11,7 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from rl_gate.evidence.sources import RANGE_BYTES
+from rl_gate.ingest.sources import RANGE_BYTES
 from support.large import without_paths
 from support.runs import Run
 

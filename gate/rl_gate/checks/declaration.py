@@ -1,0 +1,90 @@
+"""How a check describes itself. The policy's schema, `checks`, `init`, `watch` and the docs all follow from this."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any, Literal
+
+from rl_gate.checks.outcome import Outcomes
+from rl_gate.checks.settings import Settings
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.verdict import Level, Profile
+
+Family = Literal["evidence", "signal", "health"]
+Rule = Callable[[Candidate, Any], Outcomes]
+
+
+class Need(Flag):
+    """The kinds of evidence that a check reads."""
+
+    FILES = auto()  # the sources' own lines
+    SAMPLES = auto()  # training samples, in any order
+    ROUNDS = auto()  # series over time, computed or given
+    ATTEMPTS = auto()  # starts, ends and publications
+    EVALS = auto()
+    WEIGHTS = auto()  # from before and after training
+    CHECKPOINT = auto()
+
+
+@dataclass(frozen=True)
+class Check:
+    id: str
+    family: Family
+    order: int
+    levels: dict[Profile, Level]
+    needs: Need
+    settings: type[Settings]
+    flags: tuple[str, ...]
+    run: Rule
+    live: Rule | None
+    gates_comparisons: bool
+    highlight: bool
+    question: str
+    rule: str
+
+
+def check(
+    check_id: str,
+    *,
+    needs: Need,
+    question: str,
+    rule: str,
+    family: Family = "health",
+    order: int = 1000,
+    level: Level = "warn",
+    release: Level | None = None,
+    settings: type[Settings] = Settings,
+    flags: tuple[str, ...] = (),
+    live: Rule | Literal[True] | None = None,
+    gates_comparisons: bool = False,
+    highlight: bool = False,
+) -> Callable[[Rule], Check]:
+    """Turn a rule into a Check, which `catalog` finds. A new check keeps `level="warn"`, so no upgrade blocks by it.
+
+    order: its place in a verdict.
+    release: its level under that profile, if that differs.
+    flags: those of its settings that have a flag of the same name.
+    live: for a run that is still training. A violation stops the run, so it must be one that nothing later can undo.
+        True uses the rule itself.
+    gates_comparisons: a run for which it does not hold cannot be compared, as with every evidence check.
+    highlight: reports show its summary among the run's figures when it holds.
+    """
+
+    def declare(run: Rule) -> Check:
+        return Check(
+            id=check_id,
+            family=family,
+            order=order,
+            levels={"default": level, "release": release or level},
+            needs=needs,
+            settings=settings,
+            flags=flags,
+            run=run,
+            live=run if live is True else live,
+            gates_comparisons=gates_comparisons or family == "evidence",
+            highlight=highlight,
+            question=question,
+            rule=rule,
+        )
+
+    return declare

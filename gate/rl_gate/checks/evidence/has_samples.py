@@ -1,0 +1,28 @@
+"""A source with no samples proves nothing."""
+
+from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.outcome import Kind, Outcomes, holds, one
+from rl_gate.checks.settings import EvidenceSettings, Settings
+from rl_gate.evidence.candidate import Candidate
+from rl_gate_tape.text import plural
+
+
+@check(
+    "has-samples",
+    family="evidence",
+    order=30,
+    level="required",
+    needs=Need.SAMPLES,
+    settings=EvidenceSettings,
+    question="Is there any sample?",
+    rule="Inconclusive if there is none.",
+)
+def has_samples(judged: Candidate, _: Settings) -> Outcomes:
+    if judged.run.everything.size:
+        yield holds(plural(judged.run.everything.size, "sample"))
+        return
+    remedies = (record.tally.event.remedy_without_samples for record in judged.run.rounds if record.tally)
+    remedy = next(filter(None, remedies), "Check the path, and that the trainer writes rl_sample_outcome events.")
+    counted = f", although it declares {plural(len(judged.run.rounds), 'round')}" if judged.run.rounds else ""
+    finding = judged.finding(f"the source holds no sample{counted}", remedy, 0 if judged.run.sources else None)
+    yield one(Kind.UNDECIDED, "there is no sample", finding)

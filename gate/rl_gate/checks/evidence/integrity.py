@@ -1,0 +1,27 @@
+"""A sealed tape's checksums."""
+
+from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.findings import flaws_found
+from rl_gate.checks.outcome import Outcomes, holds, not_applicable
+from rl_gate.checks.settings import EvidenceSettings, Settings
+from rl_gate.evidence.candidate import Candidate
+
+
+@check(
+    "integrity",
+    family="evidence",
+    order=20,
+    level="required",
+    needs=Need.FILES | Need.ATTEMPTS,
+    settings=EvidenceSettings,
+    question="Is a sealed tape as it was written?",
+    rule="Fails on a bad checksum, a broken chain, or a sealed tape without its commits. Lines after the last commit "
+    "do not count, and are inconclusive.",
+)
+def integrity(judged: Candidate, _: Settings) -> Outcomes:
+    if judged.run.seal_flaws:
+        yield from flaws_found(judged, judged.run.seal_flaws)
+    elif judged.run.sealed:
+        yield holds("every byte is under the checksum chain")
+    else:
+        yield not_applicable("the source is not sealed", "Record the run with the Recorder or an adapter.")

@@ -1,0 +1,1 @@
+"""Did training go well, and is the judged version fit to promote?"""

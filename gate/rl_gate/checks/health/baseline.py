@@ -1,0 +1,46 @@
+"""Whether the run beats another."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.gains import compare_evals
+from rl_gate.checks.outcome import Kind, Outcomes, not_applicable, one
+from rl_gate.checks.settings import Settings
+from rl_gate.evidence.candidate import Candidate
+
+
+class BaselineSettings(Settings):
+    margin: Annotated[float, Field(gt=0)] | None = Field(
+        default=None, description='"Not worse by more than this"; without it, "better".', examples=[0.05]
+    )
+
+
+@check(
+    "baseline",
+    family="health",
+    order=250,
+    level="required",
+    needs=Need.EVALS,
+    settings=BaselineSettings,
+    highlight=True,
+    question="Does the run beat the baseline?",
+    rule="With `--baseline`: pairs the tasks of each side's last eval. The run must be better, or with a `margin`, "
+    "not worse by more than that. Inconclusive if the baseline's own evidence or scoring is broken, if either "
+    "eval has samples that are not `ok`, or if this run's eval is not of the judged version.",
+)
+def baseline(judged: Candidate, settings: BaselineSettings) -> Outcomes:
+    if judged.baseline is None:
+        yield not_applicable("no --baseline was given", "Give --baseline, with the run to beat.")
+        return
+    if failed := judged.baseline.failed_checks:
+        message = f"the baseline's own {', '.join(failed)} did not pass"
+        yield one(Kind.UNDECIDED, message, judged.finding(message, "Judge the baseline on its own to see why."))
+        return
+    if judged.evals and judged.evals[-1][0].version != judged.version:
+        message = f"the last eval ran on version {judged.evals[-1][0].version}, not on {judged.version}"
+        finding = judged.finding(message, "Evaluate the version that is being judged.", judged.evals[-1][0].position)
+        yield one(Kind.UNDECIDED, message, finding)
+        return
+    yield compare_evals(judged.baseline.candidate, judged, settings.margin)[0]

@@ -1,0 +1,82 @@
+"""The files up for promotion, against those that the run recorded."""
+
+from collections.abc import Sequence
+
+from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.outcome import Kind, Outcomes, each, holds, no_data, not_applicable, one
+from rl_gate.checks.settings import Settings
+from rl_gate.checks.tensors import changed_since, lora_was_trained, sound
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.islands import same_weights
+from rl_gate.evidence.marks import Mark
+from rl_gate.evidence.weights import Offered, Weights
+from rl_gate_tape.checkpoints import is_weight_file
+from rl_gate_tape.events import Checkpoint
+
+
+@check(
+    "checkpoint-matches",
+    family="health",
+    order=190,
+    level="required",
+    needs=Need.ATTEMPTS | Need.CHECKPOINT,
+    question="Are these the files that the run saved?",
+    rule="With `--checkpoint`: it must have all files of a current `rl_checkpoint` and no other weights, finite "
+    "tensors, a LoRA B matrix that is not zero, and differ from `--adapter-before`. The same weight files for "
+    "two versions whose hashes differ fail, as a stale folder.",
+)
+def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
+    offered = judged.checkpoint
+    if offered is None:
+        yield not_applicable("no --checkpoint was given", "Give --checkpoint, with the files that are to be promoted.")
+        return
+    if offered.weights is not None:
+        yield from tensor_faults(offered.weights)
+        if judged.before is not None:
+            yield from changed_since(judged.before, offered.weights)
+    recorded = judged.run.checkpoints
+    if not recorded:
+        remedy = "Call Recorder.checkpoint(path) after saving, or write rl_checkpoint with each file's SHA-256."
+        yield no_data("the tape records no current checkpoint", remedy)
+    elif (match := judged.recorded_checkpoint) is None:
+        yield from _mismatch(judged, offered, recorded)
+    else:
+        yield from _stale_folder(judged, match)
+        yield holds(f"these are the files recorded for version {match.event.policy_version}")
+
+
+def tensor_faults(weights: Weights) -> Outcomes:
+    """The part that needs the files and no tape. A server never sees the files, so its client runs this."""
+    yield from sound(weights)
+    yield from lora_was_trained(weights)
+
+
+def _mismatch(judged: Candidate, offered: Offered, recorded: Sequence[Mark[Checkpoint]]) -> Outcomes:
+    nearest = min(reversed(recorded), key=lambda mark: len(offered.differences(mark.event.files)))
+    yield from each(
+        Kind.VIOLATION,
+        "this is not a checkpoint that the run recorded",
+        offered.differences(nearest.event.files),
+        lambda difference: judged.finding(
+            f"against the checkpoint of version {nearest.event.policy_version}: {difference}",
+            "Promote the files as the run saved them. Those of a superseded attempt do not count.",
+            nearest.position,
+        ),
+    )
+
+
+def _stale_folder(judged: Candidate, match: Mark[Checkpoint]) -> Outcomes:
+    island, version = judged.run.islands[match.event.island_id], match.event.policy_version
+    for other in island.checkpoints:
+        published = [island.publications.get(mark.event.policy_version) for mark in (other, match)]
+        differ = published[0] and published[1] and same_weights(published[0].event, published[1].event) is False
+        if differ and _weight_hashes(other.event) == _weight_hashes(match.event):
+            message = f"versions {other.event.policy_version} and {version} have other weights, and the same files"
+            remedy = "The folder was not saved again. Save the model before recording the checkpoint."
+            yield one(Kind.VIOLATION, "the checkpoint is stale", judged.finding(message, remedy, match.position))
+            return
+
+
+def _weight_hashes(checkpoint: Checkpoint) -> list[str]:
+    weights = [sha256 for name, sha256 in checkpoint.files.items() if is_weight_file(name)]
+    return sorted(sha256.lower() for sha256 in weights or checkpoint.files.values())

@@ -1,0 +1,125 @@
+"""A learning signal that died."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.outcome import (
+    Kind,
+    Outcomes,
+    holds,
+    no_data,
+    one,
+    percent,
+)
+from rl_gate.checks.preconditions import without_groups
+from rl_gate.checks.settings import Positive, Settings
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.cohort import MIN_WINDOW_ROUNDS, Cohort, varies
+from rl_gate.evidence.table import Array
+from rl_gate.statistics.streaks import flat_streak, streak_limit
+
+_LONGER = "Train for longer, or do not require this check."
+
+
+_DEAD_SIGNAL = (
+    "The grader is stuck, or the policy gives one answer only: promote a checkpoint from before this. "
+    "If the tasks are all solved, record success or give --success-threshold."
+)
+
+
+# A sparse run is called dead only if its last varying group came this improbably early.
+_CHANCE_OF_A_DRY_SPELL = 0.002
+
+
+class SignalAliveSettings(Settings):
+    min_groups: Positive = Field(
+        default=40, description="The fewest flat groups that count; the run needs twice as many."
+    )
+    min_varying_share: Annotated[float, Field(ge=0, lt=1)] = Field(
+        default=0.01, description="For `watch`: a healthy run's lowest share of varying groups; 0 turns the rule off."
+    )
+
+
+def _beyond_saving(judged: Candidate, settings: SignalAliveSettings) -> Outcomes:
+    if not settings.min_varying_share or judged.run.eval_only or without_groups(judged):
+        return
+    scored, (length, number) = judged.scored, flat_streak(judged)
+    if not length or length < (limit := streak_limit(number, settings.min_varying_share)):
+        return
+    if not scored.all_succeed(scored.in_time_order[-limit:]):
+        window = scored.window(len(scored.group_starts) - length, len(scored.group_starts))
+        message = f"none of the last {length:,} groups varies, in {window.words}; the limit is {limit:,}"
+        remedy = (
+            _DEAD_SIGNAL + " If tasks are sorted by difficulty, set min_varying_share = 0 in [checks.signal-alive]."
+        )
+        yield one(
+            Kind.VIOLATION, "the learning signal died", judged.finding(message, remedy, window.position, window.rounds)
+        )
+
+
+@check(
+    "signal-alive",
+    family="health",
+    order=130,
+    level="block",
+    needs=Need.SAMPLES | Need.ROUNDS,
+    settings=SignalAliveSettings,
+    live=_beyond_saving,
+    question="Is there still a signal at the end?",
+    rule="Fails if no group varies in the last window, extended back to `min_groups`. It only warns if those groups "
+    "are all solved, if they have settled above the first window, or if the run is so sparse that the gap can "
+    "be chance.",
+)
+def signal_alive(judged: Candidate, settings: SignalAliveSettings) -> Outcomes:
+    if reason := without_groups(judged):
+        yield reason
+        return
+    scored = judged.scored
+    count = len(scored.group_starts)
+    if len(scored.windows) < 2 or count < 2 * settings.min_groups:
+        needs = f"{2 * MIN_WINDOW_ROUNDS} rounds and {2 * settings.min_groups} groups"
+        yield no_data(f"the run is too short: it needs {needs}", _LONGER)
+        return
+    window = scored.window(count - max(len(scored.last_window.groups), settings.min_groups), count)
+    if alive := int(scored.group_varies[window.groups].sum()):
+        yield holds(f"rewards vary in {alive:,} of the last {len(window.groups):,} groups")
+        return
+    varying = np.flatnonzero(scored.group_varies[scored.in_time_order])
+    flat = scored.window(int(varying[-1]) + 1 if len(varying) else 0, count)
+    message = f"rewards are equal within each of the {len(flat.groups):,} groups of {flat.words}"
+    means, early = scored.group_means[window.groups], scored.group_means[scored.windows[0].groups]
+    if _is_saturated(scored, window.groups):
+        kind, summary, remedy = (
+            Kind.WARNING,
+            "every late sample succeeds",
+            "There is nothing left to learn from these tasks.",
+        )
+    elif varies(means.min(), means.max()) and means.mean() > early.mean():
+        kind, summary, remedy = (
+            Kind.WARNING,
+            "each late task is always or never solved",
+            "Add new tasks: these have nothing left to teach.",
+        )
+    elif _is_a_dry_spell(count, len(varying), len(flat.groups)):
+        kind, summary = Kind.UNDECIDED, f"only {percent(len(varying) / count)} of groups vary, too few to tell"
+        remedy = "The signal is so sparse that this can be chance. Use easier tasks or larger groups."
+    else:
+        kind, summary, remedy = Kind.VIOLATION, "the learning signal died", _DEAD_SIGNAL
+    yield one(kind, summary, judged.finding(message, remedy, flat.position, flat.rounds))
+
+
+def _is_saturated(scored: Cohort, groups: Array) -> bool:
+    """Whether all samples of these flat groups are successes at the run's top reward."""
+    return scored.all_succeed(groups) and not varies(scored.group_means[groups].min(), scored.samples["reward"].max())
+
+
+def _is_a_dry_spell(groups: int, varying: int, flat_tail: int) -> bool:
+    """Whether varying groups, scattered at random over the run, could well have missed its tail."""
+    if varying < 3 or 2 * flat_tail > groups:
+        return False
+    chance = float(np.log1p(-flat_tail / (groups - np.arange(varying))).sum())
+    return chance > math.log(_CHANCE_OF_A_DRY_SPELL)

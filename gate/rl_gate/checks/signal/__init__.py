@@ -1,0 +1,1 @@
+"""The least that any run which trained must show."""

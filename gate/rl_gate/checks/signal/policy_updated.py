@@ -1,0 +1,74 @@
+"""Weights that never moved, or are not finite."""
+
+from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.outcome import Kind, Outcomes, holds, no_data, one
+from rl_gate.checks.settings import Settings
+from rl_gate.checks.tensors import changed_since, sound
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.islands import same_weights
+
+_PUBLISH = (
+    "Publish the weights before training and after it, or give --adapter-before and --adapter-after. "
+    "If neither is possible, --skip policy-updated."
+)
+
+
+def _beyond_saving(judged: Candidate, settings: Settings) -> Outcomes:
+    if any(mark.event.finite is False for island in judged.run.islands for mark in judged.publications(island)[-1:]):
+        yield from policy_updated.run(judged, settings)
+
+
+@check(
+    "policy-updated",
+    family="signal",
+    order=110,
+    level="required",
+    needs=Need.ATTEMPTS | Need.WEIGHTS,
+    live=_beyond_saving,
+    question="Did the weights change, and stay finite?",
+    rule="On every island the first and last publications must differ, and the last must be finite. With "
+    "`--adapter-before` and `--adapter-after`, some tensor must differ and all must be finite. Given both "
+    "kinds, both must hold. Inconclusive with fewer than two versions, none newer than the last training "
+    "sample, or no tensor of the same name, type and shape in both files (a cast is no update).",
+)
+def policy_updated(judged: Candidate, _: Settings) -> Outcomes:
+    has_files = judged.before is not None and judged.after is not None
+    if judged.before is not None and judged.after is not None:
+        yield from sound(judged.before)
+        yield from sound(judged.after)
+        yield from changed_since(judged.before, judged.after)
+    if any(island.publications for island in judged.run.islands.values()):
+        newest: dict[int, int] = {}
+        for record in judged.rounds:
+            if record.version is not None and not record.eval:
+                newest[record.island] = max(record.version, newest.get(record.island, record.version))
+        for island in judged.run.islands.values():
+            if judged.run.trained_rounds[island.id] or island.publications:
+                yield from _publications_differ(judged, island.id, newest.get(island.id))
+    elif not has_files:
+        yield no_data("nothing shows that the weights changed", _PUBLISH)
+    yield holds("the weights changed")
+
+
+def _publications_differ(judged: Candidate, island: int, newest: int | None) -> Outcomes:
+    """`newest` is the last version that a training sample was drawn from."""
+    name, published = judged.run.name_island(island), judged.publications(island)
+    if published and published[-1].event.finite is False:
+        message = f"{name}version {published[-1].event.policy_version} has weights that are not finite"
+        remedy = "Look for the first NaN reward or gradient, and resume from a checkpoint before it."
+        yield one(Kind.VIOLATION, message, judged.finding(message, remedy, published[-1].position))
+        return
+    hashed = [mark for mark in published if mark.event.weights_hash]
+    first = next((mark for mark in hashed[:-1] if same_weights(mark.event, hashed[-1].event) is not None), None)
+    if first is None:
+        yield no_data(f"{name}fewer than two versions were published with hashes that can be compared", _PUBLISH)
+        return
+    last, version = hashed[-1], hashed[-1].event.policy_version
+    if same_weights(first.event, last.event):
+        message = f"{name}versions {first.event.policy_version} and {version} have the same hash"
+        remedy = "Check the learning rate, that the parameters are trainable, and that the optimizer steps."
+        yield one(Kind.VIOLATION, "the weights never changed", judged.finding(message, remedy, last.position))
+    elif newest is not None and version <= newest:
+        message = f"{name}samples were drawn from version {newest}, and the last one published is {version}"
+        finding = judged.finding(message, "Publish the weights after the last round too.", last.position)
+        yield one(Kind.UNDECIDED, "the last round's update was never published", finding)

@@ -1,0 +1,33 @@
+"""A constant reward is no signal."""
+
+from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcomes, holds, one
+from rl_gate.checks.settings import Settings
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.cohort import varies
+
+
+@check(
+    "reward-varies",
+    family="signal",
+    order=80,
+    level="required",
+    needs=Need.SAMPLES,
+    question="Does the reward vary at all?",
+    rule="Fails unless the highest and lowest reward differ by more than a millionth of their size.",
+)
+def reward_varies(judged: Candidate, _: Settings) -> Outcomes:
+    if not judged.scored.size:
+        yield NO_SAMPLES
+        return
+    rewards = judged.scored.samples["reward"]
+    lowest, highest = float(rewards.min()), float(rewards.max())
+    if varies(lowest, highest):
+        yield holds(f"rewards range from {lowest:.4g} to {highest:.4g}")
+        return
+    remedy = "Check that the grader runs and sees the model's answer, and that the tasks are not all too hard or easy."
+    yield one(
+        Kind.VIOLATION,
+        "the reward never varies",
+        judged.finding(f"all {len(rewards):,} rewards are {lowest:.6g}", remedy),
+    )

@@ -1,0 +1,36 @@
+"""Samples that do not say whether they succeeded."""
+
+import numpy as np
+
+from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.findings import sample_finding
+from rl_gate.checks.outcome import Kind, Outcomes, each, holds
+from rl_gate.checks.preconditions import without_success
+from rl_gate.checks.settings import Settings
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.fields import NONE
+
+
+@check(
+    "success-present",
+    family="signal",
+    order=70,
+    level="required",
+    needs=Need.SAMPLES,
+    question="Does every sample say whether it succeeded?",
+    rule="Null on some samples fails. Null on all is inconclusive, until `--success-threshold` fills it in.",
+)
+def success_present(judged: Candidate, _: Settings) -> Outcomes:
+    if reason := without_success(judged):
+        yield reason
+        return
+    samples = judged.scored.samples
+    rows = np.flatnonzero(samples["success"] == NONE)
+    remedy = "Record success on every sample, or fill it in with --success-threshold."
+    yield from each(
+        Kind.VIOLATION,
+        f"success is null on {len(rows):,} of {samples.size:,} samples",
+        rows,
+        lambda row: sample_finding(judged, samples, row, "success is null", remedy),
+    )
+    yield holds("every sample has a success flag")

@@ -1,0 +1,127 @@
+"""The step behind action.yml: run rl-gate, publish the summary, set the outputs, and only then exit with its code."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from rl_gate.cli import EXIT_INTERNAL, EXIT_USAGE
+from rl_gate.cli.options import print_bytes
+from rl_gate.reports import annotations, html, junit, markdown, terminal
+from rl_gate.served import DIGEST_PATTERN, CurrentVerdict
+from rl_gate.verdict import EXIT_CODES, Verdict
+from rl_gate_tape.checkpoints import checkpoint_digest, checkpoint_files
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.text import printable
+
+ONLY_WITH = {"tape": ("policy", "baseline", "require", "skip", "args"), "run": ("server", "token", "judge", "wait")}
+
+
+def main() -> int:
+    reports = Path(tempfile.mkdtemp(prefix="rl-gate-", dir=os.environ["RUNNER_TEMP"]))
+    code, answer, messages = ask_rl_gate()
+    for message in messages:
+        print_bytes(terminal.to_bytes(printable(message)))
+    digest = ""
+    if code in EXIT_CODES.values() and answer.startswith(b"{"):
+        verdict = publish_verdict(answer, reports)
+        digest = promoted_digest(verdict) if code == 0 else ""
+    else:
+        # With no verdict, 0 is no pass and 1 is no fail: Python itself exits 1 on a crash.
+        code = code if code in (EXIT_USAGE, EXIT_CODES["inconclusive"]) else EXIT_INTERNAL
+        publish_no_verdict(messages or ["rl-gate ended without a verdict."], reports)
+    outputs = {
+        "verdict": next((word for word, its_code in EXIT_CODES.items() if its_code == code), "error"),
+        "promotable": str(code == 0).lower(),
+        "exit-code": str(code),
+        "checkpoint-digest": digest,
+        "reports": str(reports),
+    }
+    append("GITHUB_STEP_SUMMARY", (reports / "summary.md").read_text(encoding="utf-8") + "\n")
+    append("GITHUB_OUTPUT", "".join(f"{name}={printable(value)}\n" for name, value in outputs.items()))
+    return code
+
+
+def ask_rl_gate() -> tuple[int, bytes, list[str]]:
+    """Its exit code, its standard output and the lines of its standard error."""
+    try:
+        command = [sys.executable, "-I", "-m", "rl_gate", *arguments()]
+    except InputError as error:
+        return EXIT_USAGE, b"", [f"rl-gate: {error}"]
+    settings = {f"RL_GATE_{name.upper()}": given(name) for name in ("server", "token") if given(name)}
+    # The annotations are made here, where it is known whether a server's verdict still holds.
+    done = subprocess.run(command, env=os.environ | settings | {"GITHUB_ACTIONS": ""}, capture_output=True)
+    return done.returncode, done.stdout, done.stderr.decode(errors="backslashreplace").splitlines()
+
+
+def arguments() -> list[str]:
+    if bool(given("tape")) == bool(given("run")):
+        raise InputError("give either the input `tape`, to judge files, or `run`, to ask a server.")
+    for mode, names in ONLY_WITH.items():
+        # To ignore `require` would pass a run that it was meant to block.
+        if not given(mode) and (misplaced := [name for name in names if given(name)]):
+            raise InputError(f"the input `{misplaced[0]}` only works with `{mode}`. Remove it.")
+    flags = [f"--{name}={given(name)}" for name in ("checkpoint", "policy", "baseline", "wait") if given(name)]
+    if given("run"):
+        if given("judge").lower() not in ("", "true", "false"):
+            raise InputError("the input `judge` must be true or false.")
+        return ["status", "--json", *flags, *["--judge"] * (given("judge").lower() == "true"), "--", given("run")]
+    flags += [f"--{name}={check}" for name in ("require", "skip") for check in given(name).replace(",", " ").split()]
+    try:
+        flags += shlex.split(given("args"))
+    except ValueError as error:
+        raise InputError(f"the input `args` cannot be split into words: {error}.") from None
+    return ["judge", "--json", *flags, "--", *filter(None, map(str.strip, given("tape").splitlines()))]
+
+
+def publish_verdict(answer: bytes, reports: Path) -> Verdict:
+    verdict, notice = Verdict.model_validate_json(answer), None
+    if given("run"):
+        current = CurrentVerdict.model_validate_json(answer)
+        # A server can hold a verdict that no longer counts, or a pass that is for another checkpoint.
+        verdict, notice = current, current.reason if current.stale or current.passed else None
+    (reports / "verdict.json").write_bytes(answer)
+    for name, report in {
+        "summary.md": markdown.render(verdict, notice=notice),
+        "report.html": html.render(verdict, notice=notice),
+        "junit.xml": junit.render(verdict, notice=notice),
+    }.items():
+        (reports / name).write_text(report, encoding="utf-8")
+    if notice:
+        print_bytes(annotations.error(notice).encode())
+    else:
+        print_bytes(terminal.to_bytes(terminal.as_text(verdict)) + annotations.render(verdict).encode())
+    return verdict
+
+
+def promoted_digest(verdict: Verdict) -> str:
+    offered = given("checkpoint")
+    if given("tape"):
+        return verdict.checkpoint.digest if verdict.checkpoint else ""
+    # A server's verdict covers every checkpoint of its version, and may name another of them or none.
+    if not offered or re.fullmatch(DIGEST_PATTERN, offered):
+        return offered
+    return checkpoint_digest(checkpoint_files(Path(offered)))
+
+
+def publish_no_verdict(messages: list[str], reports: Path) -> None:
+    said = [message.removeprefix("rl-gate: ") for message in messages if message.strip()][-10:]
+    summary = "\n\n".join(["## ❓ rl-gate: NO VERDICT", *map(markdown.text, said)])
+    (reports / "summary.md").write_text(summary + "\n", encoding="utf-8")
+    print_bytes(annotations.error(" ".join(said)).encode())
+
+
+def given(name: str) -> str:
+    return os.environ.get(f"INPUT_{name.upper()}", "").strip()
+
+
+def append(variable: str, text: str) -> None:
+    with Path(os.environ[variable]).open("a", encoding="utf-8") as file:
+        file.write(text)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

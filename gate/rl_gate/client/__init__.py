@@ -1,0 +1,1 @@
+"""What `push` and `status` do as clients of the service."""

@@ -1,0 +1,104 @@
+"""The version being judged: a view of the Evidence, with the files offered for it. One scan serves any number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from rl_gate.evidence.cohort import Cohort, is_scored
+from rl_gate.evidence.marks import Mark
+from rl_gate.evidence.rounds import RoundRecord
+from rl_gate.evidence.run import Evidence
+from rl_gate.evidence.series import Curve
+from rl_gate.evidence.weights import Offered, Weights
+from rl_gate.verdict import Finding
+from rl_gate_tape.events import Checkpoint, Publication
+
+
+class Baseline(NamedTuple):
+    candidate: "Candidate"
+    failed_checks: Sequence[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    run: Evidence
+    checkpoint: Offered | None = None
+    before: Weights | None = None
+    after: Weights | None = None
+    baseline: Baseline | None = None
+    # Samples of the same run that come with no history, such as a queue of groups. They must pass too.
+    loose_samples: "Candidate | None" = None
+    # Evidence that only stands beside the judged run is not held to what describes that run, such as its length.
+    is_secondary: bool = False
+
+    @cached_property
+    def recorded_checkpoint(self) -> Mark[Checkpoint] | None:
+        """The newest current record that the offered checkpoint matches."""
+        if self.checkpoint is None:
+            return None
+        newest_first = reversed(self.run.checkpoints)
+        return next((mark for mark in newest_first if not self.checkpoint.differences(mark.event.files)), None)
+
+    @cached_property
+    def version(self) -> int | None:
+        return self.recorded_checkpoint.event.policy_version if self.recorded_checkpoint else self.run.last_version
+
+    @property
+    def is_last(self) -> bool:
+        return self.version == self.run.last_version
+
+    @cached_property
+    def rounds(self) -> Sequence[RoundRecord]:
+        """The training rounds that went into this version."""
+        rounds = tuple(each for own in self.run.trained_rounds.values() for each in own)
+        if self.version is None or self.is_last:
+            return rounds
+        limit = self.version + self.run.eval_only
+        last_round = {each.island: each.number for each in rounds if each.version is not None and each.version < limit}
+        return tuple(
+            each
+            for each in rounds
+            if (each.number <= last_round.get(each.island, -(2**63)) if each.version is None else each.version < limit)
+        )
+
+    @cached_property
+    def training(self) -> Cohort:
+        """The samples of those rounds, scored or not."""
+        return self.run.training if self.is_last else self.run.samples_of(self.rounds)
+
+    @cached_property
+    def scored(self) -> Cohort:
+        """What statistics use."""
+        return self.run.scored if self.is_last else self.training.where(is_scored(self.training.samples))
+
+    @cached_property
+    def evals(self) -> Sequence[Sequence[RoundRecord]]:
+        """Each evaluation of this version or an earlier one, oldest first, with its islands' rounds together."""
+        by_time: dict[tuple[int, int], list[RoundRecord]] = {}
+        for each in self.run.rounds:
+            if each.eval and each.version is not None and each.version <= (self.version or 0):
+                by_time.setdefault((each.version, each.number), []).append(each)
+        return tuple(tuple(by_time[key]) for key in sorted(by_time))
+
+    @cached_property
+    def all_evals(self) -> Cohort:
+        return self.run.samples_of([record for rounds in self.evals for record in rounds])
+
+    def curve(self, name: str, island: int | None = None) -> Curve | None:
+        """A series over the rounds that went into this version, on one island or on all."""
+        curve = self.run.series.curve(name, island)
+        if curve is None or self.version is None or self.is_last:
+            return curve
+        return curve.where(curve.versions < self.version + self.run.eval_only)
+
+    def publications(self, island: int) -> list[Mark[Publication]]:
+        """Up to this version, oldest first."""
+        limit = self.version or 0
+        return [mark for version, mark in self.run.islands[island].publications.items() if version <= limit]
+
+    def finding(
+        self, message: str, remedy: str, position: int | None = None, rounds: tuple[int, int] | None = None
+    ) -> Finding:
+        file, line = (None, None) if position is None else self.run.locator.locate(position)
+        return Finding(message=message, remedy=remedy, file=file, line=line, rounds=rounds)

@@ -1,0 +1,145 @@
+"""A run's quantities over time, computed from its samples or given for each round. Curve checks read these."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from rl_gate.evidence.cohort import MIN_EPISODES, MIN_WINDOW_ROUNDS, Cohort, name_rounds
+from rl_gate.evidence.fields import NONE
+from rl_gate.evidence.rounds import RoundRecord
+from rl_gate.evidence.table import PART, Array, read_only
+
+_NEVER = 2**62
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One quantity in time order, with a point for each of the finest independent units that the run has."""
+
+    unit: Literal["group", "episode", "round"]
+    values: Array
+    sizes: Array  # how many samples each value is the mean of; 1 where it was given
+    islands: Array
+    rounds: Array
+    versions: Array  # what each point was drawn from
+    positions: Array
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, points: Array | slice) -> "Curve":
+        columns = (self.values, self.sizes, self.islands, self.rounds, self.versions, self.positions)
+        return Curve(self.unit, *(read_only(column[points]) for column in columns))
+
+    def where(self, keep: Array) -> "Curve | None":
+        """None if no point is left."""
+        count = int(np.count_nonzero(keep))
+        if count in (0, len(self)):
+            return self if count else None
+        return self[:count] if keep[:count].all() else self[keep]
+
+    @property
+    def mean(self) -> float:
+        """Over the samples."""
+        with np.errstate(all="ignore"):
+            return float((self.values * self.sizes).sum() / self.sizes.sum())
+
+    @cached_property
+    def round_starts(self) -> Array:
+        return np.flatnonzero(np.concatenate(([True], self.rounds[1:] != self.rounds[:-1])))
+
+    @cached_property
+    def window_starts(self) -> Sequence[int]:
+        """Of whole windows, counted back from the end."""
+        if self.unit == "episode":
+            width = len(self) // 10
+            return range(len(self) % width, len(self), width) if len(self) >= MIN_EPISODES else ()
+        width = max(MIN_WINDOW_ROUNDS, len(self.round_starts) // 10)
+        return tuple(self.round_starts[len(self.round_starts) % width :: width].tolist())
+
+    @property
+    def last_window_start(self) -> int:
+        """A run that is shorter than a window is its own last one."""
+        return self.window_starts[-1] if self.window_starts else 0
+
+    def in_words(self, start: int = 0, end: int | None = None) -> str:
+        end = len(self) if end is None else end
+        if self.unit == "episode":
+            return f"episodes {start + 1:,} to {end:,}"
+        return name_rounds(int(self.rounds[start]), int(self.rounds[end - 1]))
+
+
+@dataclass(frozen=True, eq=False)
+class RoundSeries:
+    """Names are those of `_SAMPLE_COLUMNS`, "flat_groups", a round's readings, and "part:" before a reward part."""
+
+    _scored: Cohort
+    _rounds: Mapping[int, Sequence[RoundRecord]]
+    _curves: dict[tuple[str, int | None], Curve | None] = field(default_factory=dict)
+
+    def curve(self, name: str, island: int | None = None) -> Curve | None:
+        """On one island, or on all. None if it was never recorded."""
+        if (name, island) not in self._curves:
+            if island is None:
+                curve = self._computed(name) or self._given(name)
+            else:
+                curve = (pooled := self.curve(name)) and pooled.where(pooled.islands == island)
+            self._curves[name, island] = curve
+        return self._curves[name, island]
+
+    @cached_property
+    def _groups(self) -> Curve:
+        """The reward's curve, whose places the other computed ones share."""
+        scored = self._scored
+        places = (scored.of_groups(name) for name in ("island", "round", "version", "position"))
+        curve = Curve("group" if scored.grouped else "episode", scored.group_means, scored.group_sizes, *places)
+        return curve[self._time_order]
+
+    @cached_property
+    def _time_order(self) -> Array | slice:
+        return self._scored.in_time_order if len(self._rounds) > 1 else slice(None)
+
+    def _computed(self, name: str) -> Curve | None:
+        scored = self._scored
+        if not scored.size:
+            return None
+        if name == "reward":
+            return self._groups
+        if name == "flat_groups" and scored.grouped:
+            flat = ~scored.group_varies[self._time_order]
+            return replace(self._groups, values=flat.astype(float), sizes=np.ones(len(flat), np.int8))[:]
+        if name not in scored.samples or not (name in _SAMPLE_COLUMNS or name.startswith(PART)):
+            return None
+        column = scored.samples[name]
+        known = np.isfinite(column) if name.startswith(PART) else column != NONE
+        if name == "truncated" and known.any():
+            known, column = np.ones(scored.size, bool), column == 1  # Many loops flag only the samples that were.
+        if known.all():
+            sizes = scored.group_sizes
+        else:
+            sizes, column = scored.count_per_group(known), np.where(known, column, 0)
+        # Flags are summed as narrow integers, as a copy in floats would be the judge's largest allocation.
+        totals = np.add.reduceat(column, scored.group_starts, dtype=np.int32 if column.itemsize == 1 else float)
+        values, sizes = (totals / np.maximum(sizes, 1))[self._time_order], sizes[self._time_order]
+        return replace(self._groups, values=read_only(values), sizes=sizes).where(sizes > 0)
+
+    def _given(self, name: str) -> Curve | None:
+        points = []
+        for island, rounds in self._rounds.items():
+            # A round with no samples of its own belongs with the next one that has some.
+            version = _NEVER if any(each.samples for each in rounds) else None
+            for each in reversed(rounds):
+                version = version if each.version is None else each.version
+                if reading := each.readings.get(name):
+                    drawn_from = each.number if version is None else version
+                    points.append((each.number, island, drawn_from, *reading))
+        if not points:
+            return None
+        numbers, islands, versions, values, positions = map(np.array, zip(*sorted(points), strict=True))
+        return Curve("round", values, np.ones(len(points), np.int8), islands, numbers, versions, positions)[:]
+
+
+_SAMPLE_COLUMNS = ("reward", "success", "truncated", "length")

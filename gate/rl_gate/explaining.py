@@ -1,0 +1,75 @@
+"""The checks and their settings in words, for `rl-gate checks`, `rl-gate init` and the docs."""
+
+import json
+import textwrap
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from rl_gate.checks.catalog import CHECKS
+from rl_gate.checks.declaration import Check
+from rl_gate.checks.settings import Terms
+
+_WIDTH = 100
+
+
+def as_text(checks: Iterable[Check]) -> str:
+    paragraphs = []
+    for check in checks:
+        lines = [f"{check.id}  ({check.family}, {_levels(check)})"]
+        sentences = f"{check.question} {check.rule} {_reads(check)}".replace("`", "")
+        lines += textwrap.wrap(
+            sentences, _WIDTH, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
+        )
+        lines += [f"      {setting}  # {meaning}" for setting, meaning in _settings(check.settings)]
+        paragraphs.append("\n".join(lines))
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def as_policy_file() -> str:
+    lines = [
+        "# An rl-gate policy. It is read only when named: rl-gate judge --policy rl-gate.toml",
+        "# A level is required (missing data blocks too), block, warn or off. `rl-gate checks` gives each rule.",
+        "",
+        *(f"# {setting}  # {meaning}" for setting, meaning in _settings(Terms)),
+    ]
+    for check in CHECKS.values():
+        settings = [f"# {setting}  # {meaning}" for setting, meaning in _settings(check.settings)]
+        level = [] if check.family == "evidence" else [f'# level = "{check.levels["default"]}"']
+        if level or settings:
+            lines += ["", f"[checks.{check.id}]  # {check.question}", *level, *settings]
+    return "\n".join(lines) + "\n"
+
+
+def as_table(family: str) -> str:
+    """In Markdown."""
+    rows = ["| Check | Rule | Settings | Level |", "|---|---|---|---|"]
+    for check in CHECKS.values():
+        if check.family == family:
+            settings = ", ".join(f"`{setting}`" for setting, _ in _settings(check.settings, examples=False))
+            rows.append(f"| `{check.id}` | {check.rule} | {settings} | {_levels(check).removeprefix('level ')} |")
+    return "\n".join(rows) + "\n"
+
+
+def _levels(check: Check) -> str:
+    if check.family == "evidence":
+        return "always on"
+    default, release = check.levels["default"], check.levels["release"]
+    return f"level {default}" + (f"; {release} under release" if release != default else "")
+
+
+def _reads(check: Check) -> str:
+    kinds = ", ".join(str(need.name).lower() for need in check.needs)
+    return f"Reads: {kinds}." + (" `watch` runs it while the run trains." if check.live else "")
+
+
+def _settings(model: type[BaseModel], *, examples: bool = True) -> list[tuple[str, str]]:
+    """Each setting as TOML, and what it means. One that is unset by default has an example, or only its name."""
+    settings = []
+    for name, field in model.model_fields.items():
+        if field.description and field.examples:
+            shown = f"{name} = {json.dumps(field.examples[0])}" if examples else name
+            settings.append((shown, f"{field.description} Unset by default."))
+        elif field.description:
+            settings.append((f"{name} = {json.dumps(field.default)}", field.description))
+    return settings

@@ -1,0 +1,176 @@
+"""The one scan: whole lines in, a Summary out. Files, ranges, Ray tasks, `watch` and the service all use it."""
+
+from collections.abc import Callable
+from itertools import compress
+
+import numpy as np
+
+from rl_gate.evidence.table import Array
+from rl_gate.ingest.columns import ColumnMaker
+from rl_gate.ingest.decoders import KNOWN_EVENTS, BlockDecoder, event_name
+from rl_gate.ingest.lines import LineReader, is_utf8
+from rl_gate.ingest.summary import Summary, merge
+from rl_gate_adapters.formats.catalog import TRAINED_SAMPLES
+from rl_gate_tape import framing
+from rl_gate_tape.decoding import MAX_DEPTH, too_deep
+from rl_gate_tape.errors import DamagedFile
+from rl_gate_tape.events import Commit, Flaw, Void
+from rl_gate_tape.streams import LineSplitter
+
+# Small enough that a block's decoded objects stay in the processor's cache until they are columns.
+_BLOCK_BYTES = 1 << 19
+_BLOCKS_TO_MERGE = 32
+# A batch may have gained carriage returns and spaces since it was written.
+_LOOK_BACK_BYTES = 2 * framing.MAX_FRAMED_BYTES
+
+# Given a count and an offset from the scan's start: up to that many bytes of the tape that end there.
+ReadBack = Callable[[int, int], bytes]
+
+
+class Scanner:
+    """Scans bytes that arrive in order, in pieces of any size, starting at the start of a line.
+
+    A scan that does not start at the start of the tape needs `read_back`, for the beginning of its first batch.
+    """
+
+    def __init__(self, read_back: ReadBack | None = None) -> None:
+        self._splitter = LineSplitter()
+        self._merged: list[Summary] = []
+        self._recent: list[Summary] = []
+        self._unframed = _Unframed(read_back)
+        self._decoder, self._columns = BlockDecoder(), ColumnMaker()
+        self.stopped = False
+
+    def feed(self, data: bytes) -> None:
+        for start in range(0, len(data), _BLOCK_BYTES):
+            if self.stopped:
+                return
+            try:
+                block = self._splitter.whole_lines(data, start, start + _BLOCK_BYTES)
+            except DamagedFile as damage:
+                self.stop(damage)
+                return
+            if block:
+                self._recent.append(self._scan(block, self._unframed))
+            if len(self._recent) >= _BLOCKS_TO_MERGE:
+                self._merged.append(merge(self._recent))
+                self._recent = []
+
+    def stop(self, damage: DamagedFile) -> None:
+        if not self.stopped:
+            flaw = Flaw("readable", "inconclusive" if damage.cut_short else "fail", damage.cause, damage.remedy)
+            self._recent.append(Summary(damage=flaw))
+            self.stopped = True
+
+    def summary(self, *, growing: bool = False) -> Summary:
+        """All that was fed so far; more can be fed later. A `growing` tape's half-written line is left out."""
+        self._merged, self._recent = [merge([*self._merged, *self._recent])], []
+        if growing or self.stopped or not self._splitter.unfinished:
+            return self._merged[0]
+        last = self._scan(bytes(self._splitter.unfinished) + b"\n", self._unframed.copy())
+        last.ends_mid_line = True
+        return merge([self._merged[0], last])
+
+    def _scan(self, block: bytes, unframed: "_Unframed") -> Summary:
+        octets = np.frombuffer(block, np.uint8)
+        ends = np.flatnonzero(octets == ord("\n"))
+        starts = np.concatenate(([0], ends[:-1] + 1))
+        is_regular = _one_object_a_line(block, octets, starts, ends)
+        summary = (is_regular and self._scan_at_once(block, starts, ends)) or self._scan_by_line(block)
+        taken = 0
+        for number, mark in enumerate(summary.marks):
+            if isinstance(mark.event, Commit | Void):
+                start, end = int(starts[mark.position - 1]), int(ends[mark.position - 1])
+                if framing.parse_frame(framing.trim(block[start:end])):
+                    unframed.add(block[taken:start])
+                    summary.marks[number] = mark._replace(covers=unframed.close(mark.event))
+                    taken = end + 1
+        unframed.add(block[taken:])
+        return summary
+
+    def _scan_by_line(self, block: bytes) -> Summary:
+        reader, filled = LineReader(), 0
+        lines = block.split(b"\n")[:-1]
+        for position, line in enumerate(lines, 1):
+            if line := framing.trim(line):
+                filled += 1
+                reader.read(line, position, filled)
+        return reader.summary(len(lines), filled, self._columns)
+
+    def _scan_at_once(self, block: bytes, starts: Array, ends: Array) -> Summary | None:
+        """None if any line is out of the ordinary."""
+        lines = self._decoder.decode(block)
+        if len(lines) != len(ends):
+            return None
+        sample_type, reader = self._decoder.sample_type, LineReader()
+        is_sample = bytes([type(line) is sample_type for line in lines])
+        flags = np.frombuffer(is_sample, bool)
+        for number in np.flatnonzero(~flags).tolist():
+            if (name := event_name(lines[number])) in TRAINED_SAMPLES:
+                return None
+            if name in KNOWN_EVENTS:
+                reader.read(framing.trim(block[starts[number] : ends[number]]), number + 1, number + 1)
+        summary = reader.summary(len(lines), len(lines), self._columns)
+        if samples := list(compress(lines, is_sample)):
+            summary.samples, summary.too_many_parts = self._columns.table_of(samples, np.flatnonzero(flags) + 1)
+        return summary
+
+
+class _Unframed:
+    """The bytes since the last frame line, which the next one covers.
+
+    Most tapes have no frame line, so bytes that can be read again are not kept until one turns up.
+    """
+
+    def __init__(self, read_back: ReadBack | None) -> None:
+        self._read_back = read_back
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    def copy(self) -> "_Unframed":
+        twin = _Unframed(self._read_back)
+        twin._pieces, twin._size = list(self._pieces), self._size
+        return twin
+
+    def add(self, data: bytes) -> None:
+        self._size += len(data)
+        if self._read_back is None and self._size <= _LOOK_BACK_BYTES:
+            self._pieces.append(data)
+        else:
+            self._pieces.clear()
+
+    def close(self, frame: Commit | Void) -> tuple[int, str]:
+        data = b"".join(self._pieces) if self._read_back is None else self._read_again(self._read_back)
+        too_long = max(len(data), self._size) > _LOOK_BACK_BYTES
+        self._read_back, self._pieces, self._size = None, [], 0
+        if too_long:
+            return -1, ""
+        if len(data) != frame.bytes:
+            data = framing.canonical(data)
+        return len(data), framing.sha256(data)
+
+    def _read_again(self, read_back: ReadBack) -> bytes:
+        for reach in (2 << 20, _LOOK_BACK_BYTES + (1 << 12)):
+            data = read_back(reach, self._size)
+            tail = framing.after_last_frame(data, from_start=len(data) < reach)
+            if tail is not None:
+                return tail
+        return data
+
+
+def _one_object_a_line(block: bytes, octets: Array, starts: Array, ends: Array) -> bool:
+    """Checks what the decoder does not: it takes any space between objects, at any depth, in any encoding.
+
+    No JSON value can hold "}", a newline and "{" in a row, so every newline here lies between two objects.
+    """
+    last = ends - 1 - (octets[ends - 1] == ord("\r"))
+    if not ((octets[starts] == ord("{")).all() and (octets[last] == ord("}")).all()):
+        return False
+    if not (block.isascii() or is_utf8(block)):
+        return False
+    if (ends - starts).max() <= 2 * MAX_DEPTH:
+        return True
+    # "[" and "{" differ in one bit.
+    opened = np.flatnonzero((octets | 0x20) == ord("{"))
+    crowded = np.flatnonzero(np.diff(np.searchsorted(opened, ends), prepend=0) > MAX_DEPTH)
+    return not any(too_deep(block[starts[number] : ends[number]]) for number in crowded)

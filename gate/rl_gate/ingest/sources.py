@@ -1,0 +1,182 @@
+"""From the paths that a user gives to scanned sources: find the files, detect their formats, read them."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from rl_gate.evidence.table import Table, concat
+from rl_gate.ingest.scan import Scanner
+from rl_gate.ingest.summary import Summary, merge
+from rl_gate.ingest.tasks import ImportTask, Piece, RangeTask, StreamTask, Task
+from rl_gate.ingest.workers import Workers
+from rl_gate.verdict import Source
+from rl_gate_adapters.formats.catalog import FORMATS, is_job_log
+from rl_gate_tape import storage
+from rl_gate_tape.digests import BLOCK_BYTES, BlockHasher, digest_of
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.streams import Stream, is_plain
+from rl_gate_tape.text import plural, printable, quote
+
+TAPE = "tape"
+RANGE_BYTES = 4 * BLOCK_BYTES
+
+_TAPE_EVENT = re.compile(rb'(?<!\\)"event"\s*:\s*"rl_')
+_JSON_ARRAY = re.compile(rb'\s*\[\s*\{\s*"')
+_JSON_LINES = re.compile(r".*\.(jsonl|ndjson)(\.gz|\.zst|\.zstd)?")
+
+
+@dataclass
+class Scanned:
+    """One tape, or all the files of one foreign format."""
+
+    name: str
+    summary: Summary
+    sources: list[Source]
+    origins: Table = field(default_factory=Table)
+
+
+class GrowingTape:
+    """A tape that arrives in pieces, for `watch` and the service. Each byte is scanned once."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._scanner, self._hasher = name, Scanner(), BlockHasher()
+
+    @property
+    def size(self) -> int:
+        return self._hasher.size
+
+    def feed(self, data: bytes) -> None:
+        self._hasher.update(data)
+        self._scanner.feed(data)
+
+    def scanned(self, *, growing: bool = False) -> Scanned:
+        source = Source(path=self._name, format=TAPE, bytes=self.size, digest=digest_of(self._hasher.blocks()))
+        return Scanned(self._name, self._scanner.summary(growing=growing), [source])
+
+
+@dataclass
+class Plan:
+    """What to read. The files of a foreign format are one run, so at most one format is imported."""
+
+    tapes: list[Stream] = field(default_factory=list)
+    format: str | None = None
+    imports: list[ImportTask] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def plan(paths: Sequence[str], format_name: str | None = None, *, tapes: Sequence[str] = ()) -> Plan:
+    """`format_name` overrides detection for `paths`. Files named in `tapes` are tapes, whatever they look like."""
+    if format_name not in (None, TAPE, *FORMATS):
+        raise InputError(f"there is no format {quote(str(format_name))}. The formats are: {_format_names()}.")
+    result, ignored, seen = Plan(), [], set()
+    foreign: dict[str, dict[str, Stream]] = {}
+    for path, wanted in [*((path, format_name) for path in paths), *((path, TAPE) for path in tapes)]:
+        files, named = storage.find(path)
+        formats = {}
+        for file in [file for file in files if file not in seen]:
+            seen.add(file)
+            stream = Stream(file)
+            formats[stream] = _format_of(stream, wanted, named=named)
+        if formats and not any(formats.values()):
+            raise InputError(f"{storage.shown(path)} holds no file of a known format: {_format_names()}.")
+        has_a_tape = TAPE in formats.values()
+        for stream, name in formats.items():
+            # An engine writes its own logs beside the tape that records it, and the tape knows more.
+            if name is None or (has_a_tape and name != TAPE):
+                ignored.append(stream.name)
+            elif name == TAPE:
+                result.tapes.append(stream)
+            else:
+                foreign.setdefault(name, {})[stream.path] = stream
+    _plan_imports(result, foreign, ignored)
+    if ignored:
+        more = f" and {len(ignored) - 5:,} more" if len(ignored) > 5 else ""
+        result.notes.append(printable(f"Not read: {', '.join(ignored[:5])}{more}"))
+    return result
+
+
+def read(planned: Plan, workers: Workers, progress: Callable[[int, int], None] | None = None) -> list[Scanned]:
+    tape_tasks = [_tape_tasks(stream) for stream in planned.tapes]
+    pieces = workers.run([*(task for tasks in tape_tasks for task in tasks), *planned.imports], progress)
+    scanned = []
+    for stream, tasks in zip(planned.tapes, tape_tasks, strict=True):
+        scanned.append(_join(stream.name, TAPE, list(islice(pieces, len(tasks)))))
+        stream.check_unchanged()
+    if planned.format is not None:
+        scanned.append(_join(planned.imports[0].streams[0].name, planned.format, list(pieces)))
+    pieces.close()
+    return scanned
+
+
+def _format_of(stream: Stream, wanted: str | None, *, named: bool) -> str | None:
+    head = stream.head
+    detected = TAPE if _TAPE_EVENT.search(head) or is_job_log(head) else None
+    if detected is None and wanted != TAPE:
+        candidates = [wanted] if wanted else FORMATS
+        detected = next((name for name in candidates if FORMATS[name].claims(stream.path, head)), None)
+    stream.rewind()
+    if not named:
+        if detected is None and b'"event"' in head and _JSON_LINES.fullmatch(stream.path):
+            detected = TAPE  # It can open with any number of events that mean nothing here.
+        return detected if wanted in (None, detected) else None
+    if (wanted or detected or TAPE) == TAPE and _JSON_ARRAY.match(head):
+        raise InputError(
+            f"{stream.name} is a JSON array, and the tape format has one event to a line. "
+            "Convert it: jq -c '.[]' FILE > run.jsonl"
+        )
+    return wanted or detected or TAPE
+
+
+def _plan_imports(result: Plan, foreign: dict[str, dict[str, Stream]], ignored: list[str]) -> None:
+    if len(foreign) > 1 or (foreign and result.tapes):
+        examples = {name: next(iter(streams.values())) for name, streams in foreign.items()}
+        examples |= {TAPE: result.tapes[0]} if result.tapes else {}
+        found = ", ".join(f"{name} ({stream.name})" for name, stream in examples.items())
+        raise InputError(
+            f"these paths hold {plural(len(examples), 'format')}: {found}. "
+            "Name the files of one, or choose one with --format."
+        )
+    for name, streams in foreign.items():
+        result.format = name
+        parts = FORMATS[name].plan(sorted(streams, key=storage.natural_order))
+        used = {path for part in parts for path in part.paths}
+        ignored += [stream.name for path, stream in streams.items() if path not in used]
+        for part in parts:
+            result.imports.append(
+                ImportTask(part, tuple(streams.pop(path) if path in streams else Stream(path) for path in part.paths))
+            )
+        if not parts:
+            raise InputError(f"these paths hold no samples in the {name} format. Check the paths.")
+
+
+def _tape_tasks(stream: Stream) -> list[Task]:
+    size = stream.size
+    if size is None or size <= RANGE_BYTES or not is_plain(storage.read_range(stream.path, 0, 4)):
+        return [StreamTask(stream)]
+    return [RangeTask(stream.path, at, min(at + RANGE_BYTES, size), size) for at in range(0, size, RANGE_BYTES)]
+
+
+def _join(name: str, format_name: str, pieces: list[Piece]) -> Scanned:
+    summary = merge([piece.summary for piece in pieces])
+    if summary.damage:
+        return Scanned(name, summary, [Source(path=name, format=format_name, bytes=None, digest=None)])
+    hashed: dict[str, list[tuple[int, list[bytes]]]] = {}
+    for piece in pieces:
+        for path, counted in piece.hashed.items():
+            # Ranges add up; a side file that several imports read counts once.
+            hashed[path] = [*hashed.get(path, []), counted] if format_name == TAPE else [counted]
+    sources = [
+        Source(
+            path=storage.shown(path),
+            format=format_name,
+            bytes=sum(size for size, _ in ranges),
+            digest=digest_of(block for _, blocks in ranges for block in blocks),
+        )
+        for path, ranges in hashed.items()
+    ]
+    return Scanned(name, summary, sources, concat([piece.origins for piece in pieces]))
+
+
+def _format_names() -> str:
+    return ", ".join([TAPE, *FORMATS])

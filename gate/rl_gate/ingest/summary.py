@@ -1,0 +1,52 @@
+"""What a scan keeps of some lines. Summaries merge in order, to the same result wherever the lines were split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from rl_gate.evidence.marks import Mark
+from rl_gate.evidence.table import Table, concat
+from rl_gate_tape.events import Event, Flaw
+
+MAX_PARTS = 256
+
+
+@dataclass
+class Summary:
+    lines: int = 0
+    filled_lines: int = 0
+    samples: Table = field(default_factory=Table)
+    marks: list[Mark[Event]] = field(default_factory=list)
+    bad_lines: Table = field(default_factory=Table)
+    logged_lines: Table = field(default_factory=Table)  # those that carry a job log's marker
+    ends_mid_line: bool = False
+    too_many_parts: bool = False
+    damage: Flaw | None = None  # why reading stopped early
+
+
+def merge(summaries: Sequence[Summary]) -> Summary:
+    # Nothing after damage counts, as one reader going from start to end would not have got there.
+    stop = next((number + 1 for number, summary in enumerate(summaries) if summary.damage), len(summaries))
+    summaries = summaries[:stop]
+    if len(summaries) <= 1:
+        return summaries[0] if summaries else Summary()
+    lines = [0, *accumulate(summary.lines for summary in summaries)]
+    filled = [0, *accumulate(summary.filled_lines for summary in summaries)]
+    samples = [summary.samples for summary in summaries]
+    parts = {name for table in samples for name in table.parts}
+    too_many_parts = len(parts) > MAX_PARTS or any(summary.too_many_parts for summary in summaries)
+    return Summary(
+        lines=lines[-1],
+        filled_lines=filled[-1],
+        samples=concat([table.without_parts() for table in samples] if too_many_parts else samples, position=lines),
+        marks=[
+            Mark(mark.position + line, mark.event, mark.ordinal + ordinal, mark.covers)
+            for summary, line, ordinal in zip(summaries, lines, filled, strict=False)
+            for mark in summary.marks
+        ],
+        bad_lines=concat([summary.bad_lines for summary in summaries], position=lines, ordinal=filled),
+        logged_lines=concat([summary.logged_lines for summary in summaries], position=lines),
+        ends_mid_line=any(summary.ends_mid_line for summary in summaries),
+        too_many_parts=too_many_parts,
+        damage=summaries[-1].damage,
+    )

@@ -1,0 +1,131 @@
+"""Units of reading. Each can be pickled and run in any process, and gives a Piece."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from rl_gate.evidence.fields import NONE
+from rl_gate.evidence.table import Table, concat
+from rl_gate.ingest.scan import Scanner
+from rl_gate.ingest.summary import Summary
+from rl_gate_adapters.formats.importing import Located, Part, flaw
+from rl_gate_tape import storage
+from rl_gate_tape.digests import BLOCK_BYTES, BlockHasher
+from rl_gate_tape.errors import DamagedFile
+from rl_gate_tape.streams import HEAD_BYTES, Stream
+
+_EVENTS_AT_ONCE = 4096
+
+
+@dataclass
+class Piece:
+    summary: Summary
+    # By path: how many of its stored bytes this piece read, and the hashes of their blocks.
+    hashed: dict[str, tuple[int, list[bytes]]]
+    # For imported events: each line's own file and line.
+    origins: Table = field(default_factory=Table)
+
+
+@dataclass(frozen=True)
+class RangeTask:
+    """Hashes the bytes of a range, and scans the lines that start in it."""
+
+    path: str
+    start: int
+    end: int
+    file_size: int
+
+    def run(self) -> Piece:
+        hasher = BlockHasher()
+        starts_a_line = self.start == 0 or self._read(self.start - 1, self.start) == b"\n"
+        scanner = self._scanner_at(self.start) if starts_a_line else None
+        for start in range(self.start, self.end, BLOCK_BYTES):
+            data = self._read(start, min(start + BLOCK_BYTES, self.end))
+            hasher.update(data)
+            if scanner is not None:
+                scanner.feed(data)
+            elif skipped := data.find(b"\n") + 1:
+                scanner = self._scanner_at(start + skipped)
+                scanner.feed(data[skipped:])
+        if scanner is None:
+            return Piece(Summary(), {self.path: (hasher.size, hasher.blocks())})
+        if not data.endswith(b"\n"):
+            self._finish_line(scanner)
+        return Piece(scanner.summary(), {self.path: (hasher.size, hasher.blocks())})
+
+    def _finish_line(self, scanner: Scanner) -> None:
+        start, reach = self.end, HEAD_BYTES
+        while start < self.file_size and not scanner.stopped:
+            rest, newline, _ = self._read(start, min(start + reach, self.file_size)).partition(b"\n")
+            scanner.feed(rest + newline)
+            if newline:
+                return
+            start, reach = start + reach, BLOCK_BYTES
+
+    def _scanner_at(self, offset: int) -> Scanner:
+        return Scanner(lambda count, ahead: self._read(max(0, offset + ahead - count), offset + ahead))
+
+    def _read(self, start: int, end: int) -> bytes:
+        return storage.read_range(self.path, start, end)
+
+
+@dataclass(frozen=True)
+class StreamTask:
+    """Scans a whole file that cannot be split: it is compressed, in a wide encoding, or a pipe."""
+
+    source: Stream
+
+    def run(self, on_read: Callable[[int], None] | None = None) -> Piece:
+        scanner, stream = Scanner(), self.source
+        try:
+            for chunk in stream.text():
+                scanner.feed(chunk)
+                if scanner.stopped:
+                    break
+                if on_read:
+                    on_read(stream.hasher.size)
+        except DamagedFile as damage:
+            scanner.stop(damage)
+        return Piece(scanner.summary(), {} if scanner.stopped else _hashed([stream]))
+
+
+@dataclass(frozen=True)
+class ImportTask:
+    """Turns foreign files into tape lines, and scans those."""
+
+    part: Part
+    streams: tuple[Stream, ...]
+
+    def run(self) -> Piece:
+        scanner, origins = Scanner(), []
+        for events, lines in self.batches():
+            scanner.feed(lines)
+            table = Table(len(events), {"line": np.array([event.line or NONE for event in events], np.int64)})
+            origins.append(concat([table.with_text("file", [event.file for event in events])]))
+        return Piece(scanner.summary(), _hashed(self.streams), concat(origins))
+
+    def batches(self) -> Iterator[tuple[list[Located], bytes]]:
+        events = self._events()
+        # Python's json, because the faster encoders would write a NaN reward as null.
+        encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+        while batch := list(islice(events, _EVENTS_AT_ONCE)):
+            yield batch, "".join([encode(event.fields) + "\n" for event in batch]).encode()
+
+    def _events(self) -> Iterator[Located]:
+        try:
+            yield from self.part.read(self.streams)
+        except DamagedFile as damage:
+            name = self.streams[0].name
+            yield flaw(name, None, damage.cause, damage.remedy, status="inconclusive" if damage.cut_short else "fail")
+
+
+Task = RangeTask | StreamTask | ImportTask
+
+
+def _hashed(streams: Sequence[Stream]) -> dict[str, tuple[int, list[bytes]]]:
+    for stream in streams:
+        stream.read_to_end()
+    return {stream.path: (stream.hasher.size, stream.hasher.blocks()) for stream in streams}

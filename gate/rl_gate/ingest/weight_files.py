@@ -1,0 +1,146 @@
+"""Read weight files tensor by tensor. safetensors and numpy files need no torch."""
+
+import hashlib
+import io
+import pickle
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from os.path import isfile
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import orjson
+
+from rl_gate.evidence.weights import Offered, Tensor, Weights
+from rl_gate_tape import checkpoints, weights
+from rl_gate_tape.errors import InputError, missing_extra
+from rl_gate_tape.text import shorten
+
+_CHUNK_BYTES = 8 << 20
+# By safetensors' name for a type: its name in numpy and torch, its width, and the bits all set in NaN and infinity.
+_FLOATS = {
+    "F64": ("float64", 8, 0x7FF << 52),
+    "F32": ("float32", 4, 0xFF << 23),
+    "C64": ("complex64", 4, 0xFF << 23),
+    "F16": ("float16", 2, 0x1F << 10),
+    "BF16": ("bfloat16", 2, 0xFF << 7),
+    "F8_E4M3": ("float8_e4m3fn", 1, 0x7F),
+    "F8_E5M2": ("float8_e5m2", 1, 0x7C),
+    "F8_E8M0": ("float8_e8m0fnu", 1, 0xFF),
+}
+_BY_LIBRARY_NAME = {name: code for code, (name, _, _) in _FLOATS.items()}
+_TORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".zip")
+
+# A tensor's name, type, shape and bytes.
+Stored = tuple[str, str, tuple[int, ...], Iterable[bytes | memoryview]]
+
+
+def read_weights(path: str, digest: str | None = None) -> Weights:
+    """`digest` spares hashing the files again."""
+    files = checkpoints.weight_files(Path(path))
+    tensors: dict[str, Tensor] = {}
+    damaged, uninspected = {}, []
+    if not files:
+        damaged[path] = "it holds no weight file"
+    for name, file in files.items():
+        try:
+            stored = _open(file)
+            if stored is None:
+                uninspected.append(str(file))
+            for tensor_name, dtype, shape, chunks in stored or ():
+                key = f"{name}:{tensor_name}" if tensor_name in tensors else tensor_name
+                tensors[key] = _inspect(str(file), dtype, shape, chunks)
+        except InputError:
+            raise
+        except PermissionError as error:
+            raise InputError(f"{file}: {error.strerror}. Check the file's permissions.") from None
+        except Exception as error:  # Each library raises its own kinds for a damaged file.
+            damaged[str(file)] = shorten(str(error).partition("\n")[0] or type(error).__name__, 120)
+    if not (tensors or damaged or uninspected):
+        damaged[path] = "it holds no tensor"
+    digest = digest or checkpoints.checkpoint_digest(checkpoints.checkpoint_files(Path(path)) if files else {})
+    return Weights(path, digest, MappingProxyType(tensors), MappingProxyType(damaged), tuple(uninspected))
+
+
+def read_checkpoint(path: str, recorded_names: Iterable[str]) -> Offered:
+    """Hashes the files that make up the checkpoint, and any other of its files that the tape records."""
+    root = Path(path)
+    weight_files = checkpoints.weight_files(root)
+    own = checkpoints.checkpoint_files(root) if weight_files else {}
+    # A name is a tape's text, so it may not lead out of the folder.
+    inside = (name for name in recorded_names if not name.startswith("/") and ".." not in name.split("/"))
+    others = {name: checkpoints.file_sha256(root / name) for name in inside if name not in own and isfile(root / name)}  # noqa: PTH113
+    digest = checkpoints.checkpoint_digest(own)
+    return Offered(digest, own | others, frozenset(weight_files), root.is_file(), read_weights(path, digest))
+
+
+def _open(file: Path) -> Iterator[Stored] | None:
+    with file.open("rb") as opened:
+        start = opened.read(9)
+    if file.suffix == ".safetensors" or start[8:] == b"{":
+        return _safetensors(file)
+    if file.suffix in (".npz", ".npy"):
+        loaded = np.load(file, mmap_mode="r", allow_pickle=False)
+        return _in_memory({"array": loaded} if file.suffix == ".npy" else loaded)
+    return _torch_tensors(file) if file.suffix in _TORCH_SUFFIXES else None
+
+
+def _safetensors(file: Path) -> Iterator[Stored]:
+    from safetensors import safe_open
+
+    # The library checks the layout, but cannot hand bfloat16 to numpy, so the bytes are read here.
+    with safe_open(file, framework="numpy"), file.open("rb") as opened:
+        header_bytes = int.from_bytes(opened.read(8), "little")
+        header = orjson.loads(opened.read(header_bytes))
+        header.pop("__metadata__", None)
+        for name, entry in header.items():
+            start, end = entry["data_offsets"]
+            opened.seek(8 + header_bytes + start)
+            chunks = (opened.read(min(_CHUNK_BYTES, end - at)) for at in range(start, end, _CHUNK_BYTES))
+            yield name, entry["dtype"], tuple(entry["shape"]), chunks
+
+
+def _torch_tensors(file: Path) -> Iterator[Stored]:
+    try:
+        import torch
+    except ImportError:
+        raise missing_extra(f"Reading {file}", "torch") from None
+
+    def load(source: Any, *, mmap: bool) -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                return torch.load(source, map_location="cpu", weights_only=True, mmap=mmap)
+            except pickle.UnpicklingError:
+                raise ValueError("it is not a plain state dict, and nothing else is safe to load") from None
+
+    if file.suffix != ".zip":
+        yield from _in_memory(load(file, mmap=zipfile.is_zipfile(file)))
+        return
+    with zipfile.ZipFile(file) as archive:
+        for member in filter(checkpoints.is_weight_file, archive.namelist()):
+            yield from _in_memory(load(io.BytesIO(archive.read(member)), mmap=False))
+
+
+def _in_memory(tree: Any) -> Iterator[Stored]:
+    for name, tensor in weights.named_tensors(tree):
+        # An optimizer's moments move even when the learning rate is zero.
+        if hasattr(tensor, "shape") and "optim" not in name.partition(".")[0].lower():
+            dtype = str(tensor.dtype).removeprefix("torch.")
+            data = weights.raw_bytes(weights.flatten(tensor))
+            chunks = (data[at : at + _CHUNK_BYTES] for at in range(0, len(data), _CHUNK_BYTES))
+            yield name, _BY_LIBRARY_NAME.get(dtype, dtype), tuple(tensor.shape), chunks
+
+
+def _inspect(file: str, dtype: str, shape: tuple[int, ...], chunks: Iterable[bytes | memoryview]) -> Tensor:
+    _, width, not_finite = _FLOATS.get(dtype, ("", 1, 0))
+    magnitude = (1 << (8 * width - bool(not_finite))) - 1  # Minus zero is zero too.
+    digest, finite, zero = hashlib.sha256(), True, True
+    for chunk in chunks:
+        digest.update(chunk)
+        bits = np.frombuffer(chunk, f"<u{width}")
+        finite = finite and not (not_finite and bool(((bits & not_finite) == not_finite).any()))
+        zero = zero and not (bits & magnitude).any()
+    return Tensor(file, dtype, shape, digest.hexdigest(), finite, zero)

@@ -1,0 +1,87 @@
+"""Run a check under the policy, and turn what it yields into a result."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from rl_gate.checks.catalog import CHECKS
+from rl_gate.checks.declaration import Check, Need
+from rl_gate.checks.outcome import Kind, Outcome
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.policy import Policy
+from rl_gate.verdict import MAX_FINDINGS, CheckResult, Finding, Level, Status
+from rl_gate_tape.text import printable
+
+_GRAVITY: list[Status] = ["pass", "not_checked", "warn", "inconclusive", "fail"]
+
+_STATUSES: dict[Level, dict[Kind, Status]] = {
+    "required": {Kind.VIOLATION: "fail", Kind.UNDECIDED: "inconclusive", Kind.NO_DATA: "inconclusive"},
+    "block": {Kind.VIOLATION: "fail", Kind.UNDECIDED: "warn", Kind.NO_DATA: "not_checked"},
+    "warn": {Kind.VIOLATION: "warn", Kind.UNDECIDED: "warn", Kind.NO_DATA: "not_checked"},
+}
+_AT_ANY_LEVEL: dict[Kind, Status] = {Kind.HOLDS: "pass", Kind.WARNING: "warn", Kind.NOT_APPLICABLE: "not_checked"}
+_MAX_SUMMARIES = 3
+
+
+def run_check(check: Check, judged: Candidate, policy: Policy, *, live: bool = False) -> CheckResult:
+    """`live` adds what the check says of a run that is still training."""
+    settings, level = policy.settings_of(check), policy.level_of(check)
+    if level == "off":
+        return CheckResult(id=check.id, status="not_checked", level=level, summary="turned off")
+    outcomes = list(check.live(judged, settings)) if live and check.live else []
+    for body in _bodies(judged, check.needs):
+        found = [each for each in check.run(body, settings) if each not in outcomes]
+        if settings.level == "required" and not body.is_secondary:
+            # To require a check is to require what it needs.
+            found = [replace(each, kind=Kind.NO_DATA) if each.kind is Kind.NOT_APPLICABLE else each for each in found]
+        outcomes += found
+    return result_of(check, level, outcomes)
+
+
+def run_live(judged: Candidate, policy: Policy) -> list[CheckResult]:
+    """What the checks that can run live have found so far."""
+    results = []
+    for check in CHECKS.values():
+        level = policy.level_of(check)
+        if check.live and level != "off" and (outcomes := list(check.live(judged, policy.settings_of(check)))):
+            results.append(result_of(check, level, outcomes))
+    return results
+
+
+def unsound_checks(judged: Candidate, policy: Policy) -> list[CheckResult]:
+    """What keeps a run from being compared with another."""
+    other = judged if judged.is_secondary else replace(judged, is_secondary=True)
+    results = (run_check(check, other, policy) for check in CHECKS.values() if check.gates_comparisons)
+    return [result for result in results if result.blocks]
+
+
+def result_of(check: Check, level: Level, outcomes: Iterable[Outcome]) -> CheckResult:
+    statuses = _STATUSES[level] | _AT_ANY_LEVEL
+    outcomes = sorted(outcomes, key=lambda outcome: -_GRAVITY.index(statuses[outcome.kind]))
+    if any(outcome.kind is Kind.HOLDS for outcome in outcomes):
+        outcomes = [outcome for outcome in outcomes if outcome.kind is not Kind.NOT_APPLICABLE]
+    status = statuses[outcomes[0].kind]
+    summaries = list(dict.fromkeys(outcome.summary for outcome in outcomes if statuses[outcome.kind] == status))
+    shown = [outcome for outcome in outcomes if statuses[outcome.kind] != "not_checked"]
+    findings = [finding for outcome in shown for finding in outcome.findings]
+    return CheckResult(
+        id=check.id,
+        status=status,
+        level=level,
+        summary=printable("; ".join(summaries[: 1 if status == "pass" else _MAX_SUMMARIES])),
+        findings=[_printable(finding) for finding in findings[:MAX_FINDINGS]],
+        findings_total=sum(outcome.total for outcome in shown),
+        highlight=check.highlight and status == "pass",
+    )
+
+
+def _bodies(judged: Candidate, needs: Need) -> list[Candidate]:
+    """Each body of evidence that has what a check needs. All of them must pass it."""
+    loose = judged.loose_samples
+    if loose is None or needs not in (Need.FILES | Need.SAMPLES if loose.run.everything.size else Need.FILES):
+        return [judged]
+    return [judged, loose] if judged.run.everything.size or Need.FILES in needs else [loose]
+
+
+def _printable(finding: Finding) -> Finding:
+    texts = {name: printable(text) for name, text in finding if isinstance(text, str)}
+    return finding.model_copy(update=texts)

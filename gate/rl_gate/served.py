@@ -1,0 +1,18 @@
+"""A verdict as a server gives it. The service and its clients share these."""
+
+from pydantic import Field
+
+from rl_gate.verdict import Verdict
+
+DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
+
+
+class StoredVerdict(Verdict):
+    id: int
+    run: str = Field(description="The run's name on the server. `run_id` is the one on its tape.")
+
+
+class CurrentVerdict(StoredVerdict):
+    stale: bool = Field(description="Whether the tape or the server's policy has changed since.")
+    promotable: bool = Field(description="Whether `gate` gives 200.")
+    reason: str | None = Field(description="Why it is not promotable.")

@@ -1,0 +1,26 @@
+"""Streaks of flat groups, which tell a dead run while it trains."""
+
+import math
+
+import numpy as np
+
+from rl_gate.evidence.candidate import Candidate
+
+_FALSE_STOPS = 0.05
+
+
+def streak_limit(streak_number: int, min_varying_share: float) -> int:
+    """The chances of all a run's streaks add up to 5%, so the bound holds however often it is checked."""
+    chance = _FALSE_STOPS / (streak_number * (streak_number + 1))
+    return math.ceil(math.log(chance) / math.log1p(-min_varying_share))
+
+
+def flat_streak(judged: Candidate) -> tuple[int, int]:
+    """How many flat groups the run ends in, and which of its streaks that is."""
+    scored = judged.scored
+    flat = ~scored.group_varies[scored.in_time_order]
+    if judged.rounds and not judged.rounds[-1].declared and flat[-1:].any():
+        flat = flat[:-1]  # The newest group may lack samples yet.
+    varying = np.flatnonzero(~flat)
+    streaks = int(flat[:1].sum() + (flat[1:] & ~flat[:-1]).sum())
+    return len(flat) - (int(varying[-1]) + 1 if len(varying) else 0), streaks
