@@ -14,7 +14,7 @@ from rl_gate_tape.text import ELLIPSIS, printable
 REDACTED = "[redacted]"
 # The keys whose values can come from a tape or a path. The rest are rl-gate's own words, which scripts rely on.
 _FREE_TEXT = frozenset({"run_id", "summary", "message", "remedy", "file", "path", "notes", "task_id", "settings"})
-_SHORTEST_PREFIX = 3
+_SHORTEST_PIECE = 3
 
 
 class Secrets:
@@ -29,17 +29,25 @@ class Secrets:
     def redact(self, text: str) -> str:
         if self._pattern is None:
             return text
-        *cut, last = self._pattern.sub(REDACTED, text).split(ELLIPSIS)
-        return ELLIPSIS.join([*map(self._without_cut_secret, cut), last])
+        pieces = self._pattern.sub(REDACTED, text).split(ELLIPSIS)
+        pieces[:-1] = map(self._without_start_of_secret, pieces[:-1])
+        pieces[1:] = map(self._without_end_of_secret, pieces[1:])
+        return ELLIPSIS.join(pieces)
 
     def redact_fields(self, fields: dict[str, Any]) -> Any:
         """What a verdict is about to be made of."""
         return fields if self._pattern is None else self._walk(fields, "")
 
-    def _without_cut_secret(self, text: str) -> str:
-        for length in range(len(text), _SHORTEST_PREFIX - 1, -1):
+    def _without_start_of_secret(self, text: str) -> str:
+        for length in range(len(text), _SHORTEST_PIECE - 1, -1):
             if any(form.startswith(text[-length:]) for form in self._forms):
                 return text[:-length] + REDACTED
+        return text
+
+    def _without_end_of_secret(self, text: str) -> str:
+        for length in range(len(text), _SHORTEST_PIECE - 1, -1):
+            if any(form.endswith(text[:length]) for form in self._forms):
+                return REDACTED + text[length:]
         return text
 
     def _walk(self, value: Any, key: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, TypeGuard, TypeVar
 
 import msgspec
 
-from rl_gate_tape.events import MAX_REWARD, Event
+from rl_gate_tape.events import ADDED, MAX_REWARD, Event
 from rl_gate_tape.text import describe
 
 MAX_DEPTH = 200
@@ -70,6 +70,31 @@ def is_reward(value: object) -> TypeGuard[float]:
 @cache
 def _field_names(kind: type[Event]) -> frozenset[str]:
     return frozenset(kind.__struct_fields__)
+
+
+@cache
+def _added_keys(kind: type[Event]) -> dict[str, Any]:
+    fields = msgspec.structs.fields(kind)
+    return {field.name: field.type for field in fields if ADDED in getattr(field.type, "__metadata__", ())}
+
+
+def drop_misfits(fields: dict[str, Any], kind: type[Event]) -> list[str]:
+    """Take out what a later release's keys hold that is of the wrong type, and name those keys."""
+    misfits = []
+    for key, wanted in _added_keys(kind).items():
+        if key in fields and not _fits(value := fields[key], wanted):
+            misfits.append(key)
+            entries = value.items() if isinstance(value, dict) else ()
+            fields[key] = {name: each for name, each in entries if _fits({name: each}, wanted)} or None
+    return misfits
+
+
+def _fits(value: Any, wanted: Any) -> bool:
+    try:
+        msgspec.convert(value, wanted)
+    except _REFUSALS:
+        return False
+    return True
 
 
 def to_event(fields: dict[str, Any], kind: type[AnyEvent]) -> AnyEvent:

@@ -25,9 +25,14 @@ class Column:
     """How the judge keeps a field of a sample. A field without one has its type checked, and is then dropped."""
 
     name: str
-    storage: Literal["whole", "number", "metric", "flag", "choice", "label", "message", "hash", "scores"]
+    storage: Literal["whole", "number", "metric", "flag", "choice", "label", "message", "hash", "scores", "metrics"]
     # The column whose value stands in where this field is null.
     falls_back_to: str | None = None
+
+
+# Marks a key that came after the first release. Older tapes may use its name otherwise, so a bad value is left out.
+ADDED = "added"
+Metrics = Annotated[dict[str, Metric | bool | None] | None, ADDED]
 
 
 class Event(Struct, tag_field="event", kw_only=True, omit_defaults=True, gc=False):
@@ -53,6 +58,7 @@ class Sample(Event, tag="rl_sample_outcome"):
     length: Annotated[Count | None, Column("length", "whole")] = None
     truncated: Annotated[bool | None, Column("truncated", "flag")] = None
     completion_hash: Annotated[str | None, Column("completion", "hash")] = None
+    metrics: Annotated[Metrics, Column("metric:", "metrics")] = None
 
 
 class Publication(Event, tag="rl_publication"):
@@ -98,6 +104,7 @@ class RoundEnd(Event, tag="rl_round_end"):
     logprob_gap: Metric | None = None
     step_skipped: bool = False
     time_unix: float | None = None
+    metrics: Metrics = None
 
 
 class Checkpoint(Event, tag="rl_checkpoint"):
@@ -105,6 +112,7 @@ class Checkpoint(Event, tag="rl_checkpoint"):
 
     policy_version: Version
     files: Annotated[dict[str, str], Meta(min_length=1)]
+    path: Annotated[str | None, ADDED] = None
 
 
 class RunEnd(Event, tag="rl_run_end"):

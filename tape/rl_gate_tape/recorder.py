@@ -152,7 +152,7 @@ class Recorder:
         if version is None:
             raise InputError("this attempt has published no version; call publish first, or give policy_version=")
         files = checkpoint_files(Path(path))
-        self._write(Checkpoint(version, files, island_id=self._island))
+        self._write(Checkpoint(version, files, values.encodable(str(Path(path))), island_id=self._island))
         return checkpoint_digest(files)
 
     def stop_early(self, reason: str) -> None:

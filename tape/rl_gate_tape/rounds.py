@@ -48,6 +48,7 @@ class Round:
         truncated: Iterable[Any] | None = None,
         completion_hashes: Iterable[str | None] | None = None,
         trained: bool = True,
+        metrics: Iterable[Mapping[str, Any] | None] | None = None,
     ) -> None:
         """Record the samples drawn for one task. Each list has one entry per reward."""
         scores = _as_list(rewards)
@@ -62,8 +63,9 @@ class Round:
         if not trained:
             for sample in samples:
                 sample.trained = False
-        if not (parts is advantages is lengths is truncated is completion_hashes is None):
-            for name, column in zip(_DETAILS, (parts, advantages, lengths, truncated, completion_hashes), strict=True):
+        if not (parts is advantages is lengths is truncated is completion_hashes is metrics is None):
+            columns = (parts, advantages, lengths, truncated, completion_hashes, metrics)
+            for name, column in zip(_DETAILS, columns, strict=True):
                 if column is not None:
                     for sample, value in zip(samples, _per_sample(column, size, name), strict=True):
                         _set_detail(sample, name, value)
@@ -87,6 +89,7 @@ class Round:
         length: Any = None,
         truncated: Any = None,
         completion_hash: str | None = None,
+        metrics: Mapping[str, Any] | None = None,
     ) -> None:
         """Record one sample. Without `index`, it is the next of its group."""
         if status not in _STATUSES:
@@ -112,16 +115,24 @@ class Round:
             sample.error = values.to_error(error)
         if not trained:
             sample.trained = False
-        if not (parts is advantage is length is truncated is completion_hash is None):
-            for name, value in zip(_DETAILS, (parts, advantage, length, truncated, completion_hash), strict=True):
+        if not (parts is advantage is length is truncated is completion_hash is None and metrics is None):
+            details = (parts, advantage, length, truncated, completion_hash, metrics)
+            for name, value in zip(_DETAILS, details, strict=True):
                 _set_detail(sample, name, value)
         self._add((sample,), group, index)
 
     def add_episode(
-        self, reward: Any, *, success: Any = None, task_id: Any = None, length: Any = None, truncated: Any = None
+        self,
+        reward: Any,
+        *,
+        success: Any = None,
+        task_id: Any = None,
+        length: Any = None,
+        truncated: Any = None,
+        metrics: Mapping[str, Any] | None = None,
     ) -> None:
         """Record an episode's return, in a run that has no groups."""
-        self.add_sample(reward, success=success, task_id=task_id, length=length, truncated=truncated)
+        self.add_sample(reward, success=success, task_id=task_id, length=length, truncated=truncated, metrics=metrics)
 
     def log(
         self,
@@ -133,6 +144,7 @@ class Round:
         entropy: Any = None,
         logprob_gap: Any = None,
         step_skipped: bool | None = None,
+        metrics: Mapping[str, Any] | None = None,
     ) -> None:
         """Note how the update on this round went. A later value replaces an earlier one, but never a NaN."""
         given = {"grad_norm": grad_norm, "lr": lr, "loss": loss, "kl": kl, "entropy": entropy}
@@ -141,6 +153,10 @@ class Round:
                 setattr(self._end, name, values.to_metric(value))
         if step_skipped is not None:
             self._end.step_skipped = bool(step_skipped)
+        if metrics is not None:
+            known = self._end.metrics or {}
+            not_finite = {name: value for name, value in known.items() if isinstance(value, str)}
+            self._end.metrics = known | values.to_metrics(metrics) | not_finite
 
     def end(self) -> None:
         if self._ended:
@@ -185,6 +201,7 @@ _DETAILS: dict[str, Callable[[Any], Any]] = {
     "length": lambda length: values.to_whole(length, "length"),
     "truncated": bool,
     "completion_hash": lambda text: values.encodable(str(text)),
+    "metrics": values.to_metrics,
 }
 
 
@@ -212,6 +229,8 @@ def _as_list(column: Any) -> list[Any]:
 
 
 def _per_sample(column: Iterable[Any], size: int, name: str) -> list[Any]:
+    if isinstance(column, Mapping):
+        raise InputError(f"{name} takes a list with one entry for each reward, not a single mapping")
     entries = _as_list(column)
     if len(entries) != size:
         raise InputError(f"the group has {size} rewards, but {len(entries)} entries for {name}; give one per reward")

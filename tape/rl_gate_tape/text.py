@@ -25,8 +25,13 @@ def tell(message: str) -> None:
     print(f"rl-gate: {without_ci_commands(printable(message))}", file=sys.stderr, flush=True)
 
 
+def cut_in_the_middle(text: str, limit: int) -> str:
+    """The end says the most: a traceback's cause, a path's file, the number that tells two ids apart."""
+    return text if len(text) <= limit else text[: limit // 2] + ELLIPSIS + text[-(limit // 2) :]
+
+
 def shorten(text: str, limit: int = 60) -> str:
-    return printable(text if len(text) <= limit else text[:limit] + ELLIPSIS)
+    return printable(cut_in_the_middle(text, limit))
 
 
 def quote(text: str, limit: int = 60) -> str:

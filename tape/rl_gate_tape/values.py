@@ -4,6 +4,7 @@ import math
 import numbers
 import operator
 import reprlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
@@ -71,6 +72,18 @@ def to_metric(value: Any) -> Metric | None:
     return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
+def to_metrics(given: Any) -> dict[str, Metric | bool | None]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"metrics takes a mapping from names to numbers, not {reprlib.repr(given)}")
+    metrics: dict[str, Metric | bool | None] = {}
+    for name, value in given.items():
+        # A value that is no number must not stop training, nor let a guard on it pass.
+        number = plain(value) if isinstance(plain(value), int | float | None) else math.nan
+        if number is not None:
+            metrics[encodable(str(name))] = to_metric(number)
+    return metrics
+
+
 def to_task(value: Any) -> str | int | None:
     if type(value) is str and value.isascii():
         return value
@@ -95,7 +108,7 @@ def to_error(text: object) -> str:
 
 
 def _shown(value: object) -> str:
-    # reprlib cuts a string in the middle, and the judge could not find a secret's two ends to redact them.
+    # reprlib marks its cuts in another way than the one by which the judge finds the ends of a secret.
     return shorten(repr(value) if isinstance(value, str) else reprlib.repr(value))
 
 

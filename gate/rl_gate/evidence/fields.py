@@ -27,7 +27,7 @@ class SampleField(NamedTuple):
         match self.column and self.column.storage, self.default:
             case "number" | "metric", _:
                 return np.float64("nan")
-            case "scores", _:
+            case "scores" | "metrics", _:
                 return np.float32("nan")
             case "choice", _:
                 return np.False_ if len(self.choices) == 2 else np.int8(0)

@@ -14,7 +14,7 @@ from rl_gate.evidence.cohort import Cohort
 from rl_gate.evidence.fields import NONE
 from rl_gate.evidence.islands import Island, RoundClaims
 from rl_gate.evidence.marks import Mark
-from rl_gate.evidence.table import Table
+from rl_gate.evidence.table import METRIC, Table
 from rl_gate_tape.dialects import Tally
 from rl_gate_tape.events import METRICS, RoundEnd, RunStart
 
@@ -140,9 +140,11 @@ def _added_up(tallies: Sequence[Mark[Tally]]) -> Mark[Tally] | None:
 def _readings(counts: Iterable[Mark[RoundEnd | Tally]]) -> Mapping[str, Reading]:
     readings: dict[str, Reading] = {}
     for position, event, *_ in counts:
-        for key, name in _READINGS.items():
+        given = {name: getattr(event, key, None) for key, name in _READINGS.items()}
+        given |= {METRIC + name: value for name, value in (getattr(event, "metrics", None) or {}).items()}
+        for name, value in given.items():
             # A later reading never hides one that was not finite.
-            if (value := getattr(event, key, None)) is not None and math.isfinite(readings.get(name, (0,))[0]):
+            if value is not None and (name not in readings or math.isfinite(readings[name].value)):
                 readings[name] = Reading(float(value), position)
     return MappingProxyType(readings)
 

@@ -12,6 +12,7 @@ from rl_gate.evidence.fields import COLUMN_DEFAULTS, NONE
 Array = NDArray[Any]
 
 PART = "part:"  # starts the name of a reward part's column
+METRIC = "metric:"  # the same for a metric of the user's own, in which infinity stands for any value that is not finite
 NULL_PART = np.inf  # tells a part that is null from one that is not named, which is NaN
 
 # Beside a sample's own fields: where a line is, and what was wrong with it.
@@ -70,10 +71,14 @@ class Table:
 
     @property
     def parts(self) -> list[str]:
-        return sorted(name.removeprefix(PART) for name in self.columns if name.startswith(PART))
+        return self.names_after(PART)
 
-    def without_parts(self) -> "Table":
-        columns = {name: column for name, column in self.columns.items() if not name.startswith(PART)}
+    def names_after(self, prefix: str) -> list[str]:
+        return sorted(name.removeprefix(prefix) for name in self.columns if name.startswith(prefix))
+
+    def without(self, prefixes: Iterable[str]) -> "Table":
+        unwanted = tuple(prefixes)
+        columns = {name: column for name, column in self.columns.items() if not name.startswith(unwanted)}
         return Table(self.size, columns, self.texts)
 
     def text(self, name: str, row: int) -> str | None:

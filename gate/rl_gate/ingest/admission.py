@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 
 from rl_gate.evidence.marks import Locator, Mark
-from rl_gate.evidence.table import Array, Table, concat
+from rl_gate.evidence.table import METRIC, PART, Array, Table, concat
 from rl_gate.ingest.lines import CANCELLED, NO_EVENT
 from rl_gate.ingest.seals import Chains
 from rl_gate.ingest.sources import Scanned
-from rl_gate.ingest.summary import MAX_PARTS, Summary, merge
+from rl_gate.ingest.summary import MAX_NAMES, Summary, merge
 from rl_gate_tape.dialects import Reopened
 from rl_gate_tape.events import FORMAT, Commit, Event, Flaw, RunStart, Void
 from rl_gate_tape.text import plural, shorten
@@ -27,6 +27,7 @@ class Admitted:
     seal_flaws: list[Mark[Flaw]]
     sealed: bool
     locator: Locator
+    notes: list[str]
 
 
 @dataclass
@@ -66,8 +67,8 @@ def admit(scanned: Sequence[Scanned]) -> Admitted:
         seal_flaws += [Mark(mark.position + offset, mark.event) for mark in source.seal_flaws]
         summaries.append(replace(source.summary, lines=each.summary.lines + 2, damage=None))
     whole = merge(summaries)
-    if whole.too_many_parts:
-        message = f"the samples name more reward parts than the limit of {MAX_PARTS}"
+    if PART in whole.overfull:
+        message = f"the samples name more reward parts than the limit of {MAX_NAMES}"
         flaws.append(Mark(0, Flaw("readable", "fail", message, "Use one name for each reward function.")))
     marks = []
     for mark in whole.marks:
@@ -77,7 +78,14 @@ def admit(scanned: Sequence[Scanned]) -> Admitted:
         elif not isinstance(mark.event, Commit | Void | Reopened):
             marks.append(mark)
     locator = Locator(offsets[:-1], [each.name for each in scanned], [each.origins for each in scanned])
-    return Admitted(whole.samples, marks, whole.bad_lines, flaws, seal_flaws, sealed, locator)
+    return Admitted(whole.samples, marks, whole.bad_lines, flaws, seal_flaws, sealed, locator, _notes(whole))
+
+
+def _notes(summary: Summary) -> list[str]:
+    notes = [f"Left out: values of the wrong type in {key}." for key in sorted(summary.misfits)]
+    if METRIC in summary.overfull:
+        notes.append(f"Left out: the samples' metrics, which have more names than the limit of {MAX_NAMES}.")
+    return notes
 
 
 def _is_newer(source: _Source) -> bool:

@@ -39,7 +39,7 @@ def build_evidence(
         repeats=repeats,
         conflicts=conflicts,
         success_threshold=success_threshold,
-        notes=tuple(notes),
+        notes=(*notes, *admitted.notes),
     )
 
 

@@ -14,9 +14,9 @@ from msgspec.structs import astuple
 
 from rl_gate.evidence.fields import FIELDS, NONE, SampleField
 from rl_gate.evidence.table import NULL_PART, Array, Codebook, Table
-from rl_gate.ingest.summary import MAX_PARTS
+from rl_gate.ingest.summary import MAX_NAMES
 from rl_gate_tape.events import Column
-from rl_gate_tape.text import ELLIPSIS
+from rl_gate_tape.text import cut_in_the_middle
 
 _MESSAGE_CHARS = 160
 _LARGEST_SCORE = float(np.finfo(np.float32).max)
@@ -32,12 +32,12 @@ class ColumnMaker:
     def __init__(self) -> None:
         self._codebooks: dict[str, Codebook] = defaultdict(Codebook)
 
-    def table_of(self, samples: Sequence[Any], positions: Array) -> tuple[Table, bool]:
-        """`samples` are structs of one type. Also says whether they name too many reward parts to keep."""
+    def table_of(self, samples: Sequence[Any], positions: Array) -> tuple[Table, frozenset[str]]:
+        """`samples` are structs of one type. Also gives the maps, by prefix, that have too many names to keep."""
         keys = samples[0].__struct_fields__
         # Slicing one flat list is as fast as a comprehension spelt out for each field, and `attrgetter` is not.
         flat: list[Any] = reduce(operator.iadd, map(astuple, samples), [])
-        table, too_many = Table(len(samples), {"position": positions}), False
+        table, overfull = Table(len(samples), {"position": positions}), set()
         for field in FIELDS.values():
             if (column := field.column) is None:
                 continue
@@ -46,19 +46,24 @@ class ColumnMaker:
                 try:
                     table = self._with_field(table, field, column, values)
                 except TooManyNames:
-                    too_many = True
+                    overfull.add(column.name)
             elif column.falls_back_to:
                 table = table.with_column(column.name, table[column.falls_back_to])
-        return table, too_many
+        return table, frozenset(overfull)
 
     def _with_field(self, table: Table, field: SampleField, column: Column, values: list[Any]) -> Table:
         match column.storage:
             case "label":
                 return table.with_text(column.name, values, self._codebooks[column.name])
             case "message":
-                return table.with_text(column.name, [text and _shortened(text) for text in values])
+                return table.with_text(
+                    column.name, [text and cut_in_the_middle(text, _MESSAGE_CHARS) for text in values]
+                )
             case "scores":
                 return Table(table.size, {**table.columns, **_scores(column.name, values)}, table.texts)
+            case "metrics":
+                known = [each and {name: it for name, it in each.items() if it is not None} for each in values]
+                return Table(table.size, {**table.columns, **_scores(column.name, known)}, table.texts)
             case "whole":
                 stored = _numbers(values, "q", table[column.falls_back_to] if column.falls_back_to else NONE)
             case "number":
@@ -77,14 +82,10 @@ class ColumnMaker:
         return table.with_column(column.name, stored)
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _MESSAGE_CHARS else text[:_MESSAGE_CHARS] + ELLIPSIS
-
-
 def _scores(prefix: str, values: list[dict[str, float | None] | None]) -> dict[str, Array]:
     maps = [each or {} for each in values]
     names = set().union(*maps)
-    if len(names) > MAX_PARTS:
+    if len(names) > MAX_NAMES:
         raise TooManyNames
     columns = {}
     for name in names:

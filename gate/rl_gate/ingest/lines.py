@@ -13,7 +13,7 @@ from rl_gate.ingest.decoders import DECODE_ERRORS, KNOWN_EVENTS, LINE_DECODER, L
 from rl_gate.ingest.summary import Summary
 from rl_gate_adapters.formats import catalog
 from rl_gate_tape import framing
-from rl_gate_tape.decoding import BadLine, Unparsable, is_reward, parse_object, to_event, too_deep
+from rl_gate_tape.decoding import BadLine, Unparsable, drop_misfits, is_reward, parse_object, to_event, too_deep
 from rl_gate_tape.events import EVENT_TYPES, FORMAT, SAMPLE, Event, RunStart, Sample
 from rl_gate_tape.text import describe
 
@@ -32,6 +32,7 @@ class LineReader:
         self._trained_only: list[int] = []
         self._bad: list[tuple[int, int, bool, str, str]] = []
         self._logged: list[tuple[int, int]] = []
+        self._misfits: set[str] = set()
 
     def read(self, line: bytes, position: int, ordinal: int) -> None:
         """Read a line that is trimmed and not blank."""
@@ -50,9 +51,9 @@ class LineReader:
             self._bad.append((position, ordinal, type(error) is Unparsable, cause, remedy))
 
     def summary(self, lines: int, filled_lines: int, columns: ColumnMaker) -> Summary:
-        summary = Summary(lines, filled_lines, marks=self.marks)
+        summary = Summary(lines, filled_lines, marks=self.marks, misfits=frozenset(self._misfits))
         if self._samples:
-            samples, summary.too_many_parts = columns.table_of(self._samples, np.array(self._positions))
+            samples, summary.overfull = columns.table_of(self._samples, np.array(self._positions))
             if self._faults:
                 samples = samples.with_text("fault", list(map(self._faults.get, self._positions)))
             if self._trained_only:
@@ -86,6 +87,8 @@ class LineReader:
         name = fields.get("event")
         if type(name) is not str:
             raise BadLine(NO_EVENT, "Give every line an event. An engine's own file goes as PATH, not --tape-events.")
+        if name in EVENT_TYPES:
+            self._misfits.update(f"{key} of {name}" for key in drop_misfits(fields, EVENT_TYPES[name]))
         if name == SAMPLE:
             self._add_sample(fields, position)
         elif name in catalog.TRAINED_SAMPLES:

@@ -112,7 +112,7 @@ class Scanner:
                 reader.read(framing.trim(block[starts[number] : ends[number]]), number + 1, number + 1)
         summary = reader.summary(len(lines), len(lines), self._columns)
         if samples := list(compress(lines, is_sample)):
-            summary.samples, summary.too_many_parts = self._columns.table_of(samples, np.flatnonzero(flags) + 1)
+            summary.samples, summary.overfull = self._columns.table_of(samples, np.flatnonzero(flags) + 1)
         return summary
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from rl_gate.evidence.marks import Mark
-from rl_gate.evidence.table import Table, concat
+from rl_gate.evidence.table import METRIC, PART, Table, concat
 from rl_gate_tape.events import Event, Flaw
 
-MAX_PARTS = 256
+MAX_NAMES = 256  # of reward parts, and of metrics
 
 
 @dataclass
@@ -20,7 +20,8 @@ class Summary:
     bad_lines: Table = field(default_factory=Table)
     logged_lines: Table = field(default_factory=Table)  # those that carry a job log's marker
     ends_mid_line: bool = False
-    too_many_parts: bool = False
+    overfull: frozenset[str] = frozenset()  # the prefixes of maps with too many names, which are left out
+    misfits: frozenset[str] = frozenset()  # the keys of which some values were left out for their type
     damage: Flaw | None = None  # why reading stopped early
 
 
@@ -33,12 +34,14 @@ def merge(summaries: Sequence[Summary]) -> Summary:
     lines = [0, *accumulate(summary.lines for summary in summaries)]
     filled = [0, *accumulate(summary.filled_lines for summary in summaries)]
     samples = [summary.samples for summary in summaries]
-    parts = {name for table in samples for name in table.parts}
-    too_many_parts = len(parts) > MAX_PARTS or any(summary.too_many_parts for summary in summaries)
+    overfull = {prefix for summary in summaries for prefix in summary.overfull}
+    for prefix in (PART, METRIC):
+        if len({name for table in samples for name in table.names_after(prefix)}) > MAX_NAMES:
+            overfull.add(prefix)
     return Summary(
         lines=lines[-1],
         filled_lines=filled[-1],
-        samples=concat([table.without_parts() for table in samples] if too_many_parts else samples, position=lines),
+        samples=concat([table.without(overfull) for table in samples] if overfull else samples, position=lines),
         marks=[
             Mark(mark.position + line, mark.event, mark.ordinal + ordinal, mark.covers)
             for summary, line, ordinal in zip(summaries, lines, filled, strict=False)
@@ -47,6 +50,7 @@ def merge(summaries: Sequence[Summary]) -> Summary:
         bad_lines=concat([summary.bad_lines for summary in summaries], position=lines, ordinal=filled),
         logged_lines=concat([summary.logged_lines for summary in summaries], position=lines),
         ends_mid_line=any(summary.ends_mid_line for summary in summaries),
-        too_many_parts=too_many_parts,
+        overfull=frozenset(overfull),
+        misfits=frozenset(key for summary in summaries for key in summary.misfits),
         damage=summaries[-1].damage,
     )

@@ -6,7 +6,7 @@ from itertools import groupby, takewhile
 from rl_gate.served import StoredVerdict
 from rl_gate.verdict import CheckResult, Finding, Verdict
 from rl_gate.version import VERSION
-from rl_gate_tape.text import ELLIPSIS, plural, printable
+from rl_gate_tape.text import cut_in_the_middle, plural, printable
 
 _COMPLETENESS = {
     "sealed": "every byte is under a checksum chain",
@@ -16,9 +16,7 @@ _COMPLETENESS = {
 
 
 def clip(text: str, limit: int = 500) -> str:
-    """Printable, and cut in the middle, as the end of a path says the most."""
-    text = printable(text)
-    return text if len(text) <= limit else text[: limit // 2] + ELLIPSIS + text[-(limit // 2) :]
+    return cut_in_the_middle(printable(text), limit)
 
 
 def run_name(verdict: Verdict) -> str:
