@@ -8,9 +8,11 @@ from rl_gate.checks.catalog import CHECKS
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.run import Evidence
 from rl_gate.policy import Policy
+from rl_gate.ranking import rank_checkpoints
 from rl_gate.redaction import Secrets
 from rl_gate.running import run_check
-from rl_gate.statistics.figures import series_of, stats_of, worst_tasks_of
+from rl_gate.statistics.charted import series_of
+from rl_gate.statistics.figures import stats_of, worst_tasks_of
 from rl_gate.verdict import (
     CheckResult,
     EvidenceSummary,
@@ -26,6 +28,8 @@ from rl_gate_tape.checkpoints import checkpoint_digest
 from rl_gate_tape.text import printable, shorten
 
 _MAX_RESTARTS = 200
+# Each costs a part of a judgement. `rl-gate checkpoints` lists them all.
+_MAX_CHECKPOINTS = 20
 
 
 def assess(
@@ -36,6 +40,7 @@ def assess(
     checks = [run_check(check, judged, policy, live=live) for check in CHECKS.values()]
     sampled = judged if loose is None or run.everything.size else loose
     sources = [*run.sources, *(loose.run.sources if loose else ())]
+    named_parts = [each.part for check in checks for each in check.findings if each.part is not None]
     fields = {
         "run_id": run.run_id and shorten(run.run_id, 200),
         "stats": stats_of(sampled),
@@ -43,18 +48,22 @@ def assess(
             completeness=run.completeness,
             sources=[source.model_copy(update={"path": printable(source.path)}) for source in sources],
             notes=[*run.notes, *_notes(judged)],
+            eval_only=sampled.run.eval_only,
             inputs=list(_inputs(judged)),
         ),
         "policy": PolicySummary(
             digest=policy.digest,
             turned_off=[check.id for check in checks if check.level == "off"],
+            profile=policy.profile,
             settings=policy.in_effect,
         ),
         "judged_version": judged.version,
         "last_version": run.last_version,
         "checkpoint": _judged_checkpoint(judged),
         "step": step,
-        "series": series_of(sampled),
+        "series": series_of(sampled, named_parts, {name: (each.min, each.max) for name, each in policy.guards.items()}),
+        "saved": rank_checkpoints(judged, policy, latest=_MAX_CHECKPOINTS, known=checks),
+        "not_established": list(_not_established(sampled, checks)),
         "restarts": _restarts(run)[-_MAX_RESTARTS:],
         "worst_tasks": worst_tasks_of(sampled.scored),
         "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -84,6 +93,19 @@ def _notes(judged: Candidate) -> Iterator[str]:
         yield "The queue of completed groups is empty, so the samples come from the tape."
     elif not judged.run.everything.size:
         yield "The tape has no samples, so they come from the queue of completed groups."
+
+
+def _not_established(judged: Candidate, checks: Sequence[CheckResult]) -> Iterator[str]:
+    if decide(checks) != "pass":
+        return
+    if judged.run.eval_only:
+        yield "that any training took place: the source holds only evals"
+    else:
+        if not judged.was_observed:
+            yield f"what version {judged.version} itself can do: nothing was sampled from it or evaluated on it"
+        if not any(check.claim for check in checks):
+            yield "that the model is better than before"
+    yield "that the rewarded answers are right: no audit was given"
 
 
 def _inputs(judged: Candidate) -> Iterator[Input]:

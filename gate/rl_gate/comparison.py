@@ -9,14 +9,16 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from rl_gate.checks.gains import compare_evals, decide_gain
+from rl_gate.checks.objective import in_words, not_comparable, not_recorded, objective_of
 from rl_gate.checks.outcome import Kind, Outcome, no_data
 from rl_gate.evidence.candidate import Candidate
-from rl_gate.evidence.cohort import Cohort, is_scored
+from rl_gate.evidence.cohort import is_scored
+from rl_gate.evidence.table import PART
 from rl_gate.policy import Policy
 from rl_gate.running import unsound_checks
 from rl_gate.statistics import intervals
+from rl_gate.statistics.evals import MIN_TASKS
 from rl_gate.statistics.intervals import Interval
-from rl_gate.statistics.tasks import MIN_TASKS, named_task_means
 from rl_gate.verdict import CheckResult, Decision
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import plural, printable
@@ -54,6 +56,7 @@ class Comparison(BaseModel):
     summary: str
     remedy: str | None
     method: Method
+    objective: str
     difference: Difference | None
     a: Side
     b: Side
@@ -70,11 +73,12 @@ def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
         _refuse_copies(entrant)
     everyone = [judged for entrant in (a, b) for _, judged in entrant.runs]
     by_eval = all(_has_a_late_eval(judged) for judged in everyone)
-    sides = [_side(entrant, policy, by_eval=by_eval) for entrant in (a, b)]
+    objective = objective_of(policy, *everyone)
+    sides = [_side(entrant, policy, objective, by_eval=by_eval) for entrant in (a, b)]
     method: Method = "seeds"
     if len(everyone) == 2 and by_eval:
-        method = "paired-tasks" if any(named_task_means(_last_eval(run)) for run in everyone) else "eval-episodes"
-    outcome, gain = _unsound(sides, everyone, by_eval=by_eval) or _test(method, sides, everyone)
+        method = "paired-tasks" if any(run.evals[-1].by_task_id("reward") for run in everyone) else "eval-episodes"
+    outcome, gain = _unsound(sides, everyone, objective, by_eval=by_eval) or _test(method, sides, everyone, objective)
     decisions: dict[Kind, Decision] = {Kind.HOLDS: "pass", Kind.VIOLATION: "fail"}
     verdict = decisions.get(outcome.kind, "inconclusive")
     summaries = {"pass": f"{b.label} is better than {a.label}", "fail": f"{b.label} is worse than {a.label}"}
@@ -85,6 +89,7 @@ def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
         summary=printable(summaries.get(verdict, undecided)),
         remedy=printable(outcome.findings[0].remedy) if outcome.findings else None,
         method=method,
+        objective=printable(objective.removeprefix(PART)),
         difference=None if gain is None else _difference(gain),
         a=sides[0],
         b=sides[1],
@@ -106,18 +111,14 @@ def _has_a_late_eval(judged: Candidate) -> bool:
     if not judged.evals:
         return False
     trained = [each.version for each in judged.rounds if each.version is not None]
-    is_after_training = (judged.evals[-1][0].version or 0) > min(trained, default=0)
+    is_after_training = judged.evals[-1].version > min(trained, default=0)
     return is_after_training or judged.run.eval_only or judged.run.header.imported_from is not None
 
 
-def _last_eval(judged: Candidate) -> Cohort:
-    return judged.run.samples_of(judged.evals[-1])
-
-
-def _side(entrant: Entrant, policy: Policy, *, by_eval: bool) -> Side:
+def _side(entrant: Entrant, policy: Policy, objective: str, *, by_eval: bool) -> Side:
     runs = []
     for path, judged in entrant.runs:
-        score, scored_on = _eval_score(judged) if by_eval else _training_score(judged.scored)
+        score, scored_on = (_eval_score if by_eval else _training_score)(judged, objective)
         problems = unsound_checks(judged, policy)
         runs.append(ComparedRun(path=printable(path), score=score, scored_on=scored_on, problems=problems))
     scores = [run.score for run in runs if run.score is not None]
@@ -125,46 +126,55 @@ def _side(entrant: Entrant, policy: Policy, *, by_eval: bool) -> Side:
     return Side(label=printable(entrant.label), mean=mean, runs=runs)
 
 
-def _eval_score(judged: Candidate) -> tuple[float | None, str]:
-    cohort = _last_eval(judged)
-    if not is_scored(cohort.samples).all():
+def _eval_score(judged: Candidate, objective: str) -> tuple[float | None, str]:
+    last = judged.evals[-1]
+    if not is_scored(last.cohort.samples).all():
         return None, "an eval with samples that could not be scored"
-    by_task = named_task_means(cohort)
-    version = "" if judged.run.header.imported_from else f" (version {judged.evals[-1][0].version})"
-    if by_task:
-        return float(np.mean(list(by_task.values()))), f"last eval{version}, {plural(len(by_task), 'task')}"
-    return float(cohort.samples["reward"].mean()), f"last eval{version}, {plural(cohort.size, 'sample')}"
+    if (scores := last.scores(objective)) is None:
+        return None, f"an eval with no {in_words(objective)}"
+    version = "" if judged.run.header.imported_from else f" (version {last.version})"
+    count = plural(last.cohort.size, "sample") if scores.tasks is None else plural(len(scores.values), "task")
+    return scores.mean, f"last eval{version}, {count}"
 
 
-def _training_score(scored: Cohort) -> tuple[float | None, str]:
-    if not scored.size:
-        return None, "no scored sample"
-    count = len(scored.group_starts)
-    if scored.grouped:
-        first_round = scored.round_numbers[-max(len(scored.round_numbers) // 10, 1)]
-        length = int((scored.of_groups("round") >= first_round).sum())
-    else:
-        length = max(count // 10, 1)
-    window = scored.window(count - length, count)
-    return float(scored.samples["reward"][scored.rows_in(window)].mean()), window.words
+def _training_score(judged: Candidate, objective: str) -> tuple[float | None, str]:
+    """Over the last tenth."""
+    if (curve := judged.curve(objective)) is None:
+        return None, "no scored sample" if objective == "reward" else f"no {in_words(objective)}"
+    starts = np.arange(len(curve)) if curve.unit == "episode" else curve.round_starts
+    start = int(starts[-max(len(starts) // 10, 1)])
+    return curve[start:].mean, curve.in_words(start)
 
 
-def _unsound(sides: list[Side], everyone: list[Candidate], *, by_eval: bool) -> tuple[Outcome, None] | None:
+def _unsound(
+    sides: list[Side], everyone: list[Candidate], objective: str, *, by_eval: bool
+) -> tuple[Outcome, None] | None:
     runs = [run for side in sides for run in side.runs]
+    for run, judged in zip(runs, everyone, strict=True):
+        if not run.problems and objective != "reward" and (missing := not_recorded(objective, judged, run.path)):
+            return missing, None
     if broken := [run for run in runs if run.problems or run.score is None]:
         summary = f"{len(broken):,} of {len(runs):,} runs cannot be compared"
         return no_data(summary, "Run them again. Leaving out a seed that crashed would flatter its side."), None
-    if by_eval and len(runs) > 2 and len({frozenset(named_task_means(_last_eval(run)) or ()) for run in everyone}) > 1:
+    if different := not_comparable(objective, everyone):
+        return different, None
+    if (
+        by_eval
+        and len(runs) > 2
+        and len({frozenset(run.evals[-1].by_task_id(objective) or ()) for run in everyone}) > 1
+    ):
         return no_data("the evals have different tasks", "Evaluate every run on the same tasks."), None
     return None
 
 
-def _test(method: Method, sides: list[Side], everyone: list[Candidate]) -> tuple[Outcome, Interval | None]:
+def _test(
+    method: Method, sides: list[Side], everyone: list[Candidate], objective: str
+) -> tuple[Outcome, Interval | None]:
     if method == "paired-tasks":
-        return compare_evals(everyone[0], everyone[1], None, (sides[0].label, sides[1].label))
+        return compare_evals(everyone[0], everyone[1], objective, None, (sides[0].label, sides[1].label))
     if method == "eval-episodes":
-        cohorts = [_last_eval(run) for run in everyone]
-        units, fewest, scores = "eval episodes a side", MIN_TASKS, [cohort.group_means for cohort in cohorts]
+        evals = [run.evals[-1].scores(objective) for run in everyone]
+        units, fewest, scores = "eval episodes a side", MIN_TASKS, [each.values for each in evals if each]
     else:
         units, fewest, scores = (
             "seeds a side",
@@ -175,7 +185,7 @@ def _test(method: Method, sides: list[Side], everyone: list[Candidate]) -> tuple
         remedy = f"Give at least {fewest} {units}."
         remedy += " To compare two checkpoints, evaluate both on the same tasks." if method == "seeds" else ""
         return no_data(f"there are too few {units} to decide", remedy), None
-    gain = intervals.welch(*scores)
+    gain = intervals.welch(scores[0], scores[1])
     return decide_gain(gain, f"the difference is {gain}", units, f"Keep {sides[0].label}."), gain
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Check
 from rl_gate.checks.settings import Terms
+from rl_gate.verdict import Profile
 
 _WIDTH = 100
 
@@ -26,16 +27,25 @@ def as_text(checks: Iterable[Check]) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def as_policy_file() -> str:
+def as_policy_file(profile: Profile) -> str:
+    chosen = [] if profile == "default" else [f'profile = "{profile}"']
     lines = [
         "# An rl-gate policy. It is read only when named: rl-gate judge --policy rl-gate.toml",
         "# A level is required (missing data blocks too), block, warn or off. `rl-gate checks` gives each rule.",
         "",
-        *(f"# {setting}  # {meaning}" for setting, meaning in _settings(Terms)),
+        *chosen,
+        *(
+            f"# {setting}  # {meaning}"
+            for setting, meaning in _settings(Terms)
+            if not (chosen and setting.startswith("profile"))
+        ),
+        "",
+        "[guards]  # Limits on the mean, over the last window, of a metric, a reward part or a built-in series.",
+        "# kl = { max = 3.0 }",
     ]
     for check in CHECKS.values():
         settings = [f"# {setting}  # {meaning}" for setting, meaning in _settings(check.settings)]
-        level = [] if check.family == "evidence" else [f'# level = "{check.levels["default"]}"']
+        level = [] if check.family == "evidence" else [f'# level = "{check.levels[profile]}"']
         if level or settings:
             lines += ["", f"[checks.{check.id}]  # {check.question}", *level, *settings]
     return "\n".join(lines) + "\n"

@@ -37,6 +37,8 @@ def judge(
     checkpoint: PathArgument | None = None,
     baseline: PathArgument | None = None,
     policy: PathArgument | None = None,
+    profile: str | None = None,
+    objective: str | None = None,
     require: str | Iterable[str] = (),
     skip: str | Iterable[str] = (),
     success_threshold: float | None = None,
@@ -67,6 +69,8 @@ def judge(
     secrets = Secrets(_text(flags_json))
     try:
         rules = load_policy(_text(policy)).with_flags(
+            profile=profile,
+            objective=objective,
             require=_texts(require),
             skip=_texts(skip),
             success_threshold=success_threshold,

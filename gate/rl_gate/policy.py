@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError, create_model
 
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Check
-from rl_gate.checks.settings import Settings, Strict, Terms
+from rl_gate.checks.settings import Guard, Settings, Strict, Terms
 from rl_gate.policy_digest import policy_digest
 from rl_gate.verdict import Level
 from rl_gate_tape.errors import DamagedFile, InputError
@@ -31,7 +31,7 @@ class Policy(Terms):
 
     def level_of(self, check: Check) -> Level:
         level: Level | None = getattr(self.checks, check.id).level
-        return level or check.levels["default"]
+        return level or check.levels[self.profile]
 
     @property
     def in_effect(self) -> dict[str, Any]:
@@ -88,8 +88,10 @@ def _explain(problem: Mapping[str, Any]) -> str:
         guess = f" Did you mean {near[0]}?" if near else ""
         noun = "check" if parents == ["checks"] else "key"
         return f"there is no {noun} {quote(key)}.{guess} The {noun}s are: {', '.join(valid)}."
-    if key == "level" and CHECKS[parents[-1]].family == "evidence":
+    if key == "level" and parents[0] == "checks" and CHECKS[parents[-1]].family == "evidence":
         return f"{parents[-1]} is an evidence check, which cannot be turned off or down. See `rl-gate checks`."
+    if problem["type"] == "value_error":
+        return printable(f"{'.'.join([*parents, key])} {problem['ctx']['error']}.")
     given = problem["input"]
     value = describe(given) if isinstance(given, str | int | float | list | dict) else "a date"
     rule = "should be a table" if problem["type"] == "model_type" else problem["msg"].removeprefix("Input ")
@@ -97,6 +99,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 
 def _keys_under(parents: list[str]) -> list[str]:
+    if parents[:1] == ["guards"]:
+        return list(Guard.model_fields)
     table: Any = Policy().model_dump()
     for parent in parents:
         table = table[parent]

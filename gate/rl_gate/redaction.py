@@ -9,11 +9,14 @@ from pydantic import BaseModel
 
 from rl_gate_tape.errors import DamagedFile, InputError
 from rl_gate_tape.streams import Stream
-from rl_gate_tape.text import ELLIPSIS, printable
+from rl_gate_tape.text import ELLIPSIS, distinct_labels, printable
 
 REDACTED = "[redacted]"
 # The keys whose values can come from a tape or a path. The rest are rl-gate's own words, which scripts rely on.
-_FREE_TEXT = frozenset({"run_id", "summary", "message", "remedy", "file", "path", "notes", "task_id", "settings"})
+_FREE_TEXT = frozenset(
+    {"run_id", "summary", "message", "remedy", "file", "path", "notes", "task_id", "settings", "part", "scored_on"}
+)
+_NAMED_BY_A_TAPE = frozenset({"parts", "guards", "scores"})
 _SHORTEST_PIECE = 3
 
 
@@ -54,10 +57,9 @@ class Secrets:
         if isinstance(value, BaseModel):
             value = value.model_dump()
         if isinstance(value, dict):
-            return {
-                self.redact(name) if key == "parts" else name: self._walk(each, key if key == "settings" else name)
-                for name, each in value.items()
-            }
+            names = distinct_labels(map(self.redact, value)) if key in _NAMED_BY_A_TAPE else value
+            inner = (self._walk(each, key if key == "settings" else name) for name, each in value.items())
+            return dict(zip(names, inner, strict=True))
         if isinstance(value, list):
             return [self._walk(each, key) for each in value]
         return self.redact(value) if isinstance(value, str) and key in _FREE_TEXT else value

@@ -50,7 +50,13 @@ def run_live(judged: Candidate, policy: Policy) -> list[CheckResult]:
 def unsound_checks(judged: Candidate, policy: Policy) -> list[CheckResult]:
     """What keeps a run from being compared with another."""
     other = judged if judged.is_secondary else replace(judged, is_secondary=True)
-    results = (run_check(check, other, policy) for check in CHECKS.values() if check.gates_comparisons)
+    results = (
+        result_of(check, level, outcomes)
+        for check in CHECKS.values()
+        if check.gates_comparisons
+        and (level := policy.level_of(check)) != "off"
+        and (outcomes := list(check.gates_comparisons(other, policy.settings_of(check))))
+    )
     return [result for result in results if result.blocks]
 
 
@@ -70,7 +76,7 @@ def result_of(check: Check, level: Level, outcomes: Iterable[Outcome]) -> CheckR
         summary=printable("; ".join(summaries[: 1 if status == "pass" else _MAX_SUMMARIES])),
         findings=[_printable(finding) for finding in findings[:MAX_FINDINGS]],
         findings_total=sum(outcome.total for outcome in shown),
-        highlight=check.highlight and status == "pass",
+        claim=check.claim if status == "pass" else None,
     )
 
 

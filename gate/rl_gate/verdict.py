@@ -29,7 +29,8 @@ class Finding(_Part):
     line: int | None = None
     remedy: str
     rounds: tuple[int, int] | None = Field(default=None, description="The first and last training round concerned.")
-    episodes: tuple[int, int] | None = Field(default=None, description="The same from 1, in a source with no rounds.")
+    episodes: tuple[int, int] | None = Field(default=None, description="The same from 1, in a run with no groups.")
+    part: str | None = Field(default=None, description="The reward part concerned.")
 
     @property
     def place(self) -> str:
@@ -43,7 +44,7 @@ class CheckResult(_Part):
     summary: str
     findings: list[Finding] = Field(default=[], description=f"The first {MAX_FINDINGS}, the gravest first.")
     findings_total: int = 0
-    highlight: bool = Field(default=False, description="Whether reports show the summary among the run's figures.")
+    claim: str | None = Field(default=None, description="What this check shows that the run did, beyond training.")
 
     @property
     def blocks(self) -> bool:
@@ -69,6 +70,19 @@ class Stats(_Part):
     pass_at_k: dict[str, float] = Field(default={}, description="The mean over groups, by k.")
 
 
+class GuardSeries(_Part):
+    values: list[float | None]
+    min: float | None = None
+    max: float | None = None
+
+
+class EvalSeries(_Part):
+    """The evaluations, or an even choice of them that includes the last."""
+
+    versions: list[int] = []
+    scores: dict[str, list[float | None]] = Field(default={}, description="By reward, success or a reward part.")
+
+
 class Series(_Part):
     """The run over time, in a bounded number of points. A point covers the rounds from `first_round` to `round`.
 
@@ -86,7 +100,12 @@ class Series(_Part):
     success_error: list[float | None] = Field(default=[], description="Its standard error, over groups or episodes.")
     varying_share: list[float | None] = []
     grad_norm: list[float | None] = Field(default=[], description="The mean of the finite values.")
+    entropy: list[float | None] = []
+    kl: list[float | None] = []
+    length: list[float | None] = []
     parts: dict[str, list[float | None]] = {}
+    guards: dict[str, GuardSeries] = {}
+    evals: EvalSeries = Field(default_factory=EvalSeries)
     reward_range: tuple[float, float] | None = Field(default=None, description="The lowest and highest reward.")
     last_window: tuple[int, int] | None = Field(
         default=None, description="The first and last round, or episode, that the health checks take as the run's end."
@@ -123,6 +142,7 @@ class EvidenceSummary(_Part):
     completeness: Completeness
     sources: list[Source]
     notes: list[str] = []
+    eval_only: bool = Field(default=False, description="Whether the source holds evals and no training.")
     inputs: list[Input] = Field(default=[], description="What was read besides the run's own sources.")
 
 
@@ -136,6 +156,27 @@ class PolicySummary(_Part):
 class JudgedCheckpoint(_Part):
     digest: str
     policy_version: int | None = Field(description="Null if the tape does not record this checkpoint.")
+
+
+class ListedCheckpoint(_Part):
+    policy_version: int
+    path: str | None = Field(description="Null if the tape does not say, or if other files were later saved there.")
+    digest: str
+    verdict: Decision
+    score: float | None
+    blocked_by: list[str] = Field(default=[], description="The checks that it does not pass.")
+
+
+class CheckpointList(_Part):
+    checkpoints: list[ListedCheckpoint] = []
+    best: int | None = Field(default=None, description="The version with the highest score of those that pass.")
+    scored_on: str | None = None
+    total: int = Field(default=0, description="How many the run records. A verdict lists only the latest.")
+
+    @property
+    def best_checkpoint(self) -> ListedCheckpoint | None:
+        alike = [each for each in self.checkpoints if each.policy_version == self.best and each.verdict == "pass"]
+        return max(reversed(alike), key=lambda each: each.path is not None, default=None)
 
 
 class Verdict(_Part):
@@ -156,6 +197,8 @@ class Verdict(_Part):
     series: Series = Field(default_factory=Series)
     restarts: list[Restart] = []
     worst_tasks: list[TaskScore] = []
+    saved: CheckpointList = Field(default_factory=CheckpointList, description="As `rl-gate checkpoints` gives it.")
+    not_established: list[str] = Field(default=[], description="What a pass does not show.")
     created_at: str
     judge_version: str = Field(default="0.1.0", description="The release of rl-gate that reached this verdict.")
 

@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Iterable
+from itertools import count
 
 ELLIPSIS = "…"
 
@@ -53,3 +55,11 @@ def describe(value: object) -> str:
 
 def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def distinct_labels(labels: Iterable[str]) -> list[str]:
+    """Names that came out alike once they were cut or redacted are numbered, so that none hides another."""
+    taken: dict[str, None] = {}
+    for label in labels:
+        taken[next(each for n in count(1) if (each := f"{label} ({n})" if n > 1 else label) not in taken)] = None
+    return list(taken)

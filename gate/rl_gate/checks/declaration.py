@@ -37,8 +37,8 @@ class Check:
     flags: tuple[str, ...]
     run: Rule
     live: Rule | None
-    gates_comparisons: bool
-    highlight: bool
+    gates_comparisons: Rule | None
+    claim: str | None
     question: str
     rule: str
 
@@ -56,8 +56,8 @@ def check(
     settings: type[Settings] = Settings,
     flags: tuple[str, ...] = (),
     live: Rule | Literal[True] | None = None,
-    gates_comparisons: bool = False,
-    highlight: bool = False,
+    gates_comparisons: Rule | Literal[True] | None = None,
+    claim: str | None = None,
 ) -> Callable[[Rule], Check]:
     """Turn a rule into a Check, which `catalog` finds. A new check keeps `level="warn"`, so no upgrade blocks by it.
 
@@ -66,8 +66,8 @@ def check(
     flags: those of its settings that have a flag of the same name.
     live: for a run that is still training. A violation stops the run, so it must be one that nothing later can undo.
         True uses the rule itself.
-    gates_comparisons: a run for which it does not hold cannot be compared, as with every evidence check.
-    highlight: reports show its summary among the run's figures when it holds.
+    gates_comparisons: a run that this blocks cannot be compared. True, as for evidence checks, uses the rule itself.
+    claim: what a headline may say that the run did, if the check holds.
     """
 
     def declare(run: Rule) -> Check:
@@ -81,8 +81,8 @@ def check(
             flags=flags,
             run=run,
             live=run if live is True else live,
-            gates_comparisons=gates_comparisons or family == "evidence",
-            highlight=highlight,
+            gates_comparisons=run if gates_comparisons is True or family == "evidence" else gates_comparisons,
+            claim=claim,
             question=question,
             rule=rule,
         )

@@ -51,7 +51,9 @@ def status_in_words(samples: Table, row: int) -> list[str]:
     return [f"status {STATUSES[samples['status'][row]]}" + (f": {quote(error, 160)}" if error else "")]
 
 
-def curve_finding(judged: Candidate, curve: Curve, start: int, end: int, message: str, remedy: str) -> Finding:
+def curve_finding(
+    judged: Candidate, curve: Curve, start: int, end: int, message: str, remedy: str, part: str | None = None
+) -> Finding:
     """About the points from `start` up to `end`."""
     file, line = judged.run.locator.locate(int(curve.positions[start]))
     # A source with no rounds of its own has all its episodes in one.
@@ -62,5 +64,6 @@ def curve_finding(judged: Candidate, curve: Curve, start: int, end: int, message
         file=file,
         line=line,
         rounds=(int(curve.rounds[start]), int(curve.rounds[end - 1])) if has_rounds else None,
-        episodes=None if has_rounds else (start + 1, end),
+        episodes=(start + 1, end) if curve.unit == "episode" and len(judged.run.islands) == 1 else None,
+        part=part,
     )

@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+
+from rl_gate.checks.objective import in_words, not_comparable, not_recorded
 from rl_gate.checks.outcome import (
     Kind,
     Outcome,
@@ -13,8 +16,8 @@ from rl_gate.checks.outcome import (
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import is_scored
 from rl_gate.statistics import intervals
+from rl_gate.statistics.evals import MIN_TASKS
 from rl_gate.statistics.intervals import Interval
-from rl_gate.statistics.tasks import MIN_TASKS, in_pairs, named_task_means
 from rl_gate_tape.text import plural, quote
 
 # Asking for more than this many times the data is no advice.
@@ -22,21 +25,32 @@ _WITHIN_REACH = 20
 
 
 def compare_evals(
-    old: Candidate, new: Candidate, margin: float | None, names: tuple[str, str] = ("the baseline", "this run")
+    old: Candidate,
+    new: Candidate,
+    objective: str,
+    margin: float | None,
+    names: tuple[str, str] = ("the baseline", "this run"),
 ) -> tuple[Outcome, Interval | None]:
     """Pair the tasks of each run's last eval."""
-    means, rewards = [], []
+    means, extremes, what = [], [], f"eval {in_words(objective)}"
     for name, side in zip(names, (old, new), strict=True):
         if not side.evals:
             return no_data(f"{name} has no eval", 'Record an eval with split: "eval".'), None
-        cohort = side.run.samples_of(side.evals[-1])
-        if unscored := int((~is_scored(cohort.samples)).sum()):
+        last = side.evals[-1]
+        if unscored := int((~is_scored(last.cohort.samples)).sum()):
             message = f"the eval of {name} has {plural(unscored, 'sample')} that could not be scored"
             return one(Kind.UNDECIDED, message, unplaced(message, "Fix the reward function, and evaluate again.")), None
-        if (by_task := named_task_means(cohort)) is None:
+        if (scores := last.scores(objective)) is None:
+            return not_recorded(objective, side, name) or no_data(
+                f"{name} has no {what}", "Record it in evals too."
+            ), None
+        if (by_task := last.by_task_id(objective)) is None:
             return no_data(f"the eval of {name} has no task ids", "Record task_id on each eval sample."), None
         means.append(by_task)
-        rewards += [float(cohort.samples["reward"].min()), float(cohort.samples["reward"].max())]
+        declared = {"reward": side.run.header.reward_range, "success": (0, 1)}.get(objective)
+        extremes += [scores.lowest, scores.highest, *(declared or ())]
+    if different := not_comparable(objective, (old, new)):
+        return different, None
     if odd := means[0].keys() ^ means[1].keys():
         message = f"{plural(len(odd), 'task is', 'tasks are')} in one eval only, such as {quote(min(odd))}"
         return one(
@@ -44,17 +58,16 @@ def compare_evals(
         ), None
     if len(means[0]) < MIN_TASKS:
         return no_data(f"the evals are too small: they need {MIN_TASKS} tasks", "Evaluate on more tasks."), None
-    before, after = in_pairs(*means)
+    before, after = (np.array([side[task] for task in sorted(means[0])]) for side in means)
     worse = f"Keep {names[0]}."
     if margin is None:
         gain = intervals.paired(before, after)
         return decide_gain(
-            gain, f"eval reward differs from {names[0]} by {gain}, on {len(after):,} tasks", "tasks", worse
+            gain, f"{what} differs from {names[0]} by {gain}, on {len(after):,} tasks", "tasks", worse
         ), gain
-    rewards += [*(old.run.header.reward_range or ()), *(new.run.header.reward_range or ())]
-    spread = max(rewards) - min(rewards)
+    spread = max(extremes) - min(extremes)
     gain = intervals.padded(before, after, spread)
-    message = f"eval reward differs from {names[0]} by {gain}, on {len(after):,} tasks; the margin is {margin:g}"
+    message = f"{what} differs from {names[0]} by {gain}, on {len(after):,} tasks; the margin is {margin:g}"
     return decide_gain(gain, message, "tasks", worse, -margin, at_least=math.ceil(3.5 * spread / margin)), gain
 
 

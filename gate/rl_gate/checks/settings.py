@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
-from rl_gate.verdict import Completeness, Level
+from rl_gate.verdict import Completeness, Level, Profile
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[int, Field(ge=1)]
@@ -15,13 +15,31 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+class Guard(Strict):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("needs a min or a max")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("has a min above its max")
+        return self
+
+
 class Terms(Strict):
     """The keys at the top of a policy."""
 
+    profile: Profile = Field(default="default", description='Or "release", which asks for a model shown to be better.')
+    objective: Annotated[str, Field(min_length=1)] | None = Field(
+        default=None, description="What a gain is measured in: reward, success or a reward part.", examples=["success"]
+    )
     success_threshold: float | None = Field(
         default=None, description="A sample with no `success` is one if its reward is at least this.", examples=[1.0]
     )
     min_completeness: Completeness = Field(default="inferred", description='Or "declared" or "sealed".')
+    guards: dict[str, Guard] = {}
 
 
 class Settings(Strict):

@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from rl_gate import outputs
-from rl_gate.cli.options import AsJson, FormatName, PolicyFile, print_bytes
+from rl_gate.cli.options import AsJson, FormatName, Objective, PolicyFile, print_bytes
 from rl_gate_tape.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def compare(
         str | None, typer.Option(metavar="FILE", help="Draw both learning curves: .png, .svg or .pdf.")
     ] = None,
     policy: PolicyFile = None,
+    objective: Objective = None,
     format_name: FormatName = None,
     as_json: AsJson = False,
 ) -> None:
@@ -57,7 +58,7 @@ def compare(
     from rl_gate.judging import Reader
     from rl_gate.policy import load_policy
     from rl_gate.reports import terminal
-    from rl_gate.statistics.figures import series_of
+    from rl_gate.statistics.charted import series_of
     from rl_gate.verdict import EXIT_CODES
     from rl_gate_tape.storage import shown
 
@@ -65,7 +66,7 @@ def compare(
     if plot is not None and image_format not in _PLOT_FORMATS:
         raise InputError(f"--plot {plot}: the name must end in one of {', '.join(_PLOT_FORMATS)}.")
     outputs.clear_all([plot] if plot else [], [*a, *b])
-    reader = Reader(load_policy(policy), Workers())
+    reader = Reader(load_policy(policy).with_flags(objective=objective), Workers())
     entrants = [
         comparison.Entrant(label, [(shown(path), Candidate(reader.evidence([path], format_name))) for path in paths])
         for label, paths in ((label_a, a), (label_b, b))
@@ -113,7 +114,7 @@ def _table(result: "Comparison") -> "RenderableType":
     table[0].stylize("bold")
     lines = [Text.assemble((result.verdict.upper(), STYLES[result.verdict]), "  ", result.summary)]
     lines += [Text(f"      -> {result.remedy}", "italic")] if result.remedy else []
-    lines += [Text(), *table, Text(), Text(f"method: {_METHODS[result.method]}", "dim")]
+    lines += [Text(), *table, Text(), Text(f"objective: {result.objective}; method: {_METHODS[result.method]}", "dim")]
     for run in (*result.a.runs, *result.b.runs):
         for check in run.problems:
             lines += [Text(), Text(f"in {run.path}:", "bold"), *check_lines(check)]

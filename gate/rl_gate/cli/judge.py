@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from rl_gate.cli.options import AsJson, FormatName, PolicyFile, Require, Skip, SuccessThreshold, finish
+from rl_gate.cli.options import (
+    AsJson,
+    FormatName,
+    Objective,
+    PolicyFile,
+    ProfileName,
+    Require,
+    Skip,
+    SuccessThreshold,
+    finish,
+)
 
 
 def _option(metavar: str, explanation: str) -> typer.models.OptionInfo:
@@ -28,6 +38,8 @@ def judge(
     checkpoint: Annotated[str | None, _option("P", "The files to promote; the verdict is tied to them.")] = None,
     baseline: Annotated[str | None, _option("PATH", "A run whose last eval this one must beat.")] = None,
     policy: PolicyFile = None,
+    profile: ProfileName = None,
+    objective: Objective = None,
     require: Require = None,
     skip: Skip = None,
     success_threshold: SuccessThreshold = None,
@@ -59,6 +71,8 @@ def judge(
             checkpoint=checkpoint,
             baseline=baseline,
             policy=policy,
+            profile=profile,
+            objective=objective,
             require=require or (),
             skip=skip or (),
             success_threshold=success_threshold,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rl_gate.cli.options import AsJson, finish, print_bytes
+from rl_gate.cli.options import AsJson, ProfileName, finish, print_bytes
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import quote
 
@@ -58,11 +58,13 @@ def checks(
 
 def init(
     path: Annotated[str, typer.Argument(metavar="[FILE]", help="Where to write it; - prints it.")] = "rl-gate.toml",
+    profile: ProfileName = None,
 ) -> None:
     """Write a policy file in which every setting is explained and commented out."""
     from rl_gate import explaining
+    from rl_gate.policy import Policy
 
-    text = explaining.as_policy_file()
+    text = explaining.as_policy_file(Policy().with_flags(profile=profile).profile)
     if path == "-":
         print_bytes(text.encode())
         return

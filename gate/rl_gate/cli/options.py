@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from rl_gate.verdict import Verdict
 
 PolicyFile = Annotated[str | None, typer.Option(metavar="FILE", help="A policy file; `rl-gate init` writes one.")]
+ProfileName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="default, or release: the model must be shown to be better.")
+]
+Objective = Annotated[
+    str | None, typer.Option(metavar="NAME", help="What to measure a gain in: reward, success or a reward part.")
+]
 Require = Annotated[list[str] | None, typer.Option(metavar="ID", help="Make this check required. Repeatable.")]
 Skip = Annotated[list[str] | None, typer.Option(metavar="ID", help="Turn this check off. Repeatable.")]
 SuccessThreshold = Annotated[
@@ -32,13 +38,17 @@ def print_bytes(content: bytes) -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def print_json(content: bytes) -> None:
+    # CI runners obey `##[name]` and `##vso[name]` anywhere in a line. The escape reads back as the same JSON.
+    print_bytes(content.replace(b"##", rb"#\u0023"))
+
+
 def finish(verdict: "Verdict", *, as_json: bool) -> NoReturn:
     """Print the verdict, and exit with its code."""
     from rl_gate.verdict import EXIT_CODES
 
     if as_json:
-        # CI runners obey `##[name]` and `##vso[name]` anywhere in a line. The escape reads back as the same JSON.
-        print_bytes(verdict.to_json().replace(b"##", rb"#\u0023"))
+        print_json(verdict.to_json())
     else:
         from rl_gate.reports import terminal
 

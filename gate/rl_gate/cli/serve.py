@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rl_gate.cli.options import PolicyFile, print_bytes
+from rl_gate.cli.options import Objective, PolicyFile, ProfileName, print_bytes
 from rl_gate_tape.text import printable
 
 if TYPE_CHECKING:
@@ -28,12 +28,14 @@ def serve(
     port: Annotated[int, typer.Option(metavar="N", min=0, max=0xFFFF, help="0 picks a free port.")] = 8750,
     database: Address = _DEFAULT_DATABASE,
     policy: PolicyFile = None,
+    profile: ProfileName = None,
+    objective: Objective = None,
 ) -> None:
     """Keep tapes in a database, and serve verdicts on them over HTTP."""
     from rl_gate.policy import load_policy
     from rl_gate.service import app
 
-    rules = load_policy(policy)
+    rules = load_policy(policy).with_flags(profile=profile, objective=objective)
     with _opened(database) as opened:
         app.serve(host, port, opened, rules)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rl_gate import outputs
-from rl_gate.cli.options import AsJson, PolicyFile, Require, Skip, SuccessThreshold, finish
+from rl_gate.cli.options import AsJson, Objective, PolicyFile, ProfileName, Require, Skip, SuccessThreshold, finish
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable, tell
 
@@ -25,6 +25,8 @@ def watch(
         float | None, typer.Option(metavar="SECONDS", min=0, help="Exit 3 once the tape has not grown for this long.")
     ] = None,
     policy: PolicyFile = None,
+    profile: ProfileName = None,
+    objective: Objective = None,
     require: Require = None,
     skip: Skip = None,
     success_threshold: SuccessThreshold = None,
@@ -42,16 +44,28 @@ def watch(
 
     if tape == "-" or "://" in tape:
         raise InputError("watch follows a file on this machine. Use `rl-gate judge` for a pipe or a URL.")
-    rules = load_policy(policy).with_flags(require=require or (), skip=skip or (), success_threshold=success_threshold)
+    rules = load_policy(policy).with_flags(
+        profile=profile,
+        objective=objective,
+        require=require or (),
+        skip=skip or (),
+        success_threshold=success_threshold,
+    )
     screen, title, next_log_line = terminal.console(stderr=True), f"watching {printable(tape)}", 0.0
+    warned_before: set[str] = set()
 
     def show(judged: "Candidate", results: list["CheckResult"]) -> None:
         nonlocal next_log_line
+        warned = [check for check in results if check.status == "warn"]
+        warnings = [f"warning: {check.id}: {each.message}" for check in warned for each in check.findings[:2]]
+        if not screen.is_terminal and (news := {check.id for check in warned} - warned_before):
+            warned_before.update(news)
+            next_log_line = 0.0
         if screen.is_terminal:
-            live.update(Text("\n".join([title, *_status(judged, curve=True)])), refresh=True)
+            live.update(Text("\n".join([title, *_status(judged, curve=True), *warnings])), refresh=True)
         elif time.monotonic() >= next_log_line:
             next_log_line = time.monotonic() + _SECONDS_BETWEEN_LOG_LINES
-            tell("; ".join([title, *_status(judged, curve=False)]))
+            tell("; ".join([title, *_status(judged, curve=False), *warnings]))
 
     with Live(
         Text(f"{title}: nothing yet"), console=screen, auto_refresh=False, transient=True, redirect_stderr=False

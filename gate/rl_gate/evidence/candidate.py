@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rl_gate.evidence.cohort import Cohort, is_scored
+from rl_gate.evidence.evaluations import Evaluation
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.run import Evidence
@@ -31,12 +32,15 @@ class Candidate:
     loose_samples: "Candidate | None" = None
     # Evidence that only stands beside the judged run is not held to what describes that run, such as its length.
     is_secondary: bool = False
+    # For one of several versions that the best is picked from: its own record, and how many there are.
+    record: Mark[Checkpoint] | None = None
+    rivals: int = 1
 
     @cached_property
     def recorded_checkpoint(self) -> Mark[Checkpoint] | None:
         """The newest current record that the offered checkpoint matches."""
-        if self.checkpoint is None:
-            return None
+        if self.checkpoint is None or self.record is not None:
+            return self.record
         newest_first = reversed(self.run.checkpoints)
         return next((mark for mark in newest_first if not self.checkpoint.differences(mark.event.files)), None)
 
@@ -70,27 +74,39 @@ class Candidate:
     @cached_property
     def scored(self) -> Cohort:
         """What statistics use."""
+        if self.run.scored is self.run.training:
+            return self.training
         return self.run.scored if self.is_last else self.training.where(is_scored(self.training.samples))
 
     @cached_property
-    def evals(self) -> Sequence[Sequence[RoundRecord]]:
-        """Each evaluation of this version or an earlier one, oldest first, with its islands' rounds together."""
-        by_time: dict[tuple[int, int], list[RoundRecord]] = {}
-        for each in self.run.rounds:
-            if each.eval and each.version is not None and each.version <= (self.version or 0):
-                by_time.setdefault((each.version, each.number), []).append(each)
-        return tuple(tuple(by_time[key]) for key in sorted(by_time))
+    def evals(self) -> Sequence[Evaluation]:
+        """Of this version or an earlier one, oldest first."""
+        return tuple(each for each in self.run.evals if each.version <= (self.version or 0))
 
     @cached_property
     def all_evals(self) -> Cohort:
-        return self.run.samples_of([record for rounds in self.evals for record in rounds])
+        limit = self.version or 0
+        return self.run.samples_of(
+            [each for each in self.run.rounds if each.eval and each.samples and (each.version or 0) <= limit]
+        )
+
+    @property
+    def was_observed(self) -> bool:
+        """Whether anything was sampled from this very version, or evaluated on it."""
+        return any(each.version == self.version for each in self.evals) or bool(
+            (self.run.scored.samples["version"] == self.version).any()
+        )
 
     def curve(self, name: str, island: int | None = None) -> Curve | None:
         """A series over the rounds that went into this version, on one island or on all."""
-        curve = self.run.series.curve(name, island)
-        if curve is None or self.version is None or self.is_last:
-            return curve
-        return curve.where(curve.versions < self.version + self.run.eval_only)
+        return self._until(self.run.series.curve(name, island), (self.version or 0) + self.run.eval_only)
+
+    def performance(self, name: str, island: int | None = None) -> Curve | None:
+        """The same with what was drawn from this version too, which says the most about it."""
+        return self._until(self.run.series.curve(name, island), (self.version or 0) + 1)
+
+    def _until(self, curve: Curve | None, version: int) -> Curve | None:
+        return curve if curve is None or self.version is None or self.is_last else curve.where(curve.versions < version)
 
     def publications(self, island: int) -> list[Mark[Publication]]:
         """Up to this version, oldest first."""

@@ -1,5 +1,6 @@
 """Samples in key order, seen as groups and rounds. An ungrouped episode is a group of one."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +31,7 @@ def is_scored(samples: Table) -> Array:
 @dataclass(frozen=True, eq=False)
 class Cohort:
     samples: Table
+    _part_of: "tuple[Cohort, Array | slice] | None" = None  # the cohort that these groups were taken from
 
     @property
     def size(self) -> int:
@@ -44,21 +46,40 @@ class Cohort:
             return Cohort(self.samples.take(slice(rows[0] + 1) if keep[0] else slice(rows[0] + 1, None)))
         return Cohort(self.samples.take(keep))
 
+    def of_spans(self, spans: Sequence[tuple[int, int]]) -> "Cohort":
+        """Whole groups, each span from one up to another. What is known of each group is not computed again."""
+        if len(spans) == 1:
+            groups: Array | slice = slice(*spans[0])
+            first, last = spans[0][0], spans[0][1] - 1
+            rows: Array | slice = slice(self.group_starts[first], self.group_starts[last] + self.group_sizes[last])
+        else:
+            groups = np.zeros(len(self.group_starts), bool)
+            for start, end in spans:
+                groups[start:end] = True
+            rows = self.per_sample(groups)
+        return Cohort(self.samples.take(rows), (self, groups))
+
+    def _of_each_group(self, name: str, compute: Callable[[], Array]) -> Array:
+        return read_only(compute() if self._part_of is None else getattr(self._part_of[0], name)[self._part_of[1]])
+
     @cached_property
     def grouped(self) -> bool:
         return bool(self.size and self.samples["group"].max() > NONE)
 
     @cached_property
     def round_starts(self) -> Array:
-        return read_only(np.flatnonzero(self.samples.changes(*ROUND_KEY)))
+        columns = {name: self.of_groups(name) for name in ROUND_KEY if name in self.samples}
+        return read_only(self.group_starts[Table(len(self.group_starts), columns).changes(*ROUND_KEY)])
 
     @cached_property
     def group_starts(self) -> Array:
+        if self._part_of is not None:
+            return read_only(np.cumsum(self.group_sizes) - self.group_sizes)
         return read_only(np.flatnonzero(self.samples.changes(*GROUP_KEY) | (self.samples["group"] == NONE)))
 
     @cached_property
     def group_sizes(self) -> Array:
-        return read_only(np.diff(self.group_starts, append=self.size))
+        return self._of_each_group("group_sizes", lambda: np.diff(self.group_starts, append=self.size))
 
     def of_groups(self, name: str) -> Array:
         """A column's value for the first sample of each group."""
@@ -82,16 +103,25 @@ class Cohort:
 
     @cached_property
     def group_means(self) -> Array:
-        return read_only(self.per_group(np.add, self.samples["reward"]) / self.group_sizes)
+        rewards = self.samples["reward"]
+        return self._of_each_group("group_means", lambda: self.per_group(np.add, rewards) / self.group_sizes)
 
     @cached_property
     def group_varies(self) -> Array:
-        rewards = self.samples["reward"]
-        return varies(self.per_group(np.minimum, rewards), self.per_group(np.maximum, rewards))
+        extremes = (self.per_group(extreme, self.samples["reward"]) for extreme in (np.minimum, np.maximum))
+        return self._of_each_group("group_varies", lambda: varies(*extremes))
+
+    @cached_property
+    def group_teaches(self) -> Array:
+        """A masked sample gives no gradient, but its reward still moves its siblings' baseline."""
+        if "trained" not in self.samples:
+            return self.group_varies
+        trained = self.samples["trained"]
+        return self._of_each_group("group_teaches", lambda: self.group_varies & (self.count_per_group(trained) > 0))
 
     @cached_property
     def group_successes(self) -> Array:
-        return self.count_per_group(self.samples["success"] == 1)
+        return self._of_each_group("group_successes", lambda: self.count_per_group(self.samples["success"] == 1))
 
     def all_succeed(self, groups: Array) -> bool:
         return bool((self.group_successes[groups] == self.group_sizes[groups]).all())

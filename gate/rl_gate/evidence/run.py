@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 
-import numpy as np
-
 from rl_gate.evidence.cohort import Cohort, is_scored
+from rl_gate.evidence.evaluations import Evaluation
 from rl_gate.evidence.fields import NONE
 from rl_gate.evidence.islands import Island
 from rl_gate.evidence.marks import Locator, Mark
+from rl_gate.evidence.parts import PartRole, part_roles
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.series import RoundSeries
 from rl_gate.evidence.table import Table
@@ -71,6 +71,15 @@ class Evidence:
         return tuple(sorted(marks, key=lambda mark: (mark.event.policy_version, mark.position)))
 
     @cached_property
+    def checkpoint_paths(self) -> Mapping[int, str | None]:
+        """By position: where a checkpoint is. None if the tape does not say, or other files were saved there since."""
+        in_order = sorted(self.checkpoints, key=lambda mark: mark.position)
+        latest = {(mark.event.island_id, mark.event.path): mark.event.files for mark in in_order}
+        return MappingProxyType(
+            {at: each.path if latest[each.island_id, each.path] == each.files else None for at, each, *_ in in_order}
+        )
+
+    @cached_property
     def last_version(self) -> int | None:
         versions = [version for island in self.islands.values() for version in island.publications]
         versions += [mark.event.policy_version for mark in self.checkpoints]
@@ -99,13 +108,29 @@ class Evidence:
     def series(self) -> RoundSeries:
         return RoundSeries(self.scored, self.trained_rounds)
 
+    @cached_property
+    def part_roles(self) -> Mapping[str, PartRole]:
+        return part_roles(self.scored.samples)
+
+    @cached_property
+    def evals(self) -> Sequence[Evaluation]:
+        """Oldest first, each with its islands' rounds together."""
+        by_time: dict[tuple[int, int], list[RoundRecord]] = {}
+        for each in self.rounds:
+            if each.eval and each.version is not None:
+                by_time.setdefault((each.version, each.number), []).append(each)
+        ordered = sorted(by_time.items())
+        return tuple(Evaluation(version, own[0].position, self.samples_of(own)) for (version, _), own in ordered)
+
     def samples_of(self, rounds: Sequence[RoundRecord]) -> Cohort:
         if sum(each.samples for each in rounds) == self.everything.size:
             return self.everything
-        keep = np.zeros(self.everything.size, bool)
+        spans: list[tuple[int, int]] = []
         for each in rounds:
-            keep[each.rows] = True
-        return self.everything.where(keep)
+            follows_on = spans and spans[-1][1] == each.first_group
+            if each.groups:
+                spans.append((spans.pop()[0] if follows_on else each.first_group, each.first_group + each.groups))
+        return self.everything.of_spans(spans)
 
     def name_island(self, island: int) -> str:
         """A prefix for messages, empty in the usual run of one island."""

@@ -10,9 +10,10 @@ import numpy as np
 from rl_gate.evidence.cohort import MIN_EPISODES, MIN_WINDOW_ROUNDS, Cohort, name_rounds
 from rl_gate.evidence.fields import NONE
 from rl_gate.evidence.rounds import RoundRecord
-from rl_gate.evidence.table import PART, Array, read_only
+from rl_gate.evidence.table import METRIC, PART, Array, read_only
 
 _NEVER = 2**62
+_SAMPLE_COLUMNS = ("reward", "success", "truncated", "length")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +27,13 @@ class Curve:
     rounds: Array
     versions: Array  # what each point was drawn from
     positions: Array
+    tasks: Array
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, points: Array | slice) -> "Curve":
-        columns = (self.values, self.sizes, self.islands, self.rounds, self.versions, self.positions)
+        columns = (self.values, self.sizes, self.islands, self.rounds, self.versions, self.positions, self.tasks)
         return Curve(self.unit, *(read_only(column[points]) for column in columns))
 
     def where(self, keep: Array) -> "Curve | None":
@@ -50,6 +52,19 @@ class Curve:
     @cached_property
     def round_starts(self) -> Array:
         return np.flatnonzero(np.concatenate(([True], self.rounds[1:] != self.rounds[:-1])))
+
+    @property
+    def round_means(self) -> Array:
+        totals, sizes = (
+            np.add.reduceat(each, self.round_starts, dtype=float) for each in (self.values * self.sizes, self.sizes)
+        )
+        means: Array = totals / sizes
+        return means
+
+    @property
+    def is_long_enough(self) -> bool:
+        """To tell its end from its start."""
+        return len(self.window_starts) >= 2
 
     @cached_property
     def window_starts(self) -> Sequence[int]:
@@ -74,7 +89,7 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class RoundSeries:
-    """Names are those of `_SAMPLE_COLUMNS`, "flat_groups", a round's readings, and "part:" before a reward part."""
+    """Names are those of `_SAMPLE_COLUMNS`, "flat_groups", a round's readings, and any after "part:" or "metric:"."""
 
     _scored: Cohort
     _rounds: Mapping[int, Sequence[RoundRecord]]
@@ -90,11 +105,22 @@ class RoundSeries:
             self._curves[name, island] = curve
         return self._curves[name, island]
 
+    def called(self, name: str) -> list[str]:
+        """The recorded series that a user may mean by this name: a metric, a reward part or a built-in one."""
+        return [each for each in (METRIC + name, PART + name, name) if self.curve(each)]
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        """Every series that was recorded."""
+        given = {name for rounds in self._rounds.values() for each in rounds for name in each.readings}
+        computed = [name for name in self._scored.samples.columns if name.startswith((PART, METRIC))]
+        return tuple(name for name in sorted({*given, *computed, *_SAMPLE_COLUMNS, "flat_groups"}) if self.curve(name))
+
     @cached_property
     def _groups(self) -> Curve:
         """The reward's curve, whose places the other computed ones share."""
         scored = self._scored
-        places = (scored.of_groups(name) for name in ("island", "round", "version", "position"))
+        places = (scored.of_groups(name) for name in ("island", "round", "version", "position", "task"))
         curve = Curve("group" if scored.grouped else "episode", scored.group_means, scored.group_sizes, *places)
         return curve[self._time_order]
 
@@ -111,10 +137,16 @@ class RoundSeries:
         if name == "flat_groups" and scored.grouped:
             flat = ~scored.group_varies[self._time_order]
             return replace(self._groups, values=flat.astype(float), sizes=np.ones(len(flat), np.int8))[:]
-        if name not in scored.samples or not (name in _SAMPLE_COLUMNS or name.startswith(PART)):
+        if name not in scored.samples or not (name in _SAMPLE_COLUMNS or name.startswith((PART, METRIC))):
             return None
         column = scored.samples[name]
-        known = np.isfinite(column) if name.startswith(PART) else column != NONE
+        known = (
+            np.isfinite(column)
+            if name.startswith(PART)
+            else ~np.isnan(column)
+            if name.startswith(METRIC)
+            else column != NONE
+        )
         if name == "truncated" and known.any():
             known, column = np.ones(scored.size, bool), column == 1  # Many loops flag only the samples that were.
         if known.all():
@@ -139,7 +171,13 @@ class RoundSeries:
         if not points:
             return None
         numbers, islands, versions, values, positions = map(np.array, zip(*sorted(points), strict=True))
-        return Curve("round", values, np.ones(len(points), np.int8), islands, numbers, versions, positions)[:]
-
-
-_SAMPLE_COLUMNS = ("reward", "success", "truncated", "length")
+        return Curve(
+            "round",
+            values,
+            np.ones(len(points), np.int8),
+            islands,
+            numbers,
+            versions,
+            positions,
+            np.full(len(points), NONE),
+        )[:]

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import cycle, product
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ MARK_COLOURS = {"fail": "#e5484d", "inconclusive": "#9a6be0", "warn": "#d9a514"}
 _HEIGHT, _NARROW, _WIDE = 2.2, 4.1, 8.8
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.2, 0.2, 0.42, 0.08
 _CHARACTER = 0.075
+_MOST_DOTS = 40
 # A span narrower than this share of the axis would not be seen.
 _THINNEST = 0.004
 
@@ -39,6 +40,8 @@ class Chart:
     band: tuple[Floats, Floats] | None = None
     is_share: bool = False
     from_zero: bool = False
+    limits: tuple[float, ...] = ()
+    versions: Floats | None = None  # the axis of a chart of evals, which need not lie on the run's own
     image: str = ""
     wide_image: str = ""
 
@@ -74,26 +77,43 @@ def _planned(series: Series) -> Iterator[Chart]:
         margin = 2 * floats(series.success_error or [None])
         band = np.maximum(rate - margin, 0), np.minimum(rate + margin, 1)
         yield Chart("Success", "rate, ± 2 standard errors", [Line(rate)], band, is_share=True)
+    if series.evals.scores:
+        yield Chart(
+            "Evals", "mean over tasks", _named_lines(series.evals.scores), versions=floats(series.evals.versions)
+        )
     if series.varying_share:
         yield Chart("Groups that vary", "in reward", [Line(floats(series.varying_share))], is_share=True)
     if series.parts:
-        looks = product(("solid", "dashed", "dotted"), COLOURS)
-        lines = [
-            Line(floats(values), name, colour, style)
-            for (name, values), (style, colour) in zip(series.parts.items(), looks, strict=False)
-        ]
         has_gaps = any(None in values for values in series.parts.values())
-        yield Chart("Reward parts", "mean; no line where there is no score" if has_gaps else "mean", lines)
+        yield Chart(
+            "Reward parts", "mean; no line where there is no score" if has_gaps else "mean", _named_lines(series.parts)
+        )
     if any(series.unscored):
         yield Chart("Unscored samples", "count", [Line(floats(series.unscored))], from_zero=True)
     if series.grad_norm:
         caption = "no line where it is missing or not finite" if None in series.grad_norm else ""
         yield Chart("Gradient norm", caption, [Line(floats(series.grad_norm))], from_zero=True)
+    for title, values in (("Entropy", series.entropy), ("KL", series.kl), ("Length", series.length)):
+        if any(value is not None for value in values):
+            yield Chart(title, "mean", [Line(floats(values))])
+    for name, guard in series.guards.items():
+        bounds = {word: limit for word, limit in (("min", guard.min), ("max", guard.max)) if limit is not None}
+        caption = "mean; " + ", ".join(f"{word} {limit:g}" for word, limit in bounds.items())
+        if guard.values:
+            yield Chart(f"Guard: {name}", caption, [Line(floats(guard.values))], limits=tuple(bounds.values()))
+
+
+def _named_lines(by_name: dict[str, list[float | None]]) -> list[Line]:
+    looks = cycle(product(("solid", "dashed", "dotted"), COLOURS))
+    return [
+        Line(floats(values), name, colour, style)
+        for (name, values), (style, colour) in zip(by_name.items(), looks, strict=False)
+    ]
 
 
 def _draw(chart: Chart, series: Series, marks: Marks, width: float) -> str:
     """As a data URL, which keeps each image's ids and styles out of the page."""
-    unit, x = drawing.axis_of(series)
+    unit, x = drawing.axis_of(series) if chart.versions is None else ("version", chart.versions)
     with drawing.canvas(width, _HEIGHT) as (figure, axes):
         if chart.band is not None:
             drawing.draw_band(axes, x, chart.band, COLOURS[0])
@@ -106,7 +126,13 @@ def _draw(chart: Chart, series: Series, marks: Marks, width: float) -> str:
             highest = float(np.nanmax(chart.lines[0].values, initial=0)) or 1.0
             axes.set_ylim(-0.04 * highest, 1.08 * highest)
             axes.locator_params("y", integer=highest >= 1 and highest.is_integer())
-        _mark(axes, marks)
+        for limit in floats(chart.limits):
+            axes.axhline(limit, color=MARK_COLOURS["fail"], linewidth=1, linestyle="dotted")
+        if chart.versions is None:
+            _mark(axes, marks)
+        elif len(x) <= _MOST_DOTS:
+            for line in chart.lines:
+                axes.plot(x, line.values, "o", color=line.colour, markersize=3.5, zorder=3)
         axes.set_xlabel(unit, color=INK, fontsize=9, labelpad=2)
         # By hand, as matplotlib's own layout would draw each chart twice.
         ticks = axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))

@@ -3,7 +3,16 @@
 import re
 from itertools import groupby
 
-from rl_gate.reports.wording import by_remedy, clip, figures, headline, needing_attention, notes, run_name
+from rl_gate.reports.wording import (
+    by_remedy,
+    checkpoint_rows,
+    clip,
+    figures,
+    headline,
+    needing_attention,
+    notes,
+    run_name,
+)
 from rl_gate.verdict import CheckResult, Verdict
 
 _SIGNS = {"pass": "✅", "fail": "❌", "inconclusive": "❓", "warn": "⚠️"}
@@ -34,6 +43,14 @@ def render(verdict: Verdict, *, notice: str | None = None) -> str:
     rows += [("turned off", ", ".join(verdict.policy.turned_off))] if verdict.policy.turned_off else []
     rows += [("note", note) for note in notes(verdict)[:_MAX_NOTES]]
     blocks += ["#### The run", "\n".join(f"- **{label}:** {text(value)}" for label, value in rows)]
+    if len(verdict.saved.checkpoints) > 1:
+        items = [
+            f"- {_SIGNS[each.verdict]} version {each.policy_version}: {each.verdict}, score {score}"
+            + (f" {_code(clip(each.path, 100))}" if each.path else "")
+            + (f" ({text(said)})" if said else "")
+            for each, score, said in checkpoint_rows(verdict.saved)
+        ]
+        blocks += ["#### Checkpoints", "\n".join(items)]
     return "\n\n".join(blocks) + "\n"
 
 

@@ -46,10 +46,10 @@ def marks_of(verdict: Verdict) -> Marks:
 
 def _spans_of(check: CheckResult, series: Series) -> Iterator[Span]:
     for finding in check.findings:
-        if finding.rounds is not None:
-            yield _on_axis(finding.rounds, series)
-        elif finding.episodes is not None and series.episodes:
+        if finding.episodes is not None and series.episodes:
             yield finding.episodes[0] - 1, finding.episodes[1]
+        elif finding.rounds is not None:
+            yield _on_axis(finding.rounds, series)
 
 
 def _on_axis(rounds: tuple[int, int], series: Series) -> Span:

@@ -3,8 +3,8 @@
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from rl_gate.reports.wording import by_remedy, figures, headline, needing_attention, notes, run_name
-from rl_gate.verdict import CheckResult, Verdict
+from rl_gate.reports.wording import by_remedy, checkpoint_rows, figures, headline, needing_attention, notes, run_name
+from rl_gate.verdict import CheckpointList, CheckResult, Verdict
 from rl_gate_tape.text import printable, without_ci_commands
 
 STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold magenta", "warn": "bold yellow"}
@@ -54,3 +54,16 @@ def check_lines(check: CheckResult) -> list[Text]:
     if check.findings_total > len(shown):
         lines.append(Text(f"{_INDENT}and {check.findings_total - len(shown):,} more", "dim"))
     return lines
+
+
+def checkpoint_table(saved: CheckpointList) -> Text:
+    rows = checkpoint_rows(saved)
+    places = [each.path or each.digest[: len("sha256:") + 12] for each, _, _ in rows]
+    width = max(len(place) for place in [*places, "place"])
+    lines = [Text(f"{'version':>9}  {'verdict':<12}  {'score':>9}  place", "bold")]
+    for (each, score, said), place in zip(rows, places, strict=True):
+        verdict = (f"{each.verdict:<12}", STYLES[each.verdict])
+        rest = f"  {score:>9}  {printable(place):<{width}}  {said}".rstrip()
+        lines.append(Text.assemble(f"{each.policy_version:>9}  ", verdict, rest))
+    footer = f"score: {saved.scored_on}. The verdicts are from the tape; `judge --checkpoint` also inspects the files."
+    return Text("\n").join([*lines, Text(), Text(printable(footer), "dim")])

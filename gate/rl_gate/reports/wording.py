@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby, takewhile
 
 from rl_gate.served import StoredVerdict
-from rl_gate.verdict import CheckResult, Finding, Verdict
+from rl_gate.verdict import CheckpointList, CheckResult, Finding, ListedCheckpoint, Verdict
 from rl_gate.version import VERSION
 from rl_gate_tape.text import cut_in_the_middle, plural, printable
 
@@ -53,10 +53,40 @@ def headline(verdict: Verdict) -> str:
     said = [
         f"{plural(counts['fail'], 'check')} failed" if counts["fail"] else "",
         f"{plural(counts['inconclusive'], 'check')} could not decide" if counts["inconclusive"] else "",
-        "the evidence shows that this run trained" if verdict.passed else "",
+        _what_passed(verdict) if verdict.passed else "",
         plural(counts["warn"], "warning") if counts["warn"] else "",
     ]
     return (", with " if verdict.passed else ", ").join(filter(None, said))
+
+
+def _what_passed(verdict: Verdict) -> str:
+    claims = [check.claim for check in verdict.checks if check.claim]
+    if verdict.evidence.eval_only:
+        return "this evaluation passes its checks, and shows nothing of training"
+    deeds = ", ".join(["trained", *claims[:-1]]) + "".join(f" and {claim}" for claim in claims[-1:])
+    return f"the evidence shows that this run {deeds}"
+
+
+def checkpoint_rows(saved: CheckpointList) -> list[tuple[ListedCheckpoint, str, str]]:
+    """Each checkpoint with its score, and what to say of it."""
+    best = saved.best_checkpoint
+    return [
+        (
+            each,
+            "none" if each.score is None else f"{each.score:.4g}",
+            "best" if each is best else ", ".join(each.blocked_by),
+        )
+        for each in saved.checkpoints
+    ]
+
+
+def _checkpoints_in_brief(saved: CheckpointList) -> str:
+    passing = sum(each.verdict == "pass" for each in saved.checkpoints)
+    latest = "the latest " if saved.total > len(saved.checkpoints) else ""
+    brief = f"{passing} of {latest}{len(saved.checkpoints)} pass"
+    if (best := saved.best_checkpoint) is None:
+        return brief
+    return f"{brief}; the best is version {best.policy_version}" + (f", at {clip(best.path, 200)}" if best.path else "")
 
 
 def notes(verdict: Verdict) -> list[str]:
@@ -95,7 +125,12 @@ def figures(verdict: Verdict) -> list[tuple[str, str]]:
         rows.append(("version", f"{verdict.judged_version}{earlier}{restarts}"))
     if verdict.checkpoint is not None:
         rows.append(("checkpoint", verdict.checkpoint.digest))
-    gains = (check for check in verdict.checks if check.highlight)
+    if len({each.policy_version for each in verdict.saved.checkpoints}) > 1:
+        rows.append(("checkpoints", _checkpoints_in_brief(verdict.saved)))
+    if verdict.policy.profile != "default":
+        rows.append(("profile", verdict.policy.profile))
+    gains = (check for check in verdict.checks if check.claim)
     rows += [(check.id, check.summary) for check in gains]
     rows.append(("evidence", f"{verdict.evidence.completeness}: {_COMPLETENESS[verdict.evidence.completeness]}"))
+    rows += [("not shown", each) for each in verdict.not_established]
     return rows

@@ -1,1 +1,1 @@
-"""One rule: reduce the data to one number per independent unit, and put a one-sided 95% t bound on those."""
+"""Bounds on gains, the search for falls, and the figures of a verdict. docs/statistics.md gives the methods."""

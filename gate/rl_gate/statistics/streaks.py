@@ -18,7 +18,7 @@ def streak_limit(streak_number: int, min_varying_share: float) -> int:
 def flat_streak(judged: Candidate) -> tuple[int, int]:
     """How many flat groups the run ends in, and which of its streaks that is."""
     scored = judged.scored
-    flat = ~scored.group_varies[scored.in_time_order]
+    flat = ~scored.group_teaches[scored.in_time_order]
     if judged.rounds and not judged.rounds[-1].declared and flat[-1:].any():
         flat = flat[:-1]  # The newest group may lack samples yet.
     varying = np.flatnonzero(~flat)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.gains import compare_evals
+from rl_gate.checks.objective import objective_of
 from rl_gate.checks.outcome import Kind, Outcomes, not_applicable, one
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
@@ -24,11 +25,12 @@ class BaselineSettings(Settings):
     level="required",
     needs=Need.EVALS,
     settings=BaselineSettings,
-    highlight=True,
+    claim="held up against its baseline",
     question="Does the run beat the baseline?",
     rule="With `--baseline`: pairs the tasks of each side's last eval. The run must be better, or with a `margin`, "
     "not worse by more than that. Inconclusive if the baseline's own evidence or scoring is broken, if either "
-    "eval has samples that are not `ok`, or if this run's eval is not of the judged version.",
+    "eval has samples that are not `ok`, or if this run's eval is not of the judged version. "
+    "Runs with different reward parts or weights cannot be compared on `reward`.",
 )
 def baseline(judged: Candidate, settings: BaselineSettings) -> Outcomes:
     if judged.baseline is None:
@@ -38,9 +40,10 @@ def baseline(judged: Candidate, settings: BaselineSettings) -> Outcomes:
         message = f"the baseline's own {', '.join(failed)} did not pass"
         yield one(Kind.UNDECIDED, message, judged.finding(message, "Judge the baseline on its own to see why."))
         return
-    if judged.evals and judged.evals[-1][0].version != judged.version:
-        message = f"the last eval ran on version {judged.evals[-1][0].version}, not on {judged.version}"
-        finding = judged.finding(message, "Evaluate the version that is being judged.", judged.evals[-1][0].position)
+    if judged.evals and judged.evals[-1].version != judged.version:
+        message = f"the last eval ran on version {judged.evals[-1].version}, not on {judged.version}"
+        finding = judged.finding(message, "Evaluate the version that is being judged.", judged.evals[-1].position)
         yield one(Kind.UNDECIDED, message, finding)
         return
-    yield compare_evals(judged.baseline.candidate, judged, settings.margin)[0]
+    objective = objective_of(settings.terms, judged.baseline.candidate, judged)
+    yield compare_evals(judged.baseline.candidate, judged, objective, settings.margin)[0]

@@ -25,6 +25,7 @@ class DistinctCompletionsSettings(Settings):
     family="health",
     order=220,
     level="warn",
+    release="block",
     needs=Need.SAMPLES | Need.ROUNDS,
     settings=DistinctCompletionsSettings,
     question="Are a group's samples independent?",

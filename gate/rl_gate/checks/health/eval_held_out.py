@@ -15,6 +15,7 @@ from rl_gate_tape.text import plural, quote
     family="health",
     order=230,
     level="warn",
+    release="block",
     needs=Need.SAMPLES | Need.EVALS,
     question="Were the eval tasks held out?",
     rule="Flags an eval `task_id` that also occurs in training.",

@@ -28,6 +28,7 @@ _FATAL_METRICS = ("grad_norm", "loss")
     level="block",
     needs=Need.ROUNDS,
     live=True,
+    gates_comparisons=True,
     question="Were the gradients finite?",
     rule="Fails on a `grad_norm` or `loss` that is not finite, in a step that was not skipped. Other such metrics "
     "warn.",

@@ -21,6 +21,7 @@ class SamplerInSyncSettings(Settings):
     family="health",
     order=200,
     level="warn",
+    release="block",
     needs=Need.ROUNDS | Need.ATTEMPTS,
     settings=SamplerInSyncSettings,
     question="Did the sampler follow the trainer?",

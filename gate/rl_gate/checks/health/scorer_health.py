@@ -129,8 +129,7 @@ def _dead_parts(judged: Candidate, training: Cohort, settings: ScorerHealthSetti
         remedy = "Its grader is dead. If it does not apply to these tasks, add it to optional_parts in the policy."
         first = int(alive.max()) + 1 if len(alive) else int(training.round_numbers[0])
         rounds = window.rounds and (min(first, window.rounds[0]), window.rounds[1])
-        return judged.finding(
-            f"part {quote(name)} is null throughout {window.words}; {since}", remedy, window.position, rounds
-        )
+        message = f"part {quote(name)} is null throughout {window.words}; {since}"
+        return judged.finding(message, remedy, window.position, rounds).model_copy(update={"part": name})
 
     yield from each(Kind.VIOLATION, f"{plural(len(dead), 'reward part is', 'reward parts are')} dead", dead, describe)

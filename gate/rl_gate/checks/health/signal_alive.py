@@ -52,7 +52,9 @@ def _beyond_saving(judged: Candidate, settings: SignalAliveSettings) -> Outcomes
         return
     if not scored.all_succeed(scored.in_time_order[-limit:]):
         window = scored.window(len(scored.group_starts) - length, len(scored.group_starts))
-        message = f"none of the last {length:,} groups varies, in {window.words}; the limit is {limit:,}"
+        message = (
+            f"none of the last {length:,} groups varies and was trained on, in {window.words}; the limit is {limit:,}"
+        )
         remedy = (
             _DEAD_SIGNAL + " If tasks are sorted by difficulty, set min_varying_share = 0 in [checks.signal-alive]."
         )
@@ -70,7 +72,8 @@ def _beyond_saving(judged: Candidate, settings: SignalAliveSettings) -> Outcomes
     settings=SignalAliveSettings,
     live=_beyond_saving,
     question="Is there still a signal at the end?",
-    rule="Fails if no group varies in the last window, extended back to `min_groups`. It only warns if those groups "
+    rule="Fails if no trained group varies in the last window, extended back to `min_groups`. It "
+    "only warns if those groups "
     "are all solved, if they have settled above the first window, or if the run is so sparse that the gap can "
     "be chance.",
 )
@@ -85,14 +88,17 @@ def signal_alive(judged: Candidate, settings: SignalAliveSettings) -> Outcomes:
         yield no_data(f"the run is too short: it needs {needs}", _LONGER)
         return
     window = scored.window(count - max(len(scored.last_window.groups), settings.min_groups), count)
-    if alive := int(scored.group_varies[window.groups].sum()):
+    if alive := int(scored.group_teaches[window.groups].sum()):
         yield holds(f"rewards vary in {alive:,} of the last {len(window.groups):,} groups")
         return
-    varying = np.flatnonzero(scored.group_varies[scored.in_time_order])
+    varying = np.flatnonzero(scored.group_teaches[scored.in_time_order])
     flat = scored.window(int(varying[-1]) + 1 if len(varying) else 0, count)
     message = f"rewards are equal within each of the {len(flat.groups):,} groups of {flat.words}"
     means, early = scored.group_means[window.groups], scored.group_means[scored.windows[0].groups]
-    if _is_saturated(scored, window.groups):
+    if scored.group_varies[window.groups].any():
+        message = f"every group whose rewards vary in {flat.words} has trained: false"
+        kind, summary, remedy = Kind.VIOLATION, "nothing is being trained on", "Check the filter and the loss mask."
+    elif _is_saturated(scored, window.groups):
         kind, summary, remedy = (
             Kind.WARNING,
             "every late sample succeeds",

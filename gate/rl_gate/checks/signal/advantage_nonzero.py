@@ -26,8 +26,7 @@ def advantage_nonzero(judged: Candidate, _: Settings) -> Outcomes:
         yield reason
         return
     scored = judged.scored
-    # A masked sample gives no gradient, but its reward still moves its siblings' baseline.
-    teaches = scored.group_varies & (scored.count_per_group(scored.samples["trained"]) > 0)
+    teaches = scored.group_teaches
     islands = scored.of_groups("island").astype(np.int64)
     dead = sorted({record.island for record in judged.rounds} - set(np.unique(islands[teaches]).tolist()))
 

@@ -25,6 +25,7 @@ def _beyond_saving(judged: Candidate, settings: Settings) -> Outcomes:
     level="required",
     needs=Need.ATTEMPTS | Need.WEIGHTS,
     live=_beyond_saving,
+    gates_comparisons=_beyond_saving,
     question="Did the weights change, and stay finite?",
     rule="On every island the first and last publications must differ, and the last must be finite. With "
     "`--adapter-before` and `--adapter-after`, some tensor must differ and all must be finite. Given both "

@@ -1,0 +1,72 @@
+"""Limits of the user's own, on any series."""
+
+import difflib
+import math
+
+from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.findings import curve_finding
+from rl_gate.checks.objective import listed
+from rl_gate.checks.outcome import Kind, Outcome, Outcomes, holds, no_data, not_applicable, one
+from rl_gate.checks.settings import Guard, Settings
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.table import PART
+from rl_gate_tape.text import plural, quote
+
+
+@check(
+    "guards",
+    order=280,
+    level="required",
+    needs=Need.ROUNDS,
+    question="Does the run keep to your own limits?",
+    rule="With `[guards]` in the policy: on each island, the mean over the last window of each metric, reward part or "
+    "built-in series must lie within its `min` and `max`. One that is missing there is inconclusive.",
+)
+def guards(judged: Candidate, settings: Settings) -> Outcomes:
+    if not settings.terms.guards:
+        yield not_applicable("the policy has no guards", "Add a [guards] table to the policy.")
+        return
+    for name, guard in settings.terms.guards.items():
+        if not (found := judged.run.series.called(name)):
+            yield _missing(judged, name)
+        for series in found:
+            for island in judged.run.islands:
+                yield from _held_to(judged, name, series, island, guard)
+    yield holds(f"{plural(len(settings.terms.guards), 'guard holds', 'guards hold')}")
+
+
+def _missing(judged: Candidate, name: str) -> Outcome:
+    known = list(dict.fromkeys(each.split(":", 1)[-1] for each in judged.run.series.names))
+    guess = "".join(f"Did you mean {quote(each)}? " for each in difflib.get_close_matches(name, known, n=1))
+    return no_data(f"the run does not record {quote(name)}", f"{guess}It records: {listed(known) or 'nothing'}.")
+
+
+def _held_to(judged: Candidate, name: str, series: str, island: int, guard: Guard) -> Outcomes:
+    who, curve = judged.run.name_island(island), judged.performance(series, island)
+    # The window is the run's, so that a metric which stopped being recorded is not judged on its old values.
+    whole = judged.performance("reward", island) or curve
+    start = 0
+    if curve and whole and whole.unit == curve.unit == "episode" and len(whole.round_starts) == 1:
+        start = int(curve.positions.searchsorted(whole.positions[whole.last_window_start]))
+    elif curve and whole:
+        start = int(curve.rounds.searchsorted(whole.rounds[whole.last_window_start]))
+    if curve is None or start == len(curve):
+        yield no_data(f"{who}{quote(name)} has no value in the last window", "Record it to the end of the run.")
+        return
+    mean = curve[start:].mean
+    if not math.isfinite(mean):
+        broken = "not a finite number"
+    elif guard.max is not None and mean > guard.max and not math.isclose(mean, guard.max, rel_tol=1e-6):
+        broken = f"{mean:.4g}, over its max of {guard.max:g}"
+    elif guard.min is not None and mean < guard.min and not math.isclose(mean, guard.min, rel_tol=1e-6):
+        broken = f"{mean:.4g}, under its min of {guard.min:g}"
+    else:
+        return
+    message = f"{who}the mean of {quote(name)} in {curve.in_words(start)} is {broken}"
+    remedy = "Fix the cause, or look for an earlier checkpoint that keeps to it: rl-gate checkpoints."
+    part = name if series.startswith(PART) else None
+    yield one(
+        Kind.VIOLATION,
+        f"{quote(name)} is {broken}",
+        curve_finding(judged, curve, start, len(curve), message, remedy, part),
+    )

@@ -1,0 +1,70 @@
+"""One evaluation of one version, and its scores by task."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_gate.evidence.cohort import Cohort, is_scored
+from rl_gate.evidence.fields import NONE
+from rl_gate.evidence.table import Array, read_only
+
+
+class Scores(NamedTuple):
+    """A value for each task. Where the samples name no tasks, it is for each group or episode."""
+
+    tasks: Array | None  # codes, sorted
+    means: Array  # of the samples that have a score; NaN if none has
+    known: Array  # the share of the samples that have one
+    lowest: float  # of any one sample
+    highest: float
+
+    @property
+    def values(self) -> Array:
+        values: Array = self.means[self.known > 0]
+        return values
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean())
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    version: int
+    position: int
+    cohort: Cohort
+    _scores: dict[str, Scores | None] = field(default_factory=dict)
+
+    def scores(self, name: str) -> Scores | None:
+        """Of a series' name, such as "reward". None if no sample has it."""
+        if name not in self._scores:
+            self._scores[name] = self._computed(name)
+        return self._scores[name]
+
+    def by_task_id(self, name: str) -> Mapping[str, float] | None:
+        """To pair the evals of two runs. None unless every sample has a task id."""
+        scores = self.scores(name)
+        if scores is None or scores.tasks is None:
+            return None
+        ids = self.cohort.samples.texts["task"]
+        pairs = zip(scores.tasks.tolist(), scores.means.tolist(), scores.known.tolist(), strict=True)
+        return MappingProxyType({ids[code]: mean for code, mean, known in pairs if known})
+
+    def _computed(self, name: str) -> Scores | None:
+        samples = self.cohort.samples
+        column = samples[name]
+        known = is_scored(samples) & (np.isfinite(column) if column.dtype.kind == "f" else column != NONE)
+        if not known.any():
+            return None
+        tasks = None
+        if (samples["task"] != NONE).all():
+            tasks, units = np.unique(samples["task"], return_inverse=True)
+        else:
+            units = self.cohort.per_sample(np.arange(len(self.cohort.group_starts)))
+        counts = np.bincount(units, known)
+        means = np.bincount(units, np.where(known, column, 0)) / np.where(counts, counts, np.nan)
+        extremes = float(column[known].min()), float(column[known].max())
+        return Scores(tasks, read_only(means), read_only(counts / np.bincount(units)), *extremes)

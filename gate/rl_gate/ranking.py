@@ -1,0 +1,89 @@
+"""Judge each recorded checkpoint of a run, and pick the best one that passes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rl_gate.checks.catalog import CHECKS
+from rl_gate.checks.declaration import Need
+from rl_gate.checks.objective import in_words, objective_of
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.weights import Offered
+from rl_gate.policy import Policy
+from rl_gate.running import run_check
+from rl_gate.verdict import CheckpointList, CheckResult, ListedCheckpoint, decide
+from rl_gate_tape.checkpoints import checkpoint_digest
+from rl_gate_tape.text import printable
+
+# A score from training covers the latest whole rounds that come to this many groups or episodes.
+_POINTS_TO_SCORE = 64
+
+
+def rank_checkpoints(
+    judged: Candidate, policy: Policy, *, latest: int | None = None, known: Sequence[CheckResult] = ()
+) -> CheckpointList:
+    """`known` are results for `judged` itself. Those on the whole run are used again."""
+    run = judged.run
+    rivals = len({mark.event.policy_version for mark in run.checkpoints})
+    candidates = [
+        replace(
+            judged,
+            checkpoint=_offered(judged, mark.position, checkpoint_digest(mark.event.files)),
+            record=mark,
+            rivals=rivals,
+        )
+        for mark in run.checkpoints[-(latest or 0) :]
+    ]
+    # A check that can only warn decides nothing.
+    checks = [check for check in CHECKS.values() if policy.level_of(check) in ("required", "block")]
+    results: dict[tuple[str, int | None], CheckResult] = {
+        (each.id, None): each for each in known if CHECKS[each.id].family == "evidence"
+    }
+    objective = objective_of(policy, judged)
+    by_eval = all(_eval_score(each, objective) is not None for each in candidates)
+    listed = []
+    while candidates:  # Each is let go when it is done, with the copies that it made.
+        candidate, own = candidates.pop(0), []
+        assert candidate.record is not None
+        for check in checks:
+            key = check.id, None if check.family == "evidence" else candidate.version
+            if key not in results or Need.CHECKPOINT in check.needs:
+                results[key] = run_check(check, candidate, policy)
+            own.append(results[key])
+        path = run.checkpoint_paths[candidate.record.position]
+        listed.append(
+            ListedCheckpoint(
+                policy_version=candidate.record.event.policy_version,
+                path=path and printable(path),
+                digest=checkpoint_digest(candidate.record.event.files),
+                verdict=decide(own),
+                score=(_eval_score if by_eval else _training_score)(candidate, objective),
+                blocked_by=[result.id for result in own if result.blocks],
+            )
+        )
+    scored_on = f"{'eval' if by_eval else 'training'} {in_words(objective)}" if listed else None
+    return CheckpointList(checkpoints=listed, best=_best(listed), scored_on=scored_on, total=len(run.checkpoints))
+
+
+def _offered(judged: Candidate, position: int, digest: str) -> Offered:
+    """The files themselves where they were given, as their tensors count too."""
+    is_given = judged.recorded_checkpoint is not None and judged.recorded_checkpoint.position == position
+    return judged.checkpoint if is_given and judged.checkpoint else Offered(digest)
+
+
+def _best(listed: Sequence[ListedCheckpoint]) -> int | None:
+    """Files that were saved over cannot be promoted. Of equals, the later one trained for longer."""
+    passing = [each for each in listed if each.verdict == "pass"]
+    ranks = ((each.path is not None, each.score is not None, each.score or 0, each.policy_version) for each in passing)
+    return max(ranks)[-1] if passing else None
+
+
+def _eval_score(candidate: Candidate, objective: str) -> float | None:
+    own = [each.scores(objective) for each in candidate.evals if each.version == candidate.version]
+    return own[-1].mean if own and own[-1] else None
+
+
+def _training_score(candidate: Candidate, objective: str) -> float | None:
+    if (curve := candidate.performance(objective)) is None:
+        return None
+    start = max(len(curve) - _POINTS_TO_SCORE, curve.last_window_start if curve.unit != "group" else 0)
+    return curve[int(curve.rounds.searchsorted(curve.rounds[start])) if curve.unit == "group" else start :].mean
