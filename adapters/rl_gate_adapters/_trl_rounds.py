@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rl_gate_adapters._trl_samples import Row, add_groups
+from rl_gate_adapters._trl_steps import Readings
 from rl_gate_tape import Round
 
 
@@ -11,24 +13,50 @@ class Update(NamedTuple):
     grad_norm: float | None
     lr: float
     skipped: bool
+    batches: list[Readings]
 
 
 @dataclass
 class OpenRound:
     round: Round
-    updates: list[Update] = field(default_factory=list)
+    rows: list[Row]
+    group_size: int
+    _updates: list[Update] = field(default_factory=list)
+    _batches: list[Readings] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._has_tokens = any(row["trained"] for row in self.rows)
+
+    def write_samples(self) -> None:
+        rows, self.rows = self.rows, []
+        add_groups(self.round, rows, self.group_size)
+
+    def add_batch(self, readings: Readings) -> None:
+        # When every token is masked, TRL reports 0 for what it could not measure.
+        self._batches.append(readings if self._has_tokens else {"loss": readings["loss"]})
+
+    def add_update(self, grad_norm: float | None, lr: float, *, skipped: bool) -> None:
+        self._updates.append(Update(grad_norm, lr, skipped, self._batches))
+        self._batches = []
 
     def end(self) -> None:
-        """Log the largest values, so that a round shows 0 only if none of its steps could move the weights."""
-        applied = [update for update in self.updates if not update.skipped]
-        if updates := applied or self.updates:
+        """Log the largest norm and rate, so that a round shows 0 only if none of its steps could move the weights."""
+        self.write_samples()
+        applied = [update for update in self._updates if not update.skipped]
+        if updates := applied or self._updates:
             norms = [update.grad_norm for update in updates if update.grad_norm is not None]
             self.round.log(
                 grad_norm=math.nan if any(map(math.isnan, norms)) else max(norms, default=None),
                 lr=max(update.lr for update in updates),
                 step_skipped=not applied,
+                **_means([batch for update in updates for batch in update.batches]),
             )
         self.round.end()
+
+
+def _means(batches: list[Readings]) -> Readings:
+    series = {name: [batch[name] for batch in batches if name in batch] for name in set().union(*batches)}
+    return {name: sum(values) / len(values) for name, values in series.items()}
 
 
 def batches_per_round(args: Any) -> int:

@@ -12,8 +12,10 @@ from typing import Any
 
 from rl_gate_adapters._outcomes import Success, checked_success, short_hash
 from rl_gate_adapters._recording import Fingerprint, Recording, fingerprint
-from rl_gate_adapters._trl_rounds import OpenRound, Update, batches_per_round, rounds_after
+from rl_gate_adapters._trl_advantages import advantage_rows
+from rl_gate_adapters._trl_rounds import OpenRound, batches_per_round, rounds_after
 from rl_gate_adapters._trl_samples import Row, SampleReader, add_groups
+from rl_gate_adapters._trl_steps import measured_step
 from rl_gate_tape import InputError, values
 from rl_gate_tape.errors import missing_extra
 
@@ -26,7 +28,10 @@ except ModuleNotFoundError as error:
 
 __all__ = ["record", "stop_early"]
 
-_NEEDED = ("_calculate_rewards", "_step", "reward_funcs", "reward_func_names", "reward_weights", "num_generations")
+_NEEDED = (
+    *("_calculate_rewards", "_generate_and_score_completions", "_metrics", "_step"),
+    *("reward_funcs", "reward_func_names", "reward_weights", "num_generations"),
+)
 
 
 def record(
@@ -56,8 +61,10 @@ def record(
     _intercept(trainer, "train", observer.train)
     _intercept(trainer, "evaluate", observer.evaluate)
     _intercept(trainer, "save_model", observer.save_model)
-    # Callbacks see no samples, and see the gradient norm only on logged steps.
+    # Callbacks see no samples, and see metrics only on logged steps.
     _intercept(trainer, "_calculate_rewards", observer.calculate_rewards)
+    _intercept(trainer, "_generate_and_score_completions", observer.generate)
+    _intercept(trainer, "training_step", observer.training_step)
     _intercept(trainer.accelerator, "clip_grad_norm_", observer.clip_grad_norm)
 
 
@@ -124,10 +131,32 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
         elif self.recording.is_open and self._trainer.model.training:
             version = self._trainer.state.global_step
             current = self.recording.tape.round(self._next_round, policy_version=version, samples=len(matrix))
-            add_groups(current, rows, self._trainer.num_generations)
-            self._rounds.append(OpenRound(current))
+            self._rounds.append(OpenRound(current, rows, self._trainer.num_generations))
             self._next_round += 1
         return matrix
+
+    def generate(self, generate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not self._trainer.model.training:
+            return generate(*args, **kwargs)
+        earlier = len(self._rounds)
+        try:
+            batch = generate(*args, **kwargs)
+            advantages = gather_object(advantage_rows(batch))
+            scored = self._rounds[earlier:]
+            # A subclass that draws again or drops samples leaves no way to tell whose advantage is whose.
+            if len(scored) == 1 and len(scored[0].rows) == len(advantages):
+                for row, advantage in zip(scored[0].rows, advantages, strict=True):
+                    row.update(advantage)
+        finally:
+            for open_round in self._rounds:
+                open_round.write_samples()
+        return batch
+
+    def training_step(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        loss, readings = measured_step(self._trainer, functools.partial(step, *args, **kwargs))
+        if self._rounds:
+            self._rounds[-1].add_batch(readings)
+        return loss
 
     def clip_grad_norm(self, clip: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self._grad_norm = clip(*args, **kwargs)
@@ -143,7 +172,7 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
             return
         skipped = bool(self._trainer.accelerator.optimizer_step_was_skipped)
         for open_round in self._rounds:
-            open_round.updates.append(Update(None if norm is None else float(values.plain(norm)), self._lr, skipped))
+            open_round.add_update(None if norm is None else float(values.plain(norm)), self._lr, skipped=skipped)
         self._end_rounds(keep=int(self._trainer._step % batches_per_round(args) != 0))
         self.recording.publish(state.global_step, weights)
 

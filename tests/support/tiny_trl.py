@@ -23,8 +23,12 @@ def by_tokens(completion_ids, **_):
 def make_trainer(folder, *, algorithm="grpo", rewards=None, trainer_options=None, digits=range(80), **settings):
     kind, config = {"grpo": (GRPOTrainer, GRPOConfig), "rloo": (RLOOTrainer, RLOOConfig)}[algorithm]
     set_seed(0)
+    model = LlamaForCausalLM(task.make_config())
+    if settings.get("beta"):  # TRL loads the reference model from the policy's path.
+        model.save_pretrained(folder / "reference")
+        model = LlamaForCausalLM.from_pretrained(folder / "reference")
     trainer = kind(
-        model=LlamaForCausalLM(task.make_config()),
+        model=model,
         processing_class=task.make_tokenizer(),
         reward_funcs=rewards or [task.correct, by_tokens],
         train_dataset=task.make_tasks([digit % 10 for digit in digits]),
@@ -54,6 +58,9 @@ if __name__ == "__main__":
         ddp_backend="gloo",
         eval_strategy="steps",
         eval_steps=3,
+        beta=0.1,
+        logging_strategy="steps",
+        logging_steps=1,
         trainer_options={"eval_dataset": task.make_tasks(range(7))},
     )
     record(distributed, out / "run.jsonl")
@@ -61,4 +68,5 @@ if __name__ == "__main__":
     distributed.save_model(str(out / "final"))
     if distributed.is_world_process_zero():
         (out / "own_rewards.json").write_text(json.dumps(distributed.own_rewards))
+        distributed.state.save_to_json(out / "trainer_state.json")
     distributed.accelerator.end_training()

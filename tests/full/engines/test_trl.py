@@ -306,4 +306,7 @@ def test_two_processes_write_one_tape(tape, tmp_path):
     assert all(len(group) == 4 and len(set(group)) == 1 for group in tasks_by_group(samples(tape)))
     assert len(own["eval"]) == 2 * 36
     assert Counter(column(samples(tape, "eval"), "task_id")) == {f"copy-{digit}": 2 * 4 for digit in range(7)}
-    assert blockers(tape, checkpoint=tmp_path / "final") == {}
+    logs = [log for log in json.loads((tmp_path / "trainer_state.json").read_text())["log_history"] if "loss" in log]
+    for name in ("loss", "kl", "entropy"):
+        assert column(events(tape, "round_end"), name) == pytest.approx(column(logs, name), abs=1e-6)
+    assert blockers(tape, checkpoint=tmp_path / "final", require=["advantages-match"]) == {}
