@@ -1,15 +1,14 @@
 """Record Stable-Baselines3: `model.learn(steps, callback=RecordCallback("run.jsonl"))`.
 
 A policy version is the model's count of updates. An episode is written once an update has followed it, so a
-checkpoint always falls between two rounds, and a restart from it repeats none of the rounds before it.
+checkpoint or an eval always falls between two rounds, and a restart repeats none of the rounds before it.
 """
 
 import functools
 import os
+import warnings
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from rl_gate_adapters._outcomes import Success, checked_success, succeeded
 from rl_gate_adapters._recording import Fingerprint, Recording, fingerprint
@@ -18,8 +17,8 @@ from rl_gate_tape.errors import missing_extra
 
 try:
     from stable_baselines3.common.callbacks import BaseCallback
-    from stable_baselines3.common.monitor import Monitor
-    from stable_baselines3.common.vec_env import VecEnvWrapper, VecMonitor, VecNormalize
+
+    from rl_gate_adapters._sb3_episodes import Episode, EvalWatch, Returns, eval_callbacks
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(missing_extra("Recording Stable-Baselines3", "sb3")) from error
 
@@ -27,7 +26,7 @@ __all__ = ["RecordCallback"]
 
 
 class RecordCallback(BaseCallback):  # type: ignore[misc]
-    """Records episodes, the policy's weights, and every `model.save()` during or after `learn()`.
+    """Records episodes, an `EvalCallback`'s evals, the weights, and every `model.save()` during or after `learn()`.
 
     `success` is the return that counts as one, a key of the last `info`, or a function of (return, info).
     A round ends at the first update after `round_steps` environment steps, or at a checkpoint.
@@ -40,7 +39,8 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
         self._success, self._round_steps = checked_success(success), values.to_whole(round_steps, "round_steps")
         self._recording = Recording(path, recorder_options, "learn() did not return")
         self._recording.before_failure = self._write_episodes
-        self._returns: _Returns | None = None
+        self._returns: Returns | None = None
+        self._eval_watch: EvalWatch | None = None
         self._episodes: list[dict[str, Any]] = []
         self._round: Round | None = None
         self._version = self._round_start = 0
@@ -57,24 +57,17 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
         self._episodes = []
         self._recording.publish(self._version, self._fingerprint())
         if self._returns is None or not self._returns.goes_on(self.training_env, model.num_timesteps):
-            self._returns = _Returns(self.training_env, mid_episode=model.num_timesteps > 0)
+            self._returns = Returns(self.training_env, mid_episode=model.num_timesteps > 0)
         # An attribute of the model is saved with it, so round numbers go on after `load`.
         model.rl_gate_round = getattr(model, "rl_gate_round", 0)
+        model.rl_gate_eval = getattr(model, "rl_gate_eval", 0)
         model.save = _RecordedSave(model, self)
+        self._watch_evals()
 
     def _on_step(self) -> bool:
         assert self._returns is not None
-        for total, length, info in self._returns.step(self.locals, self.num_timesteps):
-            reward = values.to_reward(total)
-            self._episodes.append(
-                {
-                    "reward": reward,
-                    "policy_version": self._version,
-                    "success": succeeded("is_success" if self._success is None else self._success, reward, info),
-                    "length": length,
-                    "truncated": info.get("TimeLimit.truncated"),
-                }
-            )
+        for episode in self._returns.step(self.locals, self.num_timesteps):
+            self._episodes.append(self._outcome(episode) | {"policy_version": self._version})
         return True
 
     def _on_rollout_start(self) -> None:
@@ -91,6 +84,36 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
         if done < planned:
             self._recording.tape.stop_early(f"a callback stopped training after {done} of {planned} steps")
         self._recording.end()
+        if self._eval_watch is not None:
+            self._eval_watch.remove()
+
+    def _outcome(self, episode: Episode) -> dict[str, Any]:
+        reward, info = values.to_reward(episode.total), episode.last_info
+        return {
+            "reward": reward,
+            "success": succeeded("is_success" if self._success is None else self._success, reward, info),
+            "length": episode.length,
+            "truncated": info.get("TimeLimit.truncated"),
+        }
+
+    def _watch_evals(self) -> None:
+        # A tape has one series of evals. Scores from two environments would look like gains and collapses in it.
+        found = sorted(eval_callbacks(self.locals.get("callback")), key=lambda it: it.best_model_save_path is None)
+        if len(found) > 1:
+            which = "the first" if found[0].best_model_save_path is None else "the first that saves a best model"
+            warnings.warn(f"rl-gate records only one of the {len(found)} EvalCallbacks: {which}.", stacklevel=2)
+        self._eval_watch = EvalWatch(found[0], self._write_eval) if found else None
+
+    def _write_eval(self, model: Any, episodes: list[Episode]) -> None:
+        if model is not self.model or not self._recording.is_open:
+            return
+        self._publish_now()
+        version = self._recording.version_of(self._fingerprint(), "an evaluation")
+        if version is not None:
+            with self._recording.tape.round(model.rl_gate_eval, policy_version=version, split="eval") as current:
+                for episode in episodes:
+                    current.add_sample(**self._outcome(episode))
+            model.rl_gate_eval += 1
 
     def _note_update(self) -> None:
         if self.model._n_updates == self._version:
@@ -118,7 +141,7 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
             self._round, self._round_start = None, self.model.num_timesteps
             self.model.rl_gate_round += 1
 
-    def _before_save(self) -> None:
+    def _publish_now(self) -> None:
         if self._recording.is_open:
             self._note_update()
             self._end_round()
@@ -141,7 +164,7 @@ class _RecordedSave:
     def __call__(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         is_ours = self._callback.model is self._model
         if is_ours:
-            self._callback._before_save()
+            self._callback._publish_now()
         _plain_save(self._model, path, exclude, include)
         if is_ours and isinstance(path, str | os.PathLike):
             self._callback._after_save(_saved_file(Path(path)))
@@ -157,40 +180,3 @@ def _plain_save(model: Any, path: Any, exclude: Any = None, include: Any = None)
 
 def _saved_file(path: Path) -> Path:
     return path if path.suffix else path.with_name(f"{path.name}.zip")
-
-
-class _Returns:
-    """Finished episodes in the environment's own rewards: from its monitor where that sees them, else summed here."""
-
-    def __init__(self, env: Any, *, mid_episode: bool) -> None:
-        self._env, self._timesteps = env, -1
-        layers = [env]
-        while isinstance(layers[-1], VecEnvWrapper):
-            layers.append(layers[-1].venv)
-        normalizers = [depth for depth, layer in enumerate(layers) if isinstance(layer, VecNormalize)]
-        monitors = [depth for depth, layer in enumerate(layers) if isinstance(layer, VecMonitor)]
-        self._normalizer = layers[normalizers[-1]] if normalizers else None
-        if monitors:
-            # The outermost monitor has the last word, and outside VecNormalize it sums normalised rewards.
-            self._monitored = monitors[0] > max(normalizers, default=-1)
-        else:
-            self._monitored = all(env.env_is_wrapped(Monitor))
-        self._totals = np.zeros(env.num_envs)
-        self._lengths = np.zeros(env.num_envs, dtype=int)
-        self._missed_start = np.full(env.num_envs, mid_episode)
-
-    def goes_on(self, env: Any, timesteps: int) -> bool:
-        return env is self._env and timesteps == self._timesteps
-
-    def step(self, step: dict[str, Any], timesteps: int) -> list[tuple[Any, Any, dict[str, Any]]]:
-        self._timesteps = timesteps
-        infos, done = step["infos"], np.flatnonzero(step["dones"])
-        if self._monitored:
-            # A lost life in Atari is `done` too, but only the game's end has "episode".
-            ended = [infos[env] for env in done if "episode" in infos[env]]
-            return [(info["episode"]["r"], info["episode"]["l"], info) for info in ended]
-        self._totals += step["rewards"] if self._normalizer is None else self._normalizer.get_original_reward()
-        self._lengths += 1
-        episodes = [(self._totals[env], self._lengths[env], infos[env]) for env in done if not self._missed_start[env]]
-        self._totals[done], self._lengths[done], self._missed_start[done] = 0, 0, False
-        return episodes
