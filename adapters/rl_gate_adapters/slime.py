@@ -8,24 +8,29 @@ argument of the Recorder. A round is a rollout, and its policy version is the nu
 """
 
 import statistics
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rl_gate_adapters._outcomes import checked_success, short_hash, succeeded, to_score
+from rl_gate_adapters._outcomes import checked_success, succeeded, to_score
 from rl_gate_adapters._recording import Recording
-from rl_gate_adapters.formats.slime_samples import status_of
-from rl_gate_tape import InputError, Round, Unscored, values
+from rl_gate_adapters._slime_rollouts import Segment, flatten, outcome_of, planned_rollouts, rollouts_of
+from rl_gate_tape import InputError, Unscored, values
 
 __all__ = ["log_eval_rollout", "log_rollout"]
 
 _GROUP_ESTIMATORS = {"grpo", "gspo", "cispo", "reinforce_plus_plus_baseline"}
+_GIVE_ROUNDS = (
+    "The run will look unfinished. Give --num-rollout, or put rl_gate: {rounds: N} in the YAML file of "
+    "--custom-config-path."
+)
 
 
 def log_rollout(rollout_id: int, args: Any, samples: list[Any], extra_metrics: Any, rollout_time: float) -> bool:
     """For `--custom-rollout-log-function-path`. Returns False, so that the engine's own logging goes on."""
-    _run_of(args, rollout_id).add_rollout(rollout_id, list(_flatten(samples)))
+    _run_of(args, rollout_id).add_rollout(rollout_id, list(flatten(samples)))
     return False
 
 
@@ -41,31 +46,32 @@ class _Run:
         self._success = checked_success(settings.pop("success", None))
         self._has_rolled_out = False
         self._awaits_first_eval = first_rollout == 0 and not getattr(args, "skip_eval_before_train", False)
+        self._planned: int | None = settings.pop("rounds") if "rounds" in settings else planned_rollouts(args)
+        if self._planned is None:
+            warnings.warn(f"rl-gate cannot tell how many rollouts this job has. {_GIVE_ROUNDS}", stacklevel=2)
         self._recording = Recording(path, settings, "the job ended before its last rollout")
-        self._recording.begin(
-            engine="slime",
-            resumed_from=first_rollout or None,
-            rounds=args.num_rollout,
-            has_success=self._success is not None,
-            estimator="group" if getattr(args, "advantage_estimator", None) in _GROUP_ESTIMATORS else "other",
-            sampling="filtered" if getattr(args, "dynamic_sampling_filter_path", None) else None,
-        )
+        self._begin(first_rollout)
 
     def add_rollout(self, rollout_id: int, samples: list[Any]) -> None:
         self._has_rolled_out = True
+        if not self._recording.is_open:
+            warnings.warn(f"this job went on past the {self._planned} rollouts planned. {_GIVE_ROUNDS}", stacklevel=2)
+            self._planned = None
+            self._begin(rollout_id)
+        rollouts = rollouts_of(samples, [_reward_of(sample, self.args.reward_key) for sample in samples])
         groups = defaultdict(list)
-        for position, sample in enumerate(samples):
-            known = sample.group_index is not None
-            groups[sample.group_index if known else position // self.args.n_samples_per_prompt].append(sample)
-        with self._recording.tape.round(rollout_id, samples=len(samples)) as current:
-            for number, group in enumerate(groups.values()):
-                for sample in group:
-                    self._add(current, number, sample, _reward_of(sample, self.args.reward_key))
+        for position, rollout in enumerate(rollouts):
+            group = rollout[0].sample.group_index
+            groups[position // self.args.n_samples_per_prompt if group is None else group].append(rollout)
+        with self._recording.tape.round(rollout_id, samples=len(rollouts)) as current:
+            for number, siblings in enumerate(groups.values()):
+                for rollout in siblings:
+                    current.add_sample(**outcome_of(rollout, self._success), group_index=number)
         # No hook runs after the last update, and Ray kills this process without running exit handlers.
-        if self.args.num_rollout is not None and rollout_id >= self.args.num_rollout - 1:
+        if self._planned is not None and rollout_id >= self._planned - 1:
             self._recording.end()
-        for group in groups.values():
-            _mask_unscored(group)
+        for siblings in groups.values():
+            _mask_unscored(siblings)
 
     def add_eval(self, rollout_id: int, data: Mapping[str, Any]) -> None:
         # The eval before training has the same id as one after the first update, and can be logged late.
@@ -75,47 +81,36 @@ class _Run:
         groups: dict[tuple[str, Any], int] = {}
         with self._recording.appending() as tape, tape.round(version, split="eval") as current:
             for name, results in data.items():
-                rewards = results["rewards"]
-                samples = list(_flatten(results.get("samples") or []))
-                for position, reward in enumerate(rewards):
-                    if len(samples) == len(rewards):
-                        group = groups.setdefault((name, _task_of(samples[position])), len(groups))
-                        self._add(current, group, samples[position], reward)
-                    else:
-                        task = f"{name}/{position // self.args.n_samples_per_eval_prompt}"
-                        score = to_score(reward, "the reward function")
-                        group, success = (
-                            groups.setdefault((name, task), len(groups)),
-                            succeeded(self._success, score, {}),
-                        )
-                        current.add_sample(score, group_index=group, task_id=task, success=success)
-        if self.args.num_rollout == 0:
+                for outcome in self._eval_outcomes(name, results):
+                    group = groups.setdefault((name, outcome["task_id"]), len(groups))
+                    current.add_sample(**outcome, group_index=group)
+        if self._planned == 0:
             self._recording.end()
         for results in data.values():
             if any(isinstance(reward, Unscored) for reward in results["rewards"]):
                 stand_in = _mean_of_scored(results["rewards"])
                 results["rewards"] = [stand_in if isinstance(each, Unscored) else each for each in results["rewards"]]
-                _mask_unscored(list(_flatten(results.get("samples") or [])))
+                _mask_unscored([[Segment(sample, sample.reward)] for sample in flatten(results.get("samples") or [])])
 
-    def _add(self, current: Round, group: int, sample: Any, reward: Any) -> None:
-        state = getattr(sample.status, "value", sample.status)
-        status, score = status_of(state, reward), to_score(reward, "the reward function")
-        details = sample.reward if isinstance(sample.reward, Mapping) else {}
-        # Text such as the predicted answer is no reward part, and as a null one it would look like a dead grader.
-        parts = {name: part for name, value in details.items() if (part := values.to_part(value)) is not None}
-        current.add_sample(
-            score,
-            group_index=group,
-            task_id=_task_of(sample),
-            success=succeeded(self._success, score, details),
-            status=status,
-            error=f"the engine marked the sample {state}" if status != "ok" else None,
-            parts=parts or None,
-            trained=not sample.remove_sample,
-            length=sample.response_length,
-            truncated=state == "truncated",
-            completion_hash=short_hash(sample.response) if sample.response else None,
+    def _begin(self, first_rollout: int) -> None:
+        self._recording.begin(
+            engine="slime",
+            resumed_from=first_rollout or None,
+            rounds=self._planned,
+            has_success=self._success is not None,
+            estimator="group" if getattr(self.args, "advantage_estimator", None) in _GROUP_ESTIMATORS else "other",
+            sampling="filtered" if getattr(self.args, "dynamic_sampling_filter_path", None) else None,
         )
+
+    def _eval_outcomes(self, name: str, results: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        rewards, samples = results["rewards"], list(flatten(results.get("samples") or []))
+        if len(samples) == len(rewards):
+            yield from (outcome_of(rollout, self._success) for rollout in rollouts_of(samples, rewards))
+            return
+        for position, reward in enumerate(rewards):
+            score = to_score(reward, "the reward function")
+            task = f"{name}/{position // self.args.n_samples_per_eval_prompt}"
+            yield {"reward": score, "task_id": task, "success": succeeded(self._success, score, {})}
 
 
 _RUNS: dict[Path, _Run] = {}
@@ -137,28 +132,21 @@ def _run_of(args: Any, rollout_id: int) -> _Run:
     return _RUNS[path]
 
 
-def _flatten(samples: list[Any]) -> Iterator[Any]:
-    for item in samples:
-        yield from _flatten(item) if isinstance(item, list) else [item]
-
-
 def _reward_of(sample: Any, key: str | None) -> Any:
     if key and isinstance(sample.reward, Mapping):
         return sample.reward.get(key, Unscored(f"the reward has no key {key!r}"))
     return sample.reward
 
 
-def _task_of(sample: Any) -> Any:
-    task = (sample.metadata or {}).get("task_id")
-    return short_hash(sample.prompt) if task is None else values.to_task(task)
-
-
-def _mask_unscored(group: list[Any]) -> None:
+def _mask_unscored(group: list[list[Segment]]) -> None:
     """The engine needs a number where `@grader` gave none. The group's mean has no advantage, and is masked too."""
-    if unscored := [sample for sample in group if isinstance(sample.reward, Unscored)]:
-        stand_in = _mean_of_scored([sample.reward for sample in group])
-        for sample in unscored:
-            sample.reward, sample.remove_sample = stand_in, True
+    unscored = [rollout for rollout in group if any(isinstance(each.sample.reward, Unscored) for each in rollout)]
+    if unscored:
+        stand_in = _mean_of_scored([outcome_of(rollout, None)["reward"] for rollout in group])
+        # Miles refuses a rollout whose segments differ in their reward.
+        for rollout in unscored:
+            for sample, _ in rollout:
+                sample.reward, sample.remove_sample = stand_in, True
 
 
 def _mean_of_scored(rewards: list[Any]) -> float:

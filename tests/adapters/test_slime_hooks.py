@@ -1,7 +1,7 @@
 """slime needs GPUs, so these call the hooks as its training loop does, with the fields of its `Sample`."""
 
 from argparse import Namespace
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 import pytest
@@ -25,6 +25,8 @@ class Sample:
     status: Status = Status.COMPLETED
     remove_sample: bool = False
     metadata: dict = field(default_factory=dict)
+    index: int | None = None
+    rollout_id: int | None = None
 
 
 @pytest.fixture
@@ -128,3 +130,84 @@ def test_dynamic_sampling_is_declared(tape):
 def test_a_job_with_nowhere_to_write_is_told_how(tape):
     with pytest.raises(InputError, match="Give --save"):
         roll_out(job(tape, save=None), 0)
+
+
+@pytest.mark.parametrize("shared", ["rollout_id", "index"])
+def test_a_rollout_in_segments_counts_once(tape, shared):
+    def segments(number):
+        return [Sample(number % 2, number // 2, f"task {number // 2}", **{shared: number}) for _ in range(number + 1)]
+
+    args, batch = job(tape), [sample for number in range(4) for sample in segments(number)]
+    roll_out(args, 0, batch)
+    log_eval_rollout(0, args, {"agent": {"rewards": [sample.reward for sample in batch], "samples": batch}}, {})
+    for split in ("train", "eval"):
+        rows = [(row["group_index"], row["reward"], row["length"]) for row in samples(tape, split)]
+        assert rows == [(0, 0, 1), (0, 1, 2), (1, 0, 3), (1, 1, 4)]
+    assert blockers(tape, **NO_WEIGHTS) == {}
+
+
+@pytest.mark.parametrize(
+    ("segments", "expected"),
+    [
+        ([Sample(0.7)] * 3, {"reward": 0.7, "success": True}),
+        ([Sample(1.0), Sample(0.0)], {"reward": 0.5, "success": False}),
+        (
+            [Sample({"score": 1, "tool": 1, "pred": "2"}), Sample({"score": 0, "acc": True})],
+            {"reward": 0.5, "parts": {"score": 0.5, "tool": 1.0, "acc": 1.0}},
+        ),
+        ([Sample(1.0), Sample(None)], {"reward": None, "status": "error"}),
+        ([Sample(1.0), Sample(1.0, status=Status.ABORTED)], {"status": "aborted"}),
+        ([Sample(1.0, status=Status.TRUNCATED), Sample(1.0)], {"truncated": True}),
+        ([Sample(1.0, remove_sample=True), Sample(1.0)], {"trained": None}),
+        ([Sample(1.0, remove_sample=True)] * 2, {"trained": False}),
+    ],
+)
+def test_every_segment_counts_toward_its_rollouts_outcome(tape, segments, expected):
+    batch = [replace(segment, rollout_id=7, index=index) for index, segment in enumerate(segments)]
+    roll_out(job(tape, reward_key="score", rl_gate={"success": 0.7}), 0, batch)
+    [row] = samples(tape)
+    assert {key: row.get(key) for key in expected} == expected
+
+
+def test_an_unscored_segment_masks_its_whole_rollout(tape):
+    rewards = [(0, 1.0), (0, 1.0), (0, 1.0), (1, 0.0), (2, 1.0), (2, Unscored("no answer"))]
+    batch = [Sample(reward, 0, rollout_id=number) for number, reward in rewards]
+    roll_out(job(tape), 0, batch)
+    assert [(sample.reward, sample.remove_sample) for sample in batch[3:]] == [(0.0, False), (0.5, True), (0.5, True)]
+
+
+@dataclass
+class RolloutManager:
+    args: Namespace
+
+    def get_num_rollout_per_epoch(self):
+        return 2
+
+    def generate(self, rollout_id):
+        roll_out(self.args, rollout_id)
+
+
+def test_a_job_given_in_epochs_ends_at_its_last_rollout(tape):
+    manager = RolloutManager(job(tape, num_rollout=None, num_epoch=2))
+    for rollout_id in range(3):
+        manager.generate(rollout_id)
+    assert blockers(tape, **NO_WEIGHTS) == {"finished": "inconclusive"}
+    manager.generate(3)
+    assert blockers(tape, **NO_WEIGHTS) == {}
+
+
+def test_a_job_that_outlasts_its_plan_goes_on_but_does_not_look_finished(tape):
+    manager = RolloutManager(job(tape, num_rollout=None, num_epoch=1))
+    manager.generate(0)
+    manager.generate(1)
+    with pytest.warns(UserWarning, match="past the 2 rollouts planned"):
+        manager.generate(2)
+    assert blockers(tape, **NO_WEIGHTS) == {"finished": "inconclusive"}
+
+
+def test_a_job_of_unknown_length_is_told_how_to_give_it(tape):
+    with pytest.warns(UserWarning, match="rl_gate: {rounds: N}"):
+        roll_out(job(tape, num_rollout=None, num_epoch=1), 0)
+    assert blockers(tape, **NO_WEIGHTS) == {"finished": "inconclusive"}
+    roll_out(job(tape, num_rollout=None, num_epoch=1, rl_gate={"rounds": 1}), 0)
+    assert blockers(tape, **NO_WEIGHTS) == {}
