@@ -1,6 +1,8 @@
 """Advantages that were computed over the wrong groups."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from pydantic import Field
@@ -17,10 +19,21 @@ from rl_gate.checks.outcome import (
 )
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
-from rl_gate.evidence.cohort import is_scored
+from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.evidence.table import Array
 from rl_gate.verdict import Finding
 from rl_gate_tape.text import plural
+
+_SHAPED_REWARD = "metric:shaped_reward"
+_ABSOLUTE_ERROR, _RELATIVE_ERROR = 1e-3, 0.01
+# Engines compute in float32, and divide by a deviation plus an epsilon. That magnifies rounding in a flat group.
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_SMALL_EPSILON, _LARGE_EPSILON = 1e-6, 1e-4
+_NEARLY_CENTRED = 0.1
+_REGROUP = (
+    "Check how samples are grouped. If the reward is changed first, as by a KL penalty, record the result as the "
+    'metric shaped_reward. For another kind of baseline, declare estimator: "other".'
+)
 
 
 class AdvantagesMatchSettings(Settings):
@@ -35,9 +48,10 @@ class AdvantagesMatchSettings(Settings):
     needs=Need.SAMPLES | Need.ATTEMPTS,
     settings=AdvantagesMatchSettings,
     question="Do the advantages follow the rewards?",
-    rule='With `estimator: "group"`: fails if too many groups have advantages that are not a positive multiple of '
-    "reward minus the mean of the group (within 1e-3 + 1%), or if any is not finite. Groups with a sample that "
-    "is not `ok` are left out.",
+    rule='With `estimator: "group"`: fails if an advantage is not finite, or if too many groups have advantages that '
+    "are neither a positive multiple of reward minus the group's mean, nor each reward centred and scaled by the mean "
+    "and deviation of its siblings (within 1e-3 + 1%, and float32 rounding). They may follow the samples' metric "
+    "`shaped_reward` instead of the reward. Groups with a sample that is not `ok` are left out.",
 )
 def advantages_match(judged: Candidate, settings: AdvantagesMatchSettings) -> Outcomes:
     if judged.run.header.estimator != "group":
@@ -52,12 +66,8 @@ def advantages_match(judged: Candidate, settings: AdvantagesMatchSettings) -> Ou
         return
     recorded = cohort.samples["advantage"]
     infinite = cohort.count_per_group(np.isinf(recorded)) > 0
-    centred = cohort.samples["reward"] - cohort.per_sample(cohort.group_means)
     with np.errstate(all="ignore"):
-        scale = cohort.per_group(np.add, recorded * centred) / cohort.per_group(np.add, centred**2)
-        expected = centred * cohort.per_sample(np.where(cohort.group_varies, scale, 0.0))
-        close = np.abs(recorded - expected) <= 1e-3 + 0.01 * np.abs(expected)
-    wrong = (cohort.count_per_group(~close) > 0) | (cohort.group_varies & ~(scale > 0))
+        wrong = _wrong_groups(cohort)
 
     def finding(group: int, what: str) -> Finding:
         row = int(cohort.group_starts[group])
@@ -78,11 +88,110 @@ def advantages_match(judged: Candidate, settings: AdvantagesMatchSettings) -> Ou
             f"in {percent(wrong.mean())} of groups the advantages do not follow the rewards "
             f"(the limit is {percent(settings.max_share)})",
             np.flatnonzero(wrong),
-            lambda group: finding(
-                group, 'Check how samples are grouped. If this is by design, declare estimator: "other".'
-            ),
+            lambda group: finding(group, _REGROUP),
         )
     yield holds(f"the advantages of {plural(len(wrong), 'group')} follow the rewards")
+
+
+class _Groups:
+    """Only the columns that the estimators need, so that narrowing to the unexplained groups copies little."""
+
+    def __init__(self, sizes: Array, rewards: Array, advantages: Array, round_magnitudes: Array) -> None:
+        self.sizes, self.rewards, self.advantages, self.round_magnitudes = sizes, rewards, advantages, round_magnitudes
+        self._starts = np.cumsum(sizes) - sizes
+        lowest, highest = self.reduce(np.minimum, rewards), self.reduce(np.maximum, rewards)
+        self.spreads, self.magnitudes = highest - lowest, np.maximum(-lowest, highest)
+        self.means = self.reduce(np.add, rewards) / sizes
+
+    def where(self, keep: Array) -> "_Groups":
+        rows = self.per_sample(keep)
+        return _Groups(self.sizes[keep], self.rewards[rows], self.advantages[rows], self.round_magnitudes[keep])
+
+    def reduce(self, operation: np.ufunc, values: Array) -> Array:
+        reduced: Array = operation.reduceat(values, self._starts)
+        return reduced
+
+    def per_sample(self, of_groups: Array) -> Array:
+        return np.repeat(of_groups, self.sizes)
+
+
+def _wrong_groups(cohort: Cohort) -> Array:
+    wrong = np.ones(len(cohort.group_starts), bool)
+    estimators: list[Callable[[_Groups], Array]] = [
+        _is_centred_on_the_group,
+        _is_flat,
+        partial(_is_scaled_by_siblings, ddof=1),
+        partial(_is_scaled_by_siblings, ddof=0),
+    ]
+    # A shaped reward is a difference of terms near 1, so it has their rounding error however small it is.
+    readings = [(_SHAPED_REWARD, 1.0, [*estimators, _is_already_centred]), ("reward", 0.0, estimators)]
+    first_groups = np.searchsorted(cohort.group_starts, cohort.round_starts)
+    for column, least_magnitude, candidates in readings:
+        if column not in cohort.samples:
+            continue
+        rewards = np.asarray(cohort.samples[column], float)
+        of_rounds = np.maximum.reduceat(np.abs(rewards), cohort.round_starts).clip(min=least_magnitude)
+        of_groups = np.repeat(of_rounds, np.diff(first_groups, append=len(wrong)))
+        groups = _Groups(cohort.group_sizes, rewards, cohort.samples["advantage"], of_groups)
+        groups = groups if wrong.all() else groups.where(wrong)
+        for explains in candidates:
+            unexplained = ~explains(groups)
+            wrong[np.flatnonzero(wrong)] = unexplained
+            if not unexplained.any():
+                return wrong
+            groups = groups.where(unexplained)
+    return wrong
+
+
+def _is_centred_on_the_group(groups: _Groups) -> Array:
+    """GRPO and RLOO, scaled by the group, by the batch or not at all."""
+    follows: Array = _is_multiple(groups, groups.rewards - groups.per_sample(groups.means))
+    return follows & (groups.spreads > _ROUNDING * groups.magnitudes)
+
+
+def _is_already_centred(groups: _Groups) -> Array:
+    """Parts that were normalised one by one leave a small mean, which the engine does not take out again."""
+    follows: Array = _is_multiple(groups, groups.rewards) & (np.abs(groups.means) <= _NEARLY_CENTRED)
+    return follows
+
+
+def _is_multiple(groups: _Groups, centred: Array) -> Array:
+    scale = groups.reduce(np.add, groups.advantages * centred) / groups.reduce(np.add, centred**2)
+    expected = centred * groups.per_sample(scale)
+    excess = np.abs(groups.advantages - expected) - _RELATIVE_ERROR * np.abs(expected)
+    close = groups.reduce(np.maximum, excess) <= _ABSOLUTE_ERROR + scale * _ROUNDING * groups.magnitudes
+    follows: Array = close & (scale > 0)
+    return follows
+
+
+def _is_flat(groups: _Groups) -> Array:
+    """Equal rewards have no advantage, but for the rounding of their own mean and of the batch's."""
+    lowest, highest = (groups.reduce(extreme, groups.advantages) for extreme in (np.minimum, np.maximum))
+    error = np.minimum(_ABSOLUTE_ERROR + _ROUNDING * groups.round_magnitudes / _LARGE_EPSILON, 1)
+    offset = np.minimum(error + _ROUNDING * groups.magnitudes / _SMALL_EPSILON, 1)
+    flat: Array = groups.spreads <= 1e-6 * groups.round_magnitudes
+    flat &= highest - lowest <= error + np.minimum(groups.spreads / _SMALL_EPSILON, 1)
+    flat &= np.maximum(-lowest, highest) <= offset
+    return flat
+
+
+def _is_scaled_by_siblings(groups: _Groups, ddof: int) -> Array:
+    """As in NeMo-RL. Where the siblings are equal, an engine may divide by 1, by its epsilon or by rounding error."""
+    sizes = groups.per_sample(groups.sizes)
+    centred = groups.rewards - groups.per_sample(groups.means)
+    lead = centred * sizes / (sizes - 1)
+    variance = (groups.per_sample(groups.reduce(np.add, centred**2)) - centred * lead) / (sizes - 1 - ddof)
+    rounding = groups.per_sample(2 * _ROUNDING * groups.magnitudes**2)
+    smallest, largest = np.sqrt((variance - rounding).clip(min=0)), np.sqrt(variance + rounding) + _LARGE_EPSILON
+    largest = np.where(smallest > 0, largest, largest.clip(min=1))
+    error = _ABSOLUTE_ERROR + groups.per_sample(_ROUNDING * groups.magnitudes) / largest
+    along = np.where(lead < 0, -groups.advantages, groups.advantages)
+    close = along >= (1 - _RELATIVE_ERROR) * np.abs(lead) / largest - error
+    close &= along <= (1 + _RELATIVE_ERROR) * np.abs(lead) / smallest + error
+    agrees = groups.reduce(np.add, groups.advantages * centred) > 0
+    varies = groups.spreads > _ROUNDING * groups.magnitudes
+    follows: Array = groups.reduce(np.logical_and, close) & agrees & varies & (groups.sizes > 2)
+    return follows
 
 
 def _listed(values: Array) -> str:

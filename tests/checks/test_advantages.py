@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+
+from support.runs import Run
+
+ROUNDS, GROUPS = 20, 8
+
+
+def draw(kind, size):
+    """Rewards by round, group and sample, in float32 as engines hold them."""
+    random = np.random.default_rng(0)
+    shape = (ROUNDS, GROUPS, size)
+    solved = random.random(shape) < random.beta(0.5, 0.5, (ROUNDS, GROUPS, 1))
+    rewards = {
+        "0 or 1": solved,
+        "0.4 or 1.2": 0.4 + 0.8 * solved,
+        "far from 0": 100.1 + solved,
+        "negative": -0.7 - 2.2 * solved,
+        "continuous": random.normal(size=shape),
+    }
+    return rewards[kind].astype(np.float32)
+
+
+def centred(rewards):
+    return rewards - rewards.mean(axis=-1, keepdims=True)
+
+
+def grpo(rewards, epsilon=1e-4):
+    return centred(rewards) / (rewards.std(axis=-1, ddof=1, keepdims=True) + epsilon)
+
+
+def over_the_batch(values):
+    return (values - values.mean(axis=(1, 2), keepdims=True)) / (values.std(axis=(1, 2), keepdims=True) + 1e-4)
+
+
+def siblings(rewards):
+    return np.stack([np.delete(rewards, at, axis=-1) for at in range(rewards.shape[-1])], axis=-2)
+
+
+def rloo(rewards):
+    return rewards - siblings(rewards).mean(axis=-1)
+
+
+def nemo(rewards):
+    """The variance is a difference of means, so equal siblings can have a deviation of rounding error."""
+    others, count = siblings(rewards), rewards.shape[-1] - 1
+    variance = ((others**2).mean(axis=-1) - others.mean(axis=-1) ** 2) * count / max(count - 1, 1)
+    deviation = np.sqrt(variance.clip(min=0))
+    return rloo(rewards) / np.where(deviation > 0, deviation + 1e-6, 1)
+
+
+ESTIMATORS = {
+    "unscaled": centred,
+    "grpo": grpo,
+    "grpo with a small epsilon": lambda rewards: grpo(rewards, 1e-6),
+    "scaled by the batch": lambda rewards: centred(rewards) / rewards.std(axis=(1, 2), keepdims=True),
+    "rloo": rloo,
+    "normalised rloo": lambda rewards: over_the_batch(rloo(rewards)),
+    "nemo": nemo,
+    "siblings' population deviation": lambda rewards: rloo(rewards) / (siblings(rewards).std(axis=-1) + 1e-4),
+}
+FAULTS = {
+    "negated": lambda estimate, rewards: -estimate(rewards),
+    "shuffled": lambda estimate, rewards: np.random.default_rng(1).permuted(estimate(rewards), axis=-1),
+    "of the next group": lambda estimate, rewards: np.roll(estimate(rewards), 1, axis=1),
+    "transposed": lambda estimate, rewards: estimate(rewards.swapaxes(1, 2)).swapaxes(1, 2),
+    "two groups as one": lambda estimate, rewards: estimate(rewards.reshape(ROUNDS, GROUPS // 2, -1)),
+    "centred on the batch": lambda _, rewards: over_the_batch(rewards),
+    "no baseline": lambda _, rewards: rewards,
+    "zero": lambda _, rewards: 0 * rewards,
+}
+
+
+def check(rewards, advantages, shaped=None):
+    run = Run(*rewards.shape, estimator="group")
+    for at, sample in enumerate(run.find()):
+        sample.update(reward=float(rewards.flat[at]), advantage=float(advantages.flat[at]))
+        if shaped is not None:
+            sample["metrics"] = {"shaped_reward": float(shaped.flat[at])}
+    return run.judge(policy={"checks": {"advantages-match": {"max_share": 0}}}).check("advantages-match")
+
+
+every_kind_of_reward = pytest.mark.parametrize("kind", ["0 or 1", "0.4 or 1.2", "far from 0", "negative", "continuous"])
+
+
+@every_kind_of_reward
+@pytest.mark.parametrize("size", [2, 3, 7, 16])
+def test_every_group_estimator_passes(kind, size):
+    rewards = draw(kind, size)
+    for name, estimate in ESTIMATORS.items():
+        result = check(rewards, estimate(rewards))
+        assert result.status == "pass", (name, result.findings[0].message)
+
+
+@every_kind_of_reward
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_in_one_round_of_twenty_fails(kind, fault):
+    rewards = draw(kind, 4)
+    for estimate in (grpo, rloo, nemo):
+        advantages = estimate(rewards)
+        advantages[5] = FAULTS[fault](estimate, rewards).reshape(rewards.shape)[5]
+        result = check(rewards, advantages)
+        assert result.status == "fail", estimate.__name__
+        assert {finding.rounds for finding in result.findings} == {(5, 5)}
+
+
+@pytest.mark.parametrize("advantages", [[0.1, -0.1, 0.1, -0.1], [2.0] * 4])
+def test_equal_rewards_have_no_advantage(advantages):
+    rewards = np.ones((ROUNDS, GROUPS, 4))
+    assert check(rewards, rewards * advantages).status == "fail"
+
+
+def with_kl_penalty(rewards):
+    return (rewards - 0.1 * np.random.default_rng(2).normal(size=rewards.shape)).astype(np.float32)
+
+
+def test_a_shaped_reward_has_to_be_recorded():
+    rewards = draw("0 or 1", 4)
+    shaped = with_kl_penalty(rewards)
+    assert check(rewards, rloo(shaped), shaped).status == "pass"
+    unexplained = check(rewards, rloo(shaped))
+    assert unexplained.status == "fail"
+    assert "shaped_reward" in unexplained.findings[0].remedy
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_shaped_reward_excuses_no_fault(fault):
+    rewards = draw("0 or 1", 4)
+    shaped = with_kl_penalty(rewards)
+    assert check(rewards, FAULTS[fault](rloo, shaped), shaped).status == "fail"
