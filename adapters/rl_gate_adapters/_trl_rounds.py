@@ -19,16 +19,20 @@ class Update(NamedTuple):
 @dataclass
 class OpenRound:
     round: Round
-    rows: list[Row]
+    unwritten: list[Row]
     group_size: int
     _updates: list[Update] = field(default_factory=list)
     _batches: list[Readings] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._has_tokens = any(row["trained"] for row in self.rows)
+        self._has_tokens = any(row["trained"] for row in self.unwritten)
+
+    def add_advantages(self, advantages: list[Row]) -> None:
+        if len(advantages) == len(self.unwritten):
+            self.unwritten = [row | advantage for row, advantage in zip(self.unwritten, advantages, strict=True)]
 
     def write_samples(self) -> None:
-        rows, self.rows = self.rows, []
+        rows, self.unwritten = self.unwritten, []
         add_groups(self.round, rows, self.group_size)
 
     def add_batch(self, readings: Readings) -> None:
@@ -54,7 +58,7 @@ class OpenRound:
         self.round.end()
 
 
-def _means(batches: list[Readings]) -> Readings:
+def _means(batches: list[Readings]) -> dict[str, Any]:
     series = {name: [batch[name] for batch in batches if name in batch] for name in set().union(*batches)}
     return {name: sum(values) / len(values) for name, values in series.items()}
 

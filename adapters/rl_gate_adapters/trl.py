@@ -12,7 +12,7 @@ from typing import Any
 
 from rl_gate_adapters._outcomes import Success, checked_success, short_hash
 from rl_gate_adapters._recording import Fingerprint, Recording, fingerprint
-from rl_gate_adapters._trl_advantages import advantage_rows
+from rl_gate_adapters._trl_advantages import AdvantageReader
 from rl_gate_adapters._trl_rounds import OpenRound, batches_per_round, rounds_after
 from rl_gate_adapters._trl_samples import Row, SampleReader, add_groups
 from rl_gate_adapters._trl_steps import measured_step
@@ -55,7 +55,8 @@ def record(
     if _observer_of(trainer) is not None:
         raise InputError("this trainer is already being recorded; call record() once")
     samples = SampleReader(trainer, checked_success(success), task_column)
-    observer = _Observer(trainer, samples, Recording(path, recorder_options, "train() did not return"))
+    advantages = AdvantageReader(trainer)
+    observer = _Observer(trainer, samples, advantages, Recording(path, recorder_options, "train() did not return"))
     # First, so that a version is published before any other callback saves or evaluates it.
     trainer.callback_handler.callbacks.insert(0, observer)
     _intercept(trainer, "train", observer.train)
@@ -66,6 +67,8 @@ def record(
     _intercept(trainer, "_generate_and_score_completions", observer.generate)
     _intercept(trainer, "training_step", observer.training_step)
     _intercept(trainer.accelerator, "clip_grad_norm_", observer.clip_grad_norm)
+    if advantages.has_kl_in_reward:
+        _intercept(trainer, "_get_per_token_logps_and_entropies", advantages.keep_logps)
 
 
 def stop_early(trainer: Any, reason: str) -> None:
@@ -79,9 +82,10 @@ def stop_early(trainer: Any, reason: str) -> None:
 
 
 class _Observer(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, trainer: Any, samples: SampleReader, recording: Recording) -> None:
+    def __init__(self, trainer: Any, samples: SampleReader, advantages: AdvantageReader, recording: Recording) -> None:
         self.recording = recording
-        self._trainer, self._samples = trainer, samples
+        self._trainer, self._samples, self._advantages = trainer, samples, advantages
+        self._scores: list[Any] = []
         self._writes = bool(trainer.accelerator.is_main_process)
         self._tape_is_new = not recording.path.exists()
         self._training = self._has_trained = False
@@ -125,6 +129,7 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
 
     def calculate_rewards(self, calculate: Callable[..., Any], *batch: Any) -> Any:
         matrix, rows = self._samples.score(calculate, *batch)
+        self._scores.append(matrix)
         rows = gather_object(rows)
         if self._eval_rows is not None:
             self._eval_rows += rows
@@ -136,17 +141,14 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
         return matrix
 
     def generate(self, generate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if not self._trainer.model.training:
-            return generate(*args, **kwargs)
-        earlier = len(self._rounds)
+        self._scores.clear()
         try:
             batch = generate(*args, **kwargs)
-            advantages = gather_object(advantage_rows(batch))
-            scored = self._rounds[earlier:]
-            # A subclass that draws again or drops samples leaves no way to tell whose advantage is whose.
-            if len(scored) == 1 and len(scored[0].rows) == len(advantages):
-                for row, advantage in zip(scored[0].rows, advantages, strict=True):
-                    row.update(advantage)
+            # A subclass that draws again leaves no way to tell whose advantage is whose.
+            if self._trainer.model.training and len(self._scores) == 1:
+                advantages = gather_object(self._advantages.rows(batch, self._scores[0]))
+                if self._rounds:
+                    self._rounds[-1].add_advantages(advantages)
         finally:
             for open_round in self._rounds:
                 open_round.write_samples()

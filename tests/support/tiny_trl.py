@@ -1,6 +1,7 @@
 """Real TRL trainers on the example's digit-copying task. As a script, one process of a distributed run."""
 
 import json
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -25,8 +26,9 @@ def make_trainer(folder, *, algorithm="grpo", rewards=None, trainer_options=None
     set_seed(0)
     model = LlamaForCausalLM(task.make_config())
     if settings.get("beta"):  # TRL loads the reference model from the policy's path.
-        model.save_pretrained(folder / "reference")
-        model = LlamaForCausalLM.from_pretrained(folder / "reference")
+        reference = folder / f"reference-{os.getpid()}"
+        model.save_pretrained(reference)
+        model = LlamaForCausalLM.from_pretrained(reference)
     trainer = kind(
         model=model,
         processing_class=task.make_tokenizer(),
@@ -59,6 +61,7 @@ if __name__ == "__main__":
         eval_strategy="steps",
         eval_steps=3,
         beta=0.1,
+        algorithm=sys.argv[2],
         logging_strategy="steps",
         logging_steps=1,
         trainer_options={"eval_dataset": task.make_tasks(range(7))},

@@ -286,13 +286,14 @@ def test_misuse_is_refused_with_the_remedy(tape, tmp_path):
         trainer.train()
 
 
-def test_two_processes_write_one_tape(tape, tmp_path):
+@pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
+def test_two_processes_write_one_tape(tape, tmp_path, algorithm):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": loopback}
     shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-    command = [sys.executable, "-P", tiny_trl.__file__, tmp_path]
+    command = [sys.executable, "-P", tiny_trl.__file__, tmp_path, algorithm]
     ranks = [subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
     try:
         assert [rank.wait(timeout=600) for rank in ranks] == [0, 0]
