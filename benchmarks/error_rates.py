@@ -1,96 +1,57 @@
 """How often the checks are wrong, on seeded simulations that go through the judge's own reader and checks.
 
-python benchmarks/error_rates.py [--runs N]
+python benchmarks/error_rates.py [--runs N] [--only TEXT] [--public FOLDER]
+
+FOLDER is a checkout of DLR-RM/rl-trained-agents, whose runs are then judged as well.
 """
 
 import argparse
-import json
 import zlib
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+import rl_gate
 from rl_gate import comparison, watching
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.evidence.candidate import Baseline, Candidate
-from rl_gate.ingest.building import build_evidence
-from rl_gate.ingest.sources import GrowingTape
 from rl_gate.policy import Policy
+from rl_gate.ranking import rank_checkpoints
 from rl_gate.running import run_check
 from rl_gate.statistics.streaks import streak_limit
 from rl_gate.verdict import decide
+from simulated import (
+    crash,
+    curriculum,
+    episodes,
+    evaluated,
+    evaluated_throughout,
+    evidence_of,
+    grouped,
+    round_lines,
+    task_chances,
+    wiped_out,
+)
 
 DEFAULT = Policy()
 MARGIN = 0.05
 
 
-def sigmoid(logit):
-    return 1 / (1 + np.exp(-logit))
-
-
-def line(event, **fields):
-    return json.dumps({"event": event, **fields}) + "\n"
-
-
-def round_lines(number, rewards, tasks, split="train"):
-    """`rewards` has a row for each group."""
-    start = f'{{"event":"rl_sample_outcome","policy_version":{number},' + ('"split":"eval",' if split == "eval" else "")
-    samples = [
-        f'{start}"group_index":{group},"index":{index},"task_id":"{split}-{task}","reward":{reward},'
-        f'"success":{"true" if reward >= 1 else "false"}}}\n'
-        for group, (task, row) in enumerate(zip(tasks.tolist(), rewards.tolist(), strict=True))
-        for index, reward in enumerate(row)
-    ]
-    return [*samples, line("rl_round_end", round=number, split=split, samples=rewards.size)]
-
-
-def evidence_of(lines, versions, **header):
-    published = [
-        line("rl_publication", policy_version=version, weights_hash=str(version)) for version in range(versions)
-    ]
-    ending = line("rl_run_end", status="completed")
-    tape = GrowingTape("run.jsonl")
-    tape.feed("".join([line("rl_run_start", run_id="run", **header), *published, *lines, ending]).encode())
-    return Candidate(build_evidence([tape.scanned()]))
-
-
-def grouped(random, *, rounds=40, groups=8, size=8, skill=(0, 0), spread=1.2, pool=10_000, luck=0, noise=0, evals=()):
-    """Binary rewards on tasks of mixed difficulty. `skill` is a logit, first and last; `luck` moves whole rounds."""
-    difficulty, lines = random.normal(0, spread, pool), []
-    for number, level in enumerate(np.linspace(*skill, rounds)):
-        tasks = random.choice(pool, groups, replace=False)
-        chances = sigmoid(level + random.normal(0, luck) - difficulty[tasks])
-        rewards = (random.random((groups, size)) < chances[:, None]) + noise * random.random((groups, size))
-        lines += round_lines(number, rewards.round(3), tasks)
-    for version, chances in evals:
-        rewards = (random.random((len(chances), 4)) < chances[:, None]).astype(float)
-        lines += round_lines(version, rewards, np.arange(len(chances)), "eval")
-    return evidence_of(lines, rounds + 1)
-
-
-def episodes(random, *, count=300, gain=0, memory=0, rare_failure=0):
-    """`memory` is the correlation of one episode's noise with the next one's."""
-    noise = random.normal(size=count)
-    for at in range(1, count):
-        noise[at] = memory * noise[at - 1] + (1 - memory**2) ** 0.5 * noise[at]
-    returns = gain * np.minimum(np.linspace(0, 2, count), 1) + noise - 10 * (random.random(count) < rare_failure)
-    lines = [
-        line("rl_sample_outcome", policy_version=0, index=n, reward=value) for n, value in enumerate(returns.tolist())
-    ]
-    return evidence_of(lines, 2, has_success=False)
-
-
-def evaluated(random, *chances):
-    return grouped(random, rounds=2, groups=2, evals=list(zip((2, 0), chances, strict=False)))
-
-
-def task_chances(random, tasks=100):
-    return sigmoid(random.normal(0, 1.2, tasks))
-
-
 def improves(make, random):
     return run_check(CHECKS["improved"], make(random), DEFAULT).status == "pass"
+
+
+def best_of_fifty_improves(random, *, by_eval):
+    saved = range(1, 51)
+    judged = (
+        evaluated_throughout(random, evals=51, tasks=30, groups=2, saved=saved)
+        if by_eval
+        else grouped(random, rounds=50, groups=4, saved=saved)
+    )
+    return rank_checkpoints(judged, DEFAULT.with_flags(require=["improved"])).best is not None
 
 
 def same_evals(random):
@@ -119,8 +80,16 @@ def wins_comparison(random, *, seeds):
 
 
 def is_blocked(make, random):
-    evidence = make(random)
-    return decide(run_check(check, evidence, DEFAULT) for check in CHECKS.values()) != "pass"
+    judged, blocking = make(random), (check for check in CHECKS.values() if DEFAULT.level_of(check) != "warn")
+    return any(run_check(check, judged, DEFAULT).blocks for check in blocking)
+
+
+def passes(make, random):
+    return not is_blocked(make, random)
+
+
+def is_called_unstable(make, random):
+    return run_check(CHECKS["stable"], make(random), DEFAULT).status == "warn"
 
 
 def is_stopped(random, *, groups=3000, varying=0.01):
@@ -146,6 +115,13 @@ FALSE_PASSES = {
     "improved: first and last eval": partial(improves, same_evals),
     "improved: independent episodes": partial(improves, episodes),
     "improved: episodes correlated at 0.9": partial(improves, partial(episodes, memory=0.9)),
+    "improved: evals of 5 episodes": partial(improves, partial(episodes, evals=5)),
+    "improved: recovery from a crash": partial(improves, lambda it: grouped(it, skill=1 - 7 * crash(it, 60))),
+    "improved: recovery from a crash, episodes": partial(
+        improves, lambda it: episodes(it, shift=10 - 9 * crash(it, 300))
+    ),
+    "improved: the best of 50 checkpoints, by evals": partial(best_of_fifty_improves, by_eval=True),
+    "improved: the best of 50 checkpoints, by training": partial(best_of_fifty_improves, by_eval=False),
     "baseline: the same policy": partial(beats_baseline, worse_by_margin=False),
     "baseline: worse by just the margin": partial(beats_baseline, worse_by_margin=True),
     "compare: two checkpoints": partial(wins_comparison, seeds=1),
@@ -159,6 +135,15 @@ HEALTHY = {
     "100 rounds of 2 groups": partial(grouped, rounds=100, groups=2, skill=(-1, 1)),
     "shaped rewards": partial(grouped, skill=(-1, 1), noise=0.2),
     "lucky and unlucky rounds": partial(grouped, skill=(-1, 1), luck=0.3),
+    "one task a step": partial(grouped, rounds=200, groups=1, skill=(-1, 2)),
+    "one task a step, level, mostly solved or not": partial(
+        grouped, rounds=200, groups=1, size=4, skill=(1, 1), spread=3
+    ),
+    "2 evals with no change": partial(evaluated_throughout, evals=2),
+    "10 evals with no change": partial(evaluated_throughout, evals=10, tasks=30),
+    "rewards around 0": partial(grouped, offset=-0.5),
+    "a curriculum, with dips of a quarter": partial(curriculum, low=0.3, high=1.5),
+    "a curriculum, declared, with dips of over half": partial(curriculum, low=-1, high=2, sampling="adaptive"),
     "saturating": partial(grouped, skill=(0, 9)),
     "settling on solved and unsolved tasks": partial(grouped, skill=(0, 20), spread=15),
     "sparse, then learning": partial(grouped, skill=(-7, -2)),
@@ -166,14 +151,42 @@ HEALTHY = {
     "sparse: 5% of groups vary": sparse(0.05),
     "sparse: 3% of groups vary": sparse(0.03),
     "episodes: learning": partial(episodes, gain=5),
-    "episodes: level": episodes,
+    "episodes: level around 0": episodes,
     "episodes: correlated at 0.5": partial(episodes, gain=5, memory=0.5),
+    "episodes: correlated at 0.9": partial(episodes, gain=5, memory=0.9),
+    "episodes: correlated at 0.9, level around 0": partial(episodes, memory=0.9),
+    "episodes: 10 evals of 5 with no change": partial(episodes, shift=2, evals=10),
     "episodes: rare failures": partial(episodes, gain=5, rare_failure=0.05),
+}
+BROKEN = {
+    f"the last 8 groups of {size} score nothing, after {before:,}, at {groups} a round": partial(
+        wiped_out, before=before, groups=groups, size=size
+    )
+    for before, groups, size in ((40, 1, 4), (40, 4, 8), (40, 8, 4), (200, 1, 8), (400, 16, 4), (2000, 64, 4))
+} | {
+    "the last 100 groups score nothing, after 40": partial(wiped_out, before=40, groups=4, size=4, lost=100),
+    "only the last eval scores nothing": lambda it: grouped(it, evals=[(0, task_chances(it, 30)), (40, np.zeros(30))]),
+    "episodes fall from 8 to 1 in the last 3%": partial(episodes, shift=np.repeat([8, 1], [291, 9])),
 }
 TABLES = {
     "Unchanged runs that pass": FALSE_PASSES,
     "Healthy runs that are blocked": {name: partial(is_blocked, make) for name, make in HEALTHY.items()},
-    "Beyond the default policy": {
+    "Broken runs that pass": {name: partial(passes, make) for name, make in BROKEN.items()},
+    "Beyond what is promised": {
+        "blocked: 100 episodes around 0, correlated at 0.9": partial(
+            is_blocked, partial(episodes, count=100, memory=0.9)
+        ),
+        "blocked: a curriculum, undeclared, with dips of over half": partial(
+            is_blocked, partial(curriculum, low=-1, high=2)
+        ),
+        "blocked: rounds so unequal that one can score half": partial(is_blocked, partial(grouped, luck=0.7)),
+        "passed: success climbs from 50% to 83%, and ends at 50% for 10 rounds": partial(
+            passes, partial(grouped, skill=np.append(np.linspace(0, 2, 40), np.zeros(10)))
+        ),
+        "called unstable: level": partial(is_called_unstable, grouped),
+        "called unstable: episodes correlated at 0.9": partial(
+            is_called_unstable, partial(episodes, gain=5, memory=0.9)
+        ),
         "blocked, where 1% of groups vary": partial(is_blocked, sparse(0.01)),
         "stopped by watch, where 1% of 3,000 groups vary": is_stopped,
     },
@@ -185,18 +198,32 @@ def rate(title, name, runs):
     return sum(bool(TABLES[title][name](random)) for _ in range(runs)) / runs
 
 
+def public_statuses(folder):
+    verdict = rl_gate.judge([*folder.glob("*monitor.csv"), folder / "evaluations.npz"], jobs=1)
+    return [(name, verdict.check(name).status) for name in ("improved", "no-collapse", "stable")]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
-    runs = parser.parse_args().runs
+    parser.add_argument("--only", default="")
+    parser.add_argument("--public", type=Path)
+    options = parser.parse_args()
     with ProcessPoolExecutor() as pool:
         rates = {
-            title: {name: pool.submit(rate, title, name, runs) for name in table} for title, table in TABLES.items()
+            title: {name: pool.submit(rate, title, name, options.runs) for name in table if options.only in name}
+            for title, table in TABLES.items()
         }
         for title, table in rates.items():
-            print(f"\n| {title} | Of {runs:,} |\n|---|---|")
+            print(f"\n| {title} | Of {options.runs:,} |\n|---|---|")
             for name, found in table.items():
                 print(f"| {name} | {found.result():.1%} |", flush=True)
+        if options.public:
+            folders = sorted(each.parent for each in options.public.rglob("evaluations.npz"))
+            counts = Counter(pair for pairs in pool.map(public_statuses, folders) for pair in pairs)
+            print(f"\n| Public runs | Of {len(folders)} |\n|---|---|")
+            for (name, status), count in sorted(counts.items()):
+                print(f"| {name}: {status} | {count} |")
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 
 def _keys_under(parents: list[str]) -> list[str]:
-    if parents[:1] == ["guards"]:
+    if parents and parents[0] != "checks":
         return list(Guard.model_fields)
     table: Any = Policy().model_dump()
     for parent in parents:

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from rl_gate.checks.catalog import CHECKS
 from support.runs import Run, blocking, episodes, judge_bytes, outcome
 
 ONE = {"policy_version": 1, "group_index": 2, "index": 3}
@@ -10,7 +11,7 @@ UNEVEN = {"checks": {"complete": {"uneven_rounds": True}}}
 
 def test_a_healthy_run_passes_with_every_check_listed():
     verdict = Run().judge()
-    assert (verdict.verdict, verdict.evidence.completeness, len(verdict.checks)) == ("pass", "declared", 25)
+    assert (verdict.verdict, verdict.evidence.completeness, len(verdict.checks)) == ("pass", "declared", len(CHECKS))
 
 
 def test_a_bare_run_passes_with_a_warning():

@@ -116,14 +116,6 @@ def test_a_sparse_runs_dry_spell_warns_only_while_chance_explains_it(run, live_r
     assert status(run, "signal-alive") == expected
 
 
-def test_a_collapse_names_the_best_window(run):
-    run.change({"reward": 1.0}, policy_version=range(10, 15)).change(
-        {"reward": lambda it: it["index"] / 100}, policy_version=LATE
-    )
-    [finding] = run.judge().check("no-collapse").findings
-    assert ("in rounds 10 to 14" in finding.message, finding.rounds) == (True, (25, 29))
-
-
 def test_success_can_collapse_while_reward_rises(run):
     assert blocking(
         run.change({"reward": lambda it: 2 + it["index"], "success": False}, policy_version=LATE).judge()

@@ -1,8 +1,11 @@
 import random
 
+import numpy as np
 import pytest
 
 import rl_gate
+from rl_gate.checks.gains import undecided
+from rl_gate.statistics import intervals
 from support.runs import Run, episodes
 
 
@@ -12,15 +15,13 @@ def improved(run):
 
 @pytest.mark.parametrize(("slope", "status"), [(0.4, "pass"), (-0.4, "fail"), (0, "inconclusive")])
 def test_improved_in_training(slope, status):
-    assert improved(Run(30, 8, chance=lambda at: 0.5 + slope * (at - 0.5))).status == status
+    assert improved(Run(30, 8, seed=1, chance=lambda at: 0.5 + slope * (at - 0.5))).status == status
 
 
-def test_an_undecided_answer_asks_for_more_data_only_if_that_is_within_reach():
-    def remedy(slope):
-        return improved(Run(30, 8, chance=lambda at: 0.5 + slope * at)).findings[0].remedy
-
-    assert remedy(0).startswith("There are 80 tasks a side. It would take about")
-    assert "Train for longer" in remedy(-0.06)
+@pytest.mark.parametrize(("mean", "remedy"), [(0.1, "There are 40 tasks. It would take about 6"), (0.01, "too much")])
+def test_an_undecided_answer_asks_for_more_data_only_if_that_is_within_reach(mean, remedy):
+    gain = intervals.paired(np.zeros(40), mean + np.tile([-1.0, 1.0], 20))
+    assert remedy in undecided(gain, 0, "", "tasks").findings[0].remedy
 
 
 def test_one_lucky_round_is_no_improvement():

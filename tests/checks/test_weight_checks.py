@@ -153,7 +153,7 @@ def test_a_restart_keeps_only_the_checkpoint_it_resumed_from(promote, version, p
 
 
 def test_the_best_checkpoint_of_a_run_that_collapsed_passes(promote):
-    run = Run(30, 8).change({"reward": 0.0, "success": False}, policy_version=range(20, 30)).with_checkpoint(20, FILES)
+    run = Run(30, 8).change({"reward": 0.0, "success": False}, policy_version=range(21, 30)).with_checkpoint(20, FILES)
     verdict = promote(run, FILES)
     assert not run.judge().passed
     assert (verdict.verdict, verdict.stats.rounds, verdict.judged_version, verdict.last_version) == ("pass", 20, 20, 30)

@@ -34,8 +34,8 @@ def test_each_recorded_thing_has_a_chart_with_the_failing_rounds_and_restarts_on
     assert [('id="fail"' in image, 'id="restart"' in image) for image in images(page)] == [(True, True)] * 8
 
 
-def test_a_collapse_is_marked_on_its_last_window():
-    assert marks_of(verdicts.collapsed()).spans["fail"] == [(53.5, 59.5)]
+def test_a_collapse_is_marked_from_where_it_began():
+    assert marks_of(verdicts.collapsed()).spans["fail"] == [(44.5, 59.5)]
     assert marks_of(verdicts.passing()).spans == {}
 
 
@@ -52,7 +52,7 @@ def test_a_restart_is_marked_before_its_first_round():
 @pytest.mark.parametrize("per_round", [10, 1000])
 def test_an_ungrouped_run_is_marked_by_episode(per_round):
     verdict = episodes([100 + n % 5 if n < 150 else n % 5 for n in range(200)], per_round).judge()
-    assert marks_of(verdict).spans["fail"] == [(180, 200)]
+    assert marks_of(verdict).spans["fail"] == [(150, 200)]
 
 
 def test_the_success_band_counts_a_group_as_one_draw():

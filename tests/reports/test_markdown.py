@@ -36,7 +36,7 @@ def test_the_verdict_comes_first_then_the_reasons_then_the_figures():
     summary = markdown.render(verdicts.collapsed())
     (finding, *_) = verdicts.collapsed().check("no-collapse").findings
     assert summary.startswith("## ❌ rl-gate: FAIL `exp`\n")
-    places = [summary.index(each) for each in ("no-collapse", finding.place, "Promote a checkpoint", "1,920 samples")]
+    places = [summary.index(each) for each in ("no-collapse", finding.place, "records no checkpoint", "1,920 samples")]
     assert places == sorted(places)
 
 

@@ -34,7 +34,7 @@ def test_welch_bounds_match_scipy(seed, few, many):
 
 @pytest.mark.parametrize("degrees", [1, 4, 99.9, 999, 1e3, 1e7])
 def test_the_t_quantile_matches_scipy(degrees):
-    assert intervals.t95(degrees) == pytest.approx(stats.t.ppf(0.95, degrees), rel=1e-3)
+    assert intervals.t_quantile(degrees) == pytest.approx(stats.t.ppf(0.95, degrees), rel=1e-3)
 
 
 @pytest.mark.parametrize("test", [intervals.paired, intervals.welch])

@@ -94,9 +94,9 @@ class Run:
         end = {"event": "rl_round_end", "round": version, "split": "eval", "samples": len(samples)}
         return self.before_end(*samples, end)
 
-    def with_checkpoint(self, version, files):
+    def with_checkpoint(self, version, files, **more):
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        return self.before_end({"event": "rl_checkpoint", "policy_version": version, "files": hashes})
+        return self.before_end({"event": "rl_checkpoint", "policy_version": version, "files": hashes, **more})
 
     def to_bytes(self):
         return to_bytes(self.events)

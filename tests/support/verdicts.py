@@ -2,7 +2,18 @@
 
 from functools import cache
 
-from rl_gate.verdict import Finding, Restart, Series, Source, TaskScore
+from rl_gate.statistics.charted import MAX_CHARTED_GUARDS
+from rl_gate.verdict import (
+    CheckpointList,
+    EvalSeries,
+    Finding,
+    GuardSeries,
+    ListedCheckpoint,
+    Restart,
+    Series,
+    Source,
+    TaskScore,
+)
 from support.runs import Run
 
 AWKWARD_TEXTS = [
@@ -66,17 +77,21 @@ def largest(text):
         for n, check in enumerate(verdict.checks)
     ]
     lines = ("reward_mean", "reward_std", "success_rate", "success_error", "varying_share", "grad_norm")
+    lines += ("entropy", "kl", "length")
     series = Series(
         first_round=rounds,
         round=rounds,
         samples=[50_000] * 200,
         unscored=[n % 7 for n in range(200)],
         parts={f"{n}{text}": jagged(2 * n + 1) for n in range(12)},
+        guards={f"{n}{text}": GuardSeries(values=jagged(n), max=0.5) for n in range(MAX_CHARTED_GUARDS)},
+        evals=EvalSeries(versions=rounds, scores={f"{n}{text}": jagged(n) for n in range(4)}),
         **{name: jagged(n) for n, name in enumerate(lines)},
     )
     sources = [
         Source(path=f"{n}{text}", format="verl", bytes=10**9, digest="blake3-4m:" + "0" * 64) for n in range(5000)
     ]
+    saved = ListedCheckpoint(policy_version=1, path=text, digest="sha256:" + "0" * 64, verdict="fail", score=0)
     return verdict.model_copy(
         update={
             "verdict": "fail",
@@ -84,6 +99,7 @@ def largest(text):
             "run_id": text,
             "checks": checks,
             "series": series,
+            "saved": CheckpointList(checkpoints=[saved] * 20, scored_on=text, total=1000),
             "restarts": [Restart(island_id=0, round=at, policy_version=at) for at in rounds],
             "worst_tasks": [TaskScore(task_id=text, samples=1, reward_mean=0, success_rate=0)] * 10,
             "evidence": verdict.evidence.model_copy(update={"sources": sources, "notes": [text] * 5000}),

@@ -24,15 +24,19 @@ def part_roles(scored: Table) -> Mapping[str, PartRole]:
     if not names:
         return MappingProxyType({})
     rows = _rows_to_fit(scored, names)
-    reward = scored["reward"][rows] - scored["reward"][rows].mean()
+    reward = scored["reward"][rows]
     columns = {name: np.nan_to_num(scored[PART + name][rows].astype(float), nan=0, posinf=0) for name in names}
-    columns = {name: column - column.mean() for name, column in columns.items() if np.ptp(column)}
-    # An engine may list the total among the parts, and it would leave the others nothing to explain.
-    totals = [name for name, column in columns.items() if np.abs(column - reward).max() <= _ROUNDING * reward.std()]
-    fitted = _fit({name: column for name, column in columns.items() if name not in totals}, reward, is_whole=not totals)
-    if len(totals) == 1 and np.isin(scored[PART + totals[0]][rows], _extremes(scored[PART + totals[0]][rows])).all():
-        fitted = _fit(columns, reward, is_whole=True)  # One pass-or-fail part is the whole reward.
-    fitted = dict.fromkeys(totals, (1, None)) | fitted
+    columns = {name: column for name, column in columns.items() if np.ptp(column)}
+    totals = [name for name, column in columns.items() if np.ptp(column - reward) <= _ROUNDING * reward.std()]
+    others = {name: column for name, column in columns.items() if name not in totals}
+    fitted, is_exact = _fit(others, reward, np.zeros(len(rows), int))
+    if totals and is_exact:  # The engine lists the total beside its parts.
+        fitted |= dict.fromkeys(totals, (1, None))
+    elif totals:
+        fitted = dict.fromkeys(others, (0, 0.0)) | dict.fromkeys(totals, (1, 1.0 if len(totals) == 1 else None))
+    elif not is_exact:
+        # Over a run, everything goes with everything else that changes. Within a round it does not.
+        fitted |= _fit(others, reward, np.unique(scored["round"][rows], return_inverse=True)[1])[0]
     roles = {name: PartRole(_is_pass_fail(scored[PART + name]), *fitted.get(name, (None, None))) for name in names}
     return MappingProxyType(roles)
 
@@ -57,20 +61,25 @@ def _is_pass_fail(column: Array) -> bool:
     return bool(highest > 0 and ((column == 0) | (column == highest) | ~np.isfinite(column)).all())
 
 
-def _fit(columns: dict[str, Array], reward: Array, *, is_whole: bool) -> dict[str, tuple[int, float | None]]:
+def _fit(columns: dict[str, Array], reward: Array, blocks: Array) -> tuple[dict[str, tuple[int, float | None]], bool]:
+    """Each part's direction and weight, from differences within blocks. Also whether they explain the whole reward."""
+
+    def centred(values: Array) -> Array:
+        differences: Array = values - (np.bincount(blocks, values) / np.bincount(blocks))[blocks]
+        return differences
+
+    columns = {name: own for name, each in columns.items() if (own := centred(each)).std() > 1e-9 * each.std()}
+    reward = centred(reward)
     if not columns or not reward.std():
-        return {}
+        return {}, False
     sizes = np.array([column.std() for column in columns.values()])
     matrix = np.stack(list(columns.values()), axis=1) / sizes
     products = matrix.T @ matrix
     inverse = np.linalg.pinv(products, 1e-9, hermitian=True)
     effects = inverse @ (matrix.T @ reward)
-    left = float((reward - matrix @ effects).std())
-    noise = np.maximum(3 * left * np.sqrt(np.diag(inverse)), _ROUNDING * reward.std())
-    is_exact = is_whole and left <= _ROUNDING * reward.std() and np.linalg.matrix_rank(products, 1e-6) == len(columns)
-    return {
-        name: (int(np.sign(effect)), effect / size if is_exact else None)
-        if abs(effect) > bar
-        else (0, 0.0 if is_exact else None)
-        for name, effect, size, bar in zip(columns, effects.tolist(), sizes.tolist(), noise.tolist(), strict=True)
-    }
+    left, rounding = float((reward - matrix @ effects).std()), _ROUNDING * float(reward.std())
+    effects[np.abs(effects) <= np.maximum(3 * left * np.sqrt(np.abs(np.diag(inverse))), rounding)] = 0
+    is_known = left <= rounding and np.linalg.matrix_rank(products, 1e-6) == len(columns)
+    pairs = zip(np.sign(effects).tolist(), (effects / sizes).tolist(), strict=True)
+    fitted = [(int(sign), weight if is_known else None) for sign, weight in pairs]
+    return dict(zip(columns, fitted, strict=True)), left <= rounding

@@ -11,6 +11,7 @@ from rl_gate.evidence.cohort import MIN_EPISODES, MIN_WINDOW_ROUNDS, Cohort, nam
 from rl_gate.evidence.fields import NONE
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.table import METRIC, PART, Array, read_only
+from rl_gate_tape.events import MAX_REWARD
 
 _NEVER = 2**62
 _SAMPLE_COLUMNS = ("reward", "success", "truncated", "length")
@@ -171,6 +172,8 @@ class RoundSeries:
         if not points:
             return None
         numbers, islands, versions, values, positions = map(np.array, zip(*sorted(points), strict=True))
+        # Squares of larger values would overflow.
+        values = np.where(np.isfinite(values), values.clip(-MAX_REWARD, MAX_REWARD), values)
         return Curve(
             "round",
             values,

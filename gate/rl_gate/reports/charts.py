@@ -1,6 +1,7 @@
 """The report's charts. Titles and legends are left to the page, so no text from a tape is drawn into an image."""
 
 import base64
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle, product
@@ -21,6 +22,7 @@ _HEIGHT, _NARROW, _WIDE = 2.2, 4.1, 8.8
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.2, 0.2, 0.42, 0.08
 _CHARACTER = 0.075
 _MOST_DOTS = 40
+_PATH_DATA = re.compile(rb'(?<= d=")[^"]*')
 # A span narrower than this share of the axis would not be seen.
 _THINNEST = 0.004
 
@@ -139,7 +141,12 @@ def _draw(chart: Chart, series: Series, marks: Marks, width: float) -> str:
         left = _LEFT + _CHARACTER * max(4, *map(len, ticks))
         figure.subplots_adjust(left / width, _BOTTOM / _HEIGHT, 1 - _RIGHT / width, 1 - _TOP / _HEIGHT)
         image = drawing.to_image(figure, "svg", transparent=True)
-    return "data:image/svg+xml;base64," + base64.b64encode(image).decode()
+    return "data:image/svg+xml;base64," + base64.b64encode(_PATH_DATA.sub(_compact, image)).decode()
+
+
+def _compact(path: re.Match[bytes]) -> bytes:
+    """matplotlib gives each point a line and six decimals, which is most of a report's size."""
+    return re.sub(rb"\s*([A-Za-z])\s+", rb"\1", re.sub(rb"(\.\d)\d+", rb"\1", path[0]))
 
 
 def _mark(axes: Axes, marks: Marks) -> None:

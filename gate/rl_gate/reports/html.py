@@ -15,7 +15,7 @@ from rl_gate_tape.text import printable
 
 # These keep the page under 1 MB, whatever the run holds.
 _MAX_ROWS = 50
-_FINDING_BYTES_PER_CHECK = 10_000
+_FINDING_BYTES_PER_CHECK = 8_000
 
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]+)")
 

@@ -15,6 +15,7 @@ from rl_gate_tape.text import distinct_labels, printable, shorten
 
 MAX_POINTS = 200
 MAX_CHARTED_PARTS = 12
+MAX_CHARTED_GUARDS = 4  # each is a chart of its own
 
 Bounds = tuple[float | None, float | None]
 Value = TypeVar("Value")
@@ -55,9 +56,10 @@ def series_of(judged: Candidate, named_parts: Sequence[str] = (), guards: Mappin
 
     guarded = {
         name: GuardSeries(values=pooled(found[0]), min=bounds[0], max=bounds[1])
-        for name, bounds in list((guards or {}).items())[:MAX_CHARTED_PARTS]
+        for name, bounds in (guards or {}).items()
         if (found := judged.run.series.called(name))
     }
+    guarded = dict(sorted(guarded.items(), key=lambda each: _is_kept(each[1]))[:MAX_CHARTED_GUARDS])
     return Series(
         first_round=first_rounds.tolist(),
         round=last_rounds.tolist(),
@@ -152,6 +154,13 @@ def _evals(judged: Candidate, named_parts: Sequence[str]) -> EvalSeries:
         if any(mean is not None for mean in means) and (name != "success" or means != lines.get("reward")):
             lines[name.replace(PART, "part ", 1)] = means
     return EvalSeries(versions=[each.version for each in evals], scores=_labelled(lines))
+
+
+def _is_kept(guard: GuardSeries) -> bool:
+    """At the end of the run."""
+    late = [each for each in guard.values[-max(len(guard.values) // 10, 1) :] if each is not None]
+    lowest, highest = -math.inf if guard.min is None else guard.min, math.inf if guard.max is None else guard.max
+    return bool(late) and all(lowest <= each <= highest for each in late)
 
 
 def _labelled(by_name: Mapping[str, Value]) -> dict[str, Value]:

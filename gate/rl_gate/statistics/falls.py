@@ -23,6 +23,8 @@ _CHANCE_BY_RANK = 1e-4
 _CHANCE_OF_WIPEOUT = 5e-4
 _WIPEOUT_HISTORY = (40, 160, 640)
 _LOOKS_IN_MID_RUN = 3000
+_WIDTH_AGAINST_NOISE = 50
+_SHORT_RUN = 200  # too few points to measure drift on one side of a fall
 _TRIES = 5
 _CAUTION_AROUND_ZERO = 3.0
 
@@ -167,7 +169,7 @@ def _long_fall(values: Array, limits: Limits) -> Fall | None:
         whole = _from_its_start(values, fall)
         # Around 0 a level has no size to measure a fall against, so noise alone has to rule out false alarms.
         caution = _CAUTION_AROUND_ZERO if abs(fall.high) < -2 * scale.low_point else 0
-        drift = Drift(values[: whole.began] if 4 * whole.began >= count else values[whole.began :], caution)
+        drift = Drift(_without_the_fall(values, whole, is_cautious=bool(caution)), caution)
         # To have given back a gain, the run must have made one.
         errors = _standard_errors(stretches, drift, best, (tail, count))
         if fall.low >= far_below[row, 0]:
@@ -181,6 +183,14 @@ def _long_fall(values: Array, limits: Limits) -> Fall | None:
             return whole._replace(is_habit=_is_habit(stretches, whole, count))
         scores[:, column] = 0
     return None
+
+
+def _without_the_fall(values: Array, fall: Fall, *, is_cautious: bool) -> Array:
+    """The points to measure noise on. A collapsed policy is often much steadier than it was, so those before count."""
+    before, after = values[: fall.began], values[fall.began :]
+    if is_cautious and len(values) < _SHORT_RUN:
+        return np.concatenate((before, after + before[-1] - after[0]))
+    return before if 4 * len(before) >= len(values) else after
 
 
 def _standard_errors(stretches: Stretches, drift: Drift, high: tuple[int, int], low: tuple[int, int]) -> float:
@@ -208,15 +218,22 @@ def _chance_by_rank(values: Array, fall: Fall) -> float:
 
 def _is_habit(stretches: Stretches, fall: Fall, end: int) -> bool:
     """Whether the run dips like this at least twice more, and not only for a moment."""
-    if fall.is_total:
+    if fall.is_total or fall.low >= fall.high:
         return False
-    width, height = min(end - fall.began, max(len(stretches.values) // 40, _NARROWEST_BEST)), fall.high - fall.low
-    ends = np.arange(width, len(stretches.values) + 1, max(width // 8, 1))
+    values, height = stretches.values, fall.high - fall.low
+    # Wide enough that noise alone does not swing from one side to the other.
+    steady = math.ceil(_WIDTH_AGAINST_NOISE * float((np.diff(values) ** 2).mean()) / height**2)
+    width = max(min(end - fall.began, len(values) // 40), steady, _FEWEST_POINTS)
+    if width > len(values) // 6:
+        return False
+    ends = np.arange(width, len(values) + 1, max(width // 8, 1))
     means = stretches.mean(ends - width, ends)
-    is_down, is_up = means < fall.low + height / 3, means > fall.high - height / 3
+    is_other = (ends <= fall.began) | (ends - width >= end)
+    is_down, is_up = (means < fall.low + height / 3) & is_other, means > fall.high - height / 3
+    is_down &= np.maximum.accumulate(is_up)  # The climb at the start is no dip.
     states = is_up[is_up | is_down]
-    time_down = is_down.mean() * len(stretches.values)
-    return bool((states[:-1] & ~states[1:]).sum() >= 3 and time_down >= 1.5 * (end - fall.began))
+    dips = (states[:-1] & ~states[1:]).sum()
+    return bool(dips >= 2 and is_down.mean() * len(values) >= (end - fall.began) / 2)
 
 
 def _has_recovered(stretches: Stretches, fall: Fall, line: float) -> bool:

@@ -86,18 +86,20 @@ def _between(curve: Curve, first: int, last: int, alpha: float) -> Trend | None:
 def _own_ends(stretches: Stretches, first: int, last: int) -> tuple[int, int]:
     """Narrow the start to what came before a crash, and the end to what came after one."""
     count = len(stretches.values)
-    head = _most_apart(stretches, 0, geometric(_FEWEST_POINTS, first - _FEWEST_POINTS), first)
+    # A crash can be over well before the start's end, and would then be lost among the points around it.
+    ends = geometric(2 * _FEWEST_POINTS, first, 2).tolist()
+    heads = [_most_apart(stretches, 0, geometric(_FEWEST_POINTS, end - _FEWEST_POINTS), end) for end in ends]
     tail = _most_apart(stretches, last, count - geometric(_FEWEST_POINTS, count - last - _FEWEST_POINTS), count)
-    return head or first, tail or last
+    return max(heads, default=(0, 0))[1] or first, tail[1] or last
 
 
-def _most_apart(stretches: Stretches, start: int, cuts: Array, end: int) -> int | None:
-    """The cut before which the points are most clearly higher than after it."""
+def _most_apart(stretches: Stretches, start: int, cuts: Array, end: int) -> tuple[float, int]:
+    """The cut before which the points are most clearly higher than after it, behind how clearly. Zeros for none."""
     if not len(cuts) or not (variance := float(stretches.variance(start, end))):
-        return None
+        return 0, 0
     drops = stretches.mean(start, cuts) - stretches.mean(cuts, end)
     scores = drops / np.sqrt(variance * (1 / (cuts - start) + 1 / (end - cuts)))
-    return int(cuts[scores.argmax()]) if scores.max() > _STANDS_OUT else None
+    return (float(scores.max()), int(cuts[scores.argmax()])) if scores.max() > _STANDS_OUT else (0, 0)
 
 
 def _task_means(curve: Curve) -> tuple[Array, Array]:

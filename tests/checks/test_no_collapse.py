@@ -1,0 +1,179 @@
+import random
+
+import pytest
+
+from support.runs import Run, blocking, episodes, judge_bytes
+
+ZERO = {"reward": lambda it: it["index"] / 1000, "success": False}
+
+
+def collapse(run, **settings):
+    return run.judge(policy={"checks": {"no-collapse": settings}}).check("no-collapse")
+
+
+def level(rounds=40, groups=8, chance=0.7, **header):
+    return Run(rounds, groups, chance=lambda _: chance, **header)
+
+
+def noisy(*levels, deviation=1.0):
+    noise = random.Random(0)
+    return episodes([each + noise.gauss(0, deviation) for each in levels])
+
+
+@pytest.mark.parametrize("began", [1, 20, 150, 197, 199])
+def test_a_fall_of_any_length_is_found_where_it_began(began):
+    check = collapse(level(200).change(ZERO, policy_version=range(began, 200)))
+    assert check.status == "fail"
+    assert began - 1 <= check.findings[0].rounds[0] <= began
+
+
+def test_the_last_few_groups_of_a_round_can_show_it():
+    assert collapse(level(20, 32).change(ZERO, policy_version=19, group_index=range(27, 32))).status == "fail"
+
+
+def test_hard_tasks_that_come_last_in_every_round_are_no_collapse():
+    assert collapse(level(20, 32).change(ZERO, group_index=range(24, 32))).status == "pass"
+
+
+def test_one_hard_task_at_the_end_is_no_collapse():
+    assert collapse(level(100, 1).change(ZERO, policy_version=99)).status == "pass"
+
+
+def test_a_short_run_fails_only_on_a_wipeout():
+    assert collapse(level(6)).status == "not_checked"
+    assert collapse(level(6).change(ZERO, policy_version=5)).status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("start", "best", "end", "status"),
+    [
+        (10, 500, 200, "fail"),
+        (10, 500, 400, "pass"),
+        (-1000, -100, -900, "fail"),
+        (-1000, -100, -300, "pass"),
+        (-100, -100, -400, "fail"),
+        (-100, -100, -120, "pass"),
+        (-200, 250, -50, "fail"),
+        (300, 500, 305, "fail"),
+        (480, 500, 480, "pass"),
+    ],
+)
+def test_far_below_means_the_same_for_either_sign(start, best, end, status):
+    assert collapse(noisy(*[start] * 40, *[best] * 140, *[end] * 20, deviation=10)).status == status
+
+
+def test_rewards_with_an_offset_collapse_to_the_bottom_of_their_scale():
+    run = level().change(ZERO, policy_version=range(35, 40)).change({"success": None})
+    assert collapse(run.change({"reward": lambda it: 10 + it["reward"]})).status == "fail"
+
+
+def test_a_policy_can_tolerate_a_larger_fall():
+    run = noisy(*[300] * 40, *[500] * 140, *[200] * 20)
+    assert [collapse(run, max_loss_share=share).status for share in (0.5, 0.7)] == ["fail", "pass"]
+
+
+def test_a_run_that_came_back_is_unstable_and_not_collapsed():
+    verdict = level(60).change(ZERO, policy_version=range(30, 57)).judge()
+    assert (verdict.check("no-collapse").status, verdict.check("stable").status) == ("pass", "warn")
+    assert verdict.check("stable").findings[0].rounds == (30, 56)
+
+
+def test_a_second_crash_is_not_excused_by_the_first():
+    run = level(100).change(ZERO, policy_version=range(20, 30)).change(ZERO, policy_version=range(92, 100))
+    assert collapse(run).findings[0].rounds[0] in (91, 92)
+
+
+def test_one_dead_island_is_named():
+    islands = [level(islands=4, seed=n).change({"island_id": n}, None) for n in range(4)]
+    islands[2].change(ZERO, policy_version=range(10, 40))
+    check = judge_bytes(*(each.to_bytes() for each in islands)).check("no-collapse")
+    assert check.status == "fail"
+    assert check.findings[0].message.startswith("island 2, reward fell")
+
+
+def with_parts(weight):
+    """`answer` dies at round 30, and `length` makes up for it."""
+
+    def parts(sample):
+        late = sample["policy_version"] >= 30
+        return {"answer": 0.0 if late else sample["reward"], "length": 3 * late + sample["index"] / 7}
+
+    run = level(has_success=False).change({"parts": parts, "success": None})
+    return run.change({"reward": lambda it: weight * it["parts"]["answer"] + it["parts"]["length"]})
+
+
+@pytest.mark.parametrize(
+    ("weight", "statuses"), [(1, ["fail", "pass"]), (0.01, ["fail", "pass"]), (0, ["pass", "warn"]), (-1, ["pass"] * 2)]
+)
+def test_a_parts_weight_decides_whether_it_may_fall(weight, statuses):
+    verdict = with_parts(weight).judge()
+    assert [verdict.check(each).status for each in ("no-collapse", "stable")] == statuses
+
+
+def test_a_swamped_part_is_named_and_can_be_allowed():
+    (finding,) = collapse(with_parts(1)).findings
+    assert (finding.part, finding.rounds) == ("answer", (30, 39))
+    assert collapse(with_parts(1), may_fall=["answer"]).status == "pass"
+
+
+def evaluated(*chances, rounds=40, tasks=60):
+    run = level(rounds)
+    for number, chance in enumerate(chances):
+        run.with_eval(rounds * number // (len(chances) - 1), tasks, chance, seed=number)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("chances", "status"),
+    [((0.4, 0.6, 0), "fail"), ((0.1, 0.8, 0.3), "fail"), ((0.7, 0.7, 0.5), "fail"), ((0.4, 0.7, 0.6), "pass")],
+)
+@pytest.mark.parametrize("rounds", [2, 40])
+def test_evals_show_what_training_cannot(chances, status, rounds):
+    assert collapse(evaluated(*chances, rounds=rounds)).status == status
+
+
+def test_a_fall_in_evals_that_draw_new_tasks_each_time():
+    run = evaluated(0.6, 0.7, 0.02).change({"task_id": lambda it: f"{it['policy_version']}/{it['task_id']}"})
+    assert collapse(run).status == "fail"
+
+
+def test_a_ruinous_eval_counts_although_training_went_on_without_another():
+    check = collapse(level().with_eval(0, 60, 0.6).with_eval(36, 60, 0))
+    assert check.status == "fail"
+    assert "evaluate version 40" in check.findings[0].remedy
+
+
+def test_an_eval_from_a_crash_that_training_came_back_from_does_not_count():
+    run = level().change(ZERO, policy_version=range(15, 22)).with_eval(0, 60, 0.6).with_eval(20, 60, 0)
+    assert collapse(run).status == "pass"
+
+
+def test_an_only_eval_that_solves_nothing_fails_unless_the_first_version_solved_nothing_either():
+    assert collapse(level().with_eval(40, 30, 0)).status == "fail"
+    assert collapse(level().with_eval(0, 30, 0).with_eval(40, 30, 0)).status == "pass"
+
+
+def test_harder_tasks_are_told_from_a_collapse_by_an_eval_or_by_the_header():
+    def harder(**header):
+        return Run(40, 16, chance=lambda at: 0.9 if at < 0.8 else 0.35, **header)
+
+    assert collapse(harder()).status == "fail"
+    assert collapse(harder(sampling="adaptive")).status == "warn"
+    assert collapse(harder().with_eval(0, 60, 0.2).with_eval(40, 60, 0.7)).status == "warn"
+    assert collapse(level(sampling="adaptive").change(ZERO, policy_version=range(35, 40))).status == "fail"
+
+
+def test_the_remedy_names_the_last_checkpoint_whose_files_are_still_there():
+    run = level().change(ZERO, policy_version=range(30, 40))
+    assert "records no checkpoint from before" in collapse(run).findings[0].remedy
+    for version, path in ((10, "out/10"), (20, "out/last"), (30, "out/last")):
+        run.with_checkpoint(version, {"model.pt": bytes([version])}, path=path)
+    assert "version 10: judge it with --checkpoint out/10." in collapse(run).findings[0].remedy
+
+
+def test_averages_alone_can_fail_a_run():
+    means = [0.6 + n % 3 / 50 if n < 25 else 0.01 for n in range(30)]
+    run = Run(0).before_end(
+        *({"event": "rl_local_round", "base_policy_version": n, "reward_mean": each} for n, each in enumerate(means))
+    )
+    assert blocking(run.judge())["no-collapse"] == "fail"
