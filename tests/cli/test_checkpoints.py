@@ -74,7 +74,7 @@ def test_files_that_were_saved_over_are_never_the_best(folder):
 
 def test_a_gain_that_is_the_best_of_many_needs_more_proof(folder):
     def statuses(versions):
-        run = Run(30, 8).with_eval(0, 100, 0.5).with_eval(30, 100, 0.55, seed=1)
+        run = Run(30, 8).with_eval(0, 100, 0.5).with_eval(30, 100, 0.52, seed=1)
         saved(run, *((version, str(version)) for version in versions)).save(folder / "run.jsonl")
         return rl_gate("checkpoints", "run.jsonl", "--profile", "release", "--json").json()["checkpoints"][-1]
 

@@ -90,7 +90,7 @@ def _far_below_best(
         return None
     high, low, spread = (np.array(each) for each in (sides.before.mean(), sides.after.mean(), sides.before.std()))
     scale = Scale(limits, min(float(np.quantile(means, 0.05)), float(low)))
-    gave_back = limits.share <= Limits.share and low < scale.line_back_at(float(means[0]), high, spread)
+    gave_back = limits.share <= Limits.share and low < scale.line_back_at(float(means[0]), 0, high, spread)
     if not (low < scale.line(high, spread) or gave_back):
         return None
     if not sides.is_clearly_lower(_ALPHA / (limits.looks * len(starts)), _wobble(means) * (1 + 1 / width)):

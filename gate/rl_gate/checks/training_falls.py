@@ -14,8 +14,8 @@ from rl_gate.evidence.table import PART
 from rl_gate.statistics.falls import Fall, Limits, final_fall, wipeout
 from rl_gate.verdict import Finding
 
-# In a run of fewer than ten rounds, only a wipeout after this many groups is conclusive.
-_GROUPS_BEFORE_A_WIPEOUT = 40
+# In a run of fewer than ten rounds, only a wipeout is conclusive, and only among more groups than this.
+_GROUPS_FOR_A_WIPEOUT = 40
 
 
 class Watched(NamedTuple):
@@ -27,8 +27,8 @@ class Watched(NamedTuple):
     def final_fall(self) -> Fall | None:
         if self.curve.is_long_enough:
             return final_fall(self.curve.values, self.limits)
-        fall = wipeout(self.curve.values, self.limits) if self.curve.unit == "group" else None
-        return fall if fall and fall.began >= _GROUPS_BEFORE_A_WIPEOUT else None
+        has_enough = self.curve.unit == "group" and len(self.curve) > _GROUPS_FOR_A_WIPEOUT
+        return wipeout(self.curve.values, self.limits) if has_enough else None
 
     def finding(self, judged: Candidate, fall: Fall, remedy: str, end: int | None = None) -> Finding:
         curve, end = self.curve, len(self.curve) if end is None else end

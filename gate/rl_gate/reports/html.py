@@ -15,7 +15,7 @@ from rl_gate_tape.text import printable
 
 # These keep the page under 1 MB, whatever the run holds.
 _MAX_ROWS = 50
-_FINDING_BYTES_PER_CHECK = 8_000
+_FINDING_BYTES_PER_CHECK, _FINDING_BYTES = 10_000, 100_000
 
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]+)")
 
@@ -49,12 +49,12 @@ def render(
     """`notice` says why the verdict is stale or not promotable, and `home` links to the list of runs."""
     from rl_gate.reports.charts import MARK_COLOURS, charts_of
 
-    marks = marks_of(verdict)
+    marks, reasons = marks_of(verdict), wording.needing_attention(verdict)
     page = environment().get_template("report.html")
     return page.render(
         verdict=verdict,
         wording=wording,
-        reasons=[(check, _findings_that_fit(check)) for check in wording.needing_attention(verdict)],
+        reasons=[(check, _findings_that_fit(check, _FINDING_BYTES // len(reasons))) for check in reasons],
         charts=charts_of(verdict.series, marks),
         marks=marks,
         mark_colours=MARK_COLOURS,
@@ -71,12 +71,12 @@ def _with_flags(text: str) -> Markup:
     return Markup().join(Markup('<code class="flag">{}</code>').format(each) if n % 2 else each for n, each in pieces)
 
 
-def _findings_that_fit(check: CheckResult) -> list[Finding]:
+def _findings_that_fit(check: CheckResult, room: int) -> list[Finding]:
     size = 0
     for count, finding in enumerate(check.findings):
         size += sum(
             len(escape(wording.clip(text)).encode()) for text in (finding.place, finding.message, finding.remedy)
         )
-        if count and size > _FINDING_BYTES_PER_CHECK:
+        if count and size > min(room, _FINDING_BYTES_PER_CHECK):
             return check.findings[:count]
     return check.findings

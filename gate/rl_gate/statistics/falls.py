@@ -71,12 +71,13 @@ class Scale:
             line = np.maximum(line, lowest + self._left * (best - lowest))
         return line
 
-    def line_back_at(self, start: float, best: Array, deviation: Array) -> Array:
+    def line_back_at(self, start: float, start_error: float, best: Array, deviation: Array) -> Array:
         """A level below this has given back what the run gained since `start`, and by more than an ordinary dip."""
         floor, lowest = self.floor(best, deviation), self.limits.lowest
         dip = _ORDINARY_DIP * (best - (floor if lowest is None else np.maximum(floor, lowest)))
-        line: Array = np.minimum(start + _GAIN_LEFT * (best - start), best - dip)
-        return np.where(best - start > dip, line, -np.inf)
+        left = _GAIN_LEFT * (best - start)
+        line: Array = np.minimum(start + left + np.minimum(start_error, left), best - dip)
+        return np.where(best - start + start_error > dip, line, -np.inf)
 
     def is_total(self, best: Array, low: Array, deviation: Array) -> bool:
         floor = self.floor(best, deviation)
@@ -153,9 +154,10 @@ def _long_fall(values: Array, limits: Limits) -> Fall | None:
     scale = Scale(limits, float(np.quantile(values[:: count // 5000 + 1], 0.05)))
     deviation = np.sqrt(stretches.variance(starts, ends))
     line = far_below = scale.line(high, deviation)
-    opening = (0, min(max(count // 20, 2 * _NARROWEST_BEST), count // 4 + 1))
+    opening = min(max(count // 20, 2 * _NARROWEST_BEST), count // 4 + 1)
     if limits.share <= Limits.share:
-        line = np.maximum(line, scale.line_back_at(float(stretches.mean(*opening)), high, deviation))
+        start, start_error = float(stretches.mean(0, opening)), math.sqrt(stretches.variance(0, opening) / opening)
+        line = np.maximum(line, scale.line_back_at(start, start_error, high, deviation))
     error = _error(deviation**2, ends - starts, stretches.variance(tails, count), count - tails)
     with np.errstate(all="ignore"):
         scores = np.where((ends <= tails) & (low < line) & varies(low, high), (high - low) / error, 0)
@@ -174,7 +176,8 @@ def _long_fall(values: Array, limits: Limits) -> Fall | None:
         errors = _standard_errors(stretches, drift, best, (tail, count))
         if fall.low >= far_below[row, 0]:
             # The smaller fall needs more proof, and so does the gain that it gave back.
-            errors = min(errors - 1, _standard_errors(stretches, drift, best, opening) + 0.5)
+            gain = max(_standard_errors(stretches, drift, best, (0, each)) for each in (opening, 3 * opening))
+            errors = min(errors - 1, gain + 0.5)
         if (
             errors > limits.errors_needed
             and min(_chance_by_rank(values, each) for each in (fall, whole)) * limits.looks <= _CHANCE_BY_RANK

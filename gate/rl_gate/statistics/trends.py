@@ -51,7 +51,7 @@ def trend_of_points(values: Array, alpha: float) -> Trend:
     drift, sides = Drift(values, caution=1), (values[:first], values[last:])
     # Differences between neighbours leave out a steady climb. A few of them can be small by chance.
     jitters = [
-        float((np.diff(each) ** 2).mean()) / 2 for each in (values[: max(first, 12)], values[min(last, count - 12) :])
+        float((np.diff(each) ** 2).mean()) / 2 for each in (values[: max(first, 12)], values[-max(count - last, 12) :])
     ]
     variance = sum(jitter / len(side) + drift.variance(len(side)) for jitter, side in zip(jitters, sides, strict=True))
     estimate = float(sides[1].mean() - sides[0].mean())
