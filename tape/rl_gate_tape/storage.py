@@ -1,13 +1,14 @@
 """Find files and read byte ranges, on this machine or through fsspec. A read is whole, or it raises."""
 
 import glob
-import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rl_gate_tape import folders
 from rl_gate_tape.errors import InputError, missing_extra
 
 STDIN = "-"
@@ -45,14 +46,30 @@ def find(path: str) -> tuple[list[str], bool]:
 def _find_local(path: str) -> tuple[list[str], bool]:
     if Path(path).exists() and not Path(path).is_dir():
         return [path], True
-    found = []
-    for match in [path] if Path(path).is_dir() else glob.glob(path, recursive=True):  # noqa: PTH207
-        if not Path(match).is_dir():
-            found.append(match)
-        for folder, subfolders, names in os.walk(match, onerror=_refuse_folder, followlinks=True):
-            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-            found += [str(Path(folder, name)) for name in names if not name.startswith(".")]
-    return list(set(found)), False
+    matches = [path] if Path(path).is_dir() else sorted(set(_expand(path)))
+    found = {match for match in matches if not Path(match).is_dir()}
+    for match in set(matches) - found:
+        for folder, names in folders.walk(match, _is_hidden, on_error=_refuse_folder):
+            found.update(str(Path(folder, name)) for name in names if not _is_hidden(name))
+    return list(found), False
+
+
+def _expand(pattern: str) -> Iterator[str]:
+    """glob's own `**` follows links round and round."""
+    if not (stars := re.search(r"(?<![^/])\*\*(/|$)", pattern)):
+        yield from glob.glob(pattern)  # noqa: PTH207
+        return
+    above, below = pattern[: stars.start()], pattern[stars.end() :]
+    for top in glob.glob(above) if above else ["."]:  # noqa: PTH207
+        if not below:
+            yield top
+            continue
+        for folder, _ in folders.walk(top, _is_hidden):
+            yield from _expand(below if folder == "." else f"{glob.escape(folder.rstrip('/'))}/{below}")
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".")
 
 
 def _refuse_folder(error: OSError) -> None:
@@ -70,9 +87,18 @@ def _find_remote(url: str) -> tuple[list[str], bool]:
             matches = [key]
         else:
             matches = store.glob(key)
-        return [store.unstrip_protocol(file) for match in matches for file in store.find(match)], False
+        files = {file for match in matches for file in store.find(match)}
+        return [store.unstrip_protocol(file) for file in files if not _is_hidden_below(key, file)], False
 
     return _with_retries(url, search)
+
+
+def _is_hidden_below(pattern: str, file: str) -> bool:
+    """As on a local disk, a hidden file or folder is read only if the path spells out its dot."""
+    given, names = ([name for name in path.split("/") if name] for path in (pattern, file))
+    fixed = next((depth for depth, name in enumerate(given) if glob.has_magic(name)), len(given))
+    dotted = [name for name in given[fixed:] if _is_hidden(name)]
+    return any(_is_hidden(name) and not any(fnmatchcase(name, each) for each in dotted) for name in names[fixed:])
 
 
 def stat(path: str) -> tuple[int | None, str]:
