@@ -5,6 +5,7 @@ gained CRLFs or blank lines on its way still verifies.
 """
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ SPACE = b" \t\r"
 BOM = b"\xef\xbb\xbf"
 
 _FRAME_PREFIXES = (b'{"event":"rl_commit",', b'{"event":"rl_void",')
+_BLANKS = re.compile(rb"(?:[ \t\r\n]++|(?<![^\n])" + BOM + rb")*+")
 _frame_decoder = msgspec.json.Decoder(Commit | Void)
 
 
@@ -34,8 +36,18 @@ def trim(line: bytes) -> bytes:
     return line.removeprefix(BOM).strip(SPACE)
 
 
+def filled_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not blank, trimmed, with its number. Blank lines compress to nothing, so cost nothing each."""
+    number, end = 1, 0
+    while (blanks := _BLANKS.match(data, end)) and (start := blanks.end()) < len(data):
+        number += data.count(b"\n", end, start)
+        if (end := data.find(b"\n", start)) < 0:
+            end = len(data)
+        yield number, data[start:end].rstrip(SPACE)
+
+
 def canonical(data: bytes) -> bytes:
-    return b"".join(line + b"\n" for line in map(trim, data.split(b"\n")) if line)
+    return b"".join(line + b"\n" for _, line in filled_lines(data))
 
 
 def sha256(data: bytes | memoryview) -> str:
