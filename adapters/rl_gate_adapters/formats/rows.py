@@ -16,7 +16,6 @@ RESTORE = "Copy the file again from the run, and do not edit it."
 
 _TOKEN = re.compile(rb'"((?:[^"\\]++|\\.)*+)"?(\s*+:)?|[][{}]', re.DOTALL)
 _OPENING_LINE = re.compile(rb'^[ \t]*+["\[]?[ \t]*+\{', re.MULTILINE)
-_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _QUOTED_AS_CELL = re.compile(rb'"\{\s*""')
 
 
@@ -55,18 +54,13 @@ def first_keys(head: bytes) -> tuple[set[str], bool]:
 
 def lines_of(stream: Stream) -> Iterator[Line]:
     """Like `Stream.lines`, and tells whether a line has its newline, as a torn one does not."""
-    splitter, number = LineSplitter(), 1
+    splitter, before = LineSplitter(), 0
     for chunk in stream.text():
-        lines, counted = splitter.whole_lines(chunk), 0
-        # Searching passes over blank lines at no cost for each.
-        while found := _NOT_SPACE.search(lines, counted):
-            number += lines.count(b"\n", counted, found.start())
-            counted = lines.index(b"\n", found.start())
-            if content := framing.trim(lines[found.start() : counted]):
-                yield Line(number, content, True)
-        number += lines.count(b"\n", counted)
+        lines = splitter.whole_lines(chunk)
+        yield from (Line(before + number, content, True) for number, content in framing.filled_lines(lines))
+        before += lines.count(b"\n")
     if content := framing.trim(bytes(splitter.unfinished)):
-        yield Line(number, content, False)
+        yield Line(before + 1, content, False)
 
 
 def torn(file: str, line: int) -> Located:

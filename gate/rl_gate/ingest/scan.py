@@ -20,6 +20,7 @@ from rl_gate_tape.streams import LineSplitter
 # Small enough that a block's decoded objects stay in the processor's cache until they are columns.
 _BLOCK_BYTES = 1 << 19
 _BLOCKS_TO_MERGE = 32
+_SHORTEST_EVENT = len(b'{"event":""}\n')
 # A batch may have gained carriage returns and spaces since it was written.
 _LOOK_BACK_BYTES = 2 * framing.MAX_FRAMED_BYTES
 
@@ -73,10 +74,16 @@ class Scanner:
 
     def _scan(self, block: bytes, unframed: "_Unframed") -> Summary:
         octets = np.frombuffer(block, np.uint8)
-        ends = np.flatnonzero(octets == ord("\n"))
-        starts = np.concatenate(([0], ends[:-1] + 1))
-        is_regular = _one_object_a_line(block, octets, starts, ends)
-        summary = (is_regular and self._scan_at_once(block, starts, ends)) or self._scan_by_line(block)
+        is_end = octets == ord("\n")
+        lines = int(np.count_nonzero(is_end))
+        if lines * _SHORTEST_EVENT > len(block):
+            # Mostly blank lines, whose places are worth finding only for a frame's sake.
+            summary = self._scan_by_line(block, lines)
+            starts, ends = _bounds(is_end if summary.marks else is_end[:0])
+        else:
+            starts, ends = _bounds(is_end)
+            is_regular = _one_object_a_line(block, octets, starts, ends)
+            summary = (is_regular and self._scan_at_once(block, starts, ends)) or self._scan_by_line(block, lines)
         taken = 0
         for number, mark in enumerate(summary.marks):
             if isinstance(mark.event, Commit | Void):
@@ -88,14 +95,11 @@ class Scanner:
         unframed.add(block[taken:])
         return summary
 
-    def _scan_by_line(self, block: bytes) -> Summary:
+    def _scan_by_line(self, block: bytes, lines: int) -> Summary:
         reader, filled = LineReader(), 0
-        lines = block.split(b"\n")[:-1]
-        for position, line in enumerate(lines, 1):
-            if line := framing.trim(line):
-                filled += 1
-                reader.read(line, position, filled)
-        return reader.summary(len(lines), filled, self._columns)
+        for filled, (position, line) in enumerate(framing.filled_lines(block), 1):
+            reader.read(line, position, filled)
+        return reader.summary(lines, filled, self._columns)
 
     def _scan_at_once(self, block: bytes, starts: Array, ends: Array) -> Summary | None:
         """None if any line is out of the ordinary."""
@@ -156,6 +160,11 @@ class _Unframed:
             if tail is not None:
                 return tail
         return data
+
+
+def _bounds(is_end: Array) -> tuple[Array, Array]:
+    ends = np.flatnonzero(is_end)
+    return np.concatenate(([0], ends[:-1] + 1)), ends
 
 
 def _one_object_a_line(block: bytes, octets: Array, starts: Array, ends: Array) -> bool:

@@ -54,7 +54,7 @@ class Workers:
             yield from run_on_ray(self.ray, tasks)
             return
         import multiprocessing
-        from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+        from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 
         # Forking is unsafe beside threads, and spawning runs the caller's script again, so it has to be asked for.
         can_fork = sys.platform == "linux" and threading.active_count() == 1
@@ -65,6 +65,11 @@ class Workers:
             pool = ThreadPoolExecutor(jobs if any(storage.is_remote(_paths_of(task)[0]) for task in tasks) else 1)
         try:
             yield from pool.map(_run, tasks)
+        except BrokenExecutor:
+            raise InputError(
+                f"one of the {jobs} processes that read the files was killed, perhaps for lack of memory. "
+                "Try again with more memory, or with fewer processes: --jobs 1."
+            ) from None
         finally:
             pool.shutdown(cancel_futures=True)
 
