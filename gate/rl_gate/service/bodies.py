@@ -1,8 +1,12 @@
 """Read a request's body within the size limit, and check that it is JSON Lines."""
 
+import asyncio
 import gzip
 import io
 import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
 from fastapi import Request
@@ -18,6 +22,13 @@ MAX_JSON_BYTES = 1 << 16
 
 # The decoder holds the interpreter while it runs, so a large body is checked in pieces.
 _BLOCK_BYTES = 1 << 18
+_SMALL_BYTES, _SMALL_AT_ONCE = 4 << 20, 8
+
+Result = TypeVar("Result")
+
+
+class _Overflow(Exception):
+    """Gzip data holds more than was to be unpacked."""
 
 
 class _AnyObject(msgspec.Struct, gc=False):
@@ -27,7 +38,37 @@ class _AnyObject(msgspec.Struct, gc=False):
 _decoder = msgspec.json.Decoder(_AnyObject)
 
 
+class Unpacker:
+    """Bounds the memory of gzip bodies, which grow a thousandfold: a few small ones at a time, and one large one."""
+
+    def __init__(self) -> None:
+        self._small, self._large = asyncio.Semaphore(_SMALL_AT_ONCE), asyncio.Lock()
+
+    async def use(self, request: Request, limit: int, work: Callable[[bytes], Result]) -> Result:
+        """Runs `work` on the body, in a thread. A turn begins once all has arrived, so a slow client holds none."""
+        sent, is_gzip = await _receive(request, limit)
+        if not is_gzip:
+            return await run_in_threadpool(work, sent)
+        async with self._small:
+            with suppress(_Overflow):
+                return await run_in_threadpool(lambda: work(_gunzip(sent, min(limit, _SMALL_BYTES))))
+        async with self._large:
+            try:
+                return await run_in_threadpool(lambda: work(_gunzip(sent, limit)))
+            except _Overflow:
+                raise _too_large(limit) from None
+
+
 async def read_body(request: Request, limit: int) -> bytes:
+    """For a limit so small that the body need not wait its turn."""
+    sent, is_gzip = await _receive(request, limit)
+    try:
+        return await run_in_threadpool(_gunzip, sent, limit) if is_gzip else sent
+    except _Overflow:
+        raise _too_large(limit) from None
+
+
+async def _receive(request: Request, limit: int) -> tuple[bytes, bool]:
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip"):
         raise Refusal(415, "The only Content-Encoding accepted is gzip.")
@@ -39,8 +80,7 @@ async def read_body(request: Request, limit: int) -> bytes:
         size += len(chunk)
         if size > limit:
             raise _too_large(limit)
-    body = b"".join(chunks)
-    return await run_in_threadpool(_gunzip, body, limit) if encoding == "gzip" else body
+    return b"".join(chunks), encoding == "gzip"
 
 
 def check_json_lines(body: bytes) -> None:
@@ -51,9 +91,9 @@ def check_json_lines(body: bytes) -> None:
     while start < len(body):
         end = body.find(b"\n", start + _BLOCK_BYTES) + 1 or len(body)
         block = body[start:end]
-        for number, line in enumerate([] if _is_ordinary(block) else block.split(b"\n"), 1):
+        for number, line in () if _is_ordinary(block) else framing.filled_lines(block):
             try:
-                if (line := framing.trim(line)) and not _is_ordinary(line):
+                if not _is_ordinary(line):
                     parse_object(line)
             except BadLine as error:
                 number += body.count(b"\n", 0, start)
@@ -76,7 +116,8 @@ def _gunzip(body: bytes, limit: int) -> bytes:
     except (OSError, EOFError, zlib.error):
         raise Refusal(400, "The body is not whole gzip data, and nothing was stored.") from None
     if len(content) > limit:
-        raise _too_large(limit)
+        del content  # The traceback would keep it alive.
+        raise _Overflow
     return content
 
 
