@@ -6,11 +6,14 @@ Both servers are single processes on loopback, with the same uvicorn settings, S
 The bare one does one insert, in a thread, or one read, in place, as rl-gate does. rl-gate also checks a token, and
 validates, keys and orders each batch.
 The two take turns, so that noise falls on both alike, and each figure is the median of the turns.
+Memory is the server's peak resident size, which is read from Linux's /proc.
 """
 
 import asyncio
+import gzip
 import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -25,13 +28,15 @@ from fastapi import FastAPI, Request, Response
 from sqlalchemy import Column, Integer, LargeBinary, MetaData, Table, Text, bindparam, insert, select
 from starlette.concurrency import run_in_threadpool
 
-from rl_gate.service import app
+import rl_gate
+from rl_gate.service import app, bodies
 from rl_gate.service.database import Database
 from rl_gate.service.tokens import SCOPES, Tokens
 
 CONNECTIONS, TURNS = 8, 11
 EVENTS, APPENDS_A_TURN, READS_A_TURN = 1000, 80, 400
 LARGE_ROUNDS = 1000
+GZIP_APPENDS = 10
 
 keys = count()
 
@@ -64,8 +69,8 @@ def serve_bare(path: str) -> None:
 class Server:
     """A minimal HTTP client, because a full one would cost more than the servers do."""
 
-    def __init__(self, port: int, token: str) -> None:
-        self._port, self._token = port, token
+    def __init__(self, port: int, token: str, pid: int) -> None:
+        self._port, self._token, self._pid = port, token, pid
 
     async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         return await asyncio.open_connection("127.0.0.1", self._port)
@@ -75,6 +80,7 @@ class Server:
         head = f"{'GET' if body is None else 'POST'} {path} HTTP/1.1\r\nHost: localhost\r\n"
         head += f"Authorization: Bearer {self._token}\r\n"
         if body is not None:
+            head += "Content-Encoding: gzip\r\n" * body.startswith(b"\x1f\x8b")
             head += f"Idempotency-Key: {next(keys)}\r\nContent-Length: {len(body)}\r\n"
         writer.write(head.encode() + b"\r\n" + (body or b""))
         answer = await reader.readuntil(b"\r\n\r\n")
@@ -119,6 +125,9 @@ class Server:
         await self.once(f"/v1/runs/{run}/verdicts", b"")
         return time.perf_counter() - began, await self._scanned() - before
 
+    def peak_megabytes(self) -> float:
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._pid}/status").read_text())[1]) / 1000
+
     async def _scanned(self) -> int:
         metrics = await self.once("/metrics")
         return round(float(metrics.partition(b"\nrl_gate_scanned_bytes_total ")[2].partition(b"\n")[0]))
@@ -128,7 +137,7 @@ class Server:
 def started(*arguments: str, token: str) -> Iterator[Server]:
     with subprocess.Popen([sys.executable, *arguments], stderr=subprocess.PIPE, text=True) as process:
         try:
-            yield Server(int(process.stderr.readline().rpartition(":")[2]), token)
+            yield Server(int(process.stderr.readline().rpartition(":")[2]), token, process.pid)
         finally:
             process.terminate()
 
@@ -188,16 +197,46 @@ async def measure(gate: Server, bare: Server) -> None:
     show("bytes scanned", next_bytes, first_bytes)
 
 
+async def measure_gzip(gate: Server, folder: Path) -> None:
+    """Bodies at the size limit, which gzip makes hundreds of times smaller."""
+    batch = first_round()
+    line = batch[: batch.index(b"\n") + 1]
+    packed, before = gzip.compress(line * (bodies.MAX_BATCH_BYTES // len(line))), gate.peak_megabytes()
+    await gate.once("/v1/runs/packed/events", packed)
+    one = gate.peak_megabytes() - before
+    await asyncio.gather(*(gate.once("/v1/runs/packed/events", packed) for _ in range(GZIP_APPENDS)))
+    heading(f"{GZIP_APPENDS} at once", "one")
+    show("gzip appends, MB of added memory", gate.peak_megabytes() - before, one)
+
+    rounds = range(bodies.MAX_BATCH_BYTES // len(batch) * 49 // 50)
+    samples = b"".join(batch.replace(b'version":0', b'version":%d' % version) for version in rounds)
+    appends, verdicts = [], []
+    for content in (batch.ljust(len(samples), b"\n"), samples):
+        (tape := folder / "run.jsonl.gz").write_bytes(packed := gzip.compress(content, 1))
+        began = time.perf_counter()
+        await gate.once("/v1/runs/packed/events", packed)
+        appends.append(time.perf_counter() - began)
+        began = time.process_time()
+        rl_gate.judge(tape, jobs=1)
+        verdicts.append(time.process_time() - began)
+    heading("blank lines", "samples")
+    show(f"append {len(samples) >> 20} MiB as gzip, seconds", *appends, 2)
+    show("judge them, CPU seconds", *verdicts, 2)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         database = Database(str(Path(folder, "gate.db")))
         database.migrate()
         token = Tokens(database).create("benchmark", SCOPES)
+        serve = ("-m", "rl_gate", "serve", "--port", "0", "--database", database.name)
         with (
-            started("-m", "rl_gate", "serve", "--port", "0", "--database", database.name, token=token) as gate,
+            started(*serve, token=token) as gate,
             started(__file__, "--bare", str(Path(folder, "bare.db")), token=token) as bare,
         ):
             asyncio.run(measure(gate, bare))
+        with started(*serve, token=token) as fresh:
+            asyncio.run(measure_gzip(fresh, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from fastapi.responses import StreamingResponse
 from prometheus_client import generate_latest
 from pydantic import ValidationError
 from sqlalchemy import Row
-from starlette.concurrency import run_in_threadpool
 
 from rl_gate.served import CurrentVerdict, StoredVerdict
 from rl_gate.service import bodies, models
@@ -52,8 +51,7 @@ router = APIRouter(route_class=GuardedRoute)
 async def append_events(request: Request, run: Run, key: IdempotencyKey = ABSENT) -> Response:
     """Append to the run's tape, durably. A repeated key appends nothing. Bad rewards are stored, as evidence."""
     service = service_of(request)
-    body = await bodies.read_body(request, bodies.MAX_BATCH_BYTES)
-    receipt = await run_in_threadpool(_append, service, run, body, key)
+    receipt = await service.unpacker.use(request, bodies.MAX_BATCH_BYTES, lambda body: _append(service, run, body, key))
     appended = models.Appended(run=run, appended=receipt.earlier is None, offset=receipt.ends_at)
     return Response(appended.model_dump_json() + "\n", media_type=_JSON)
 
@@ -165,7 +163,7 @@ def read_verdict(request: Request, id: Annotated[int, Path(ge=1, le=MAX_NUMBER)]
 
 @router.get("/healthz", **needs(None))
 def health(request: Request) -> models.Health:
-    """200 if the database answers."""
+    """200 if the database answers, and 503 if it does not within 3 seconds."""
     service_of(request).tapes.size("")
     return models.Health(status="ok")
 

@@ -8,6 +8,7 @@ from fastapi.routing import APIRoute
 
 from rl_gate.served import DIGEST_PATTERN
 from rl_gate.service import problems
+from rl_gate.service.deadline import with_deadline
 from rl_gate.service.state import service_of
 from rl_gate.verdict import Decision
 from rl_gate_tape.client import RUN_PATTERN
@@ -74,7 +75,8 @@ class GuardedRoute(APIRoute):
             _check_query([name for name, _ in request.query_params.multi_items()], known)
             return await handle(request)
 
-        return guarded
+        # The access check can wait for the database too, so the deadline goes around it.
+        return with_deadline(guarded) if self.path == "/healthz" else guarded
 
 
 def _check_query(given: list[str], known: list[str]) -> None:

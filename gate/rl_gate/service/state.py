@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from rl_gate.policy import Policy
 from rl_gate.service.access import Access
+from rl_gate.service.bodies import Unpacker
 from rl_gate.service.database import Database
 from rl_gate.service.metrics import Metrics
 from rl_gate.service.problems import unknown_run
@@ -30,6 +31,7 @@ class Service:
         self.verdicts = Verdicts(database, policy.digest)
         self.access = Access(Tokens(database), on_loopback=on_loopback)
         self.metrics = Metrics()
+        self.unpacker = Unpacker()
         self.painter = Worker()
         self._judges = [Worker() for _ in range(_JUDGES)]
 

@@ -3,8 +3,10 @@
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -36,6 +38,24 @@ class Cluster:
 
     def crash(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    @contextmanager
+    def frozen(self):
+        """Its processes keep their sockets open, and answer nothing."""
+        with psycopg.connect(f"{self.url}/postgres") as connection:
+            processes = [pid for (pid,) in connection.execute("SELECT pid FROM pg_stat_activity")]
+        processes.insert(0, int((self._folder / "data/postmaster.pid").read_text().split()[0]))
+
+        def send(number):
+            for pid in processes:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+
+        send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(signal.SIGCONT)
 
     def new_database(self):
         name = f"gate_{secrets.token_hex(4)}"
