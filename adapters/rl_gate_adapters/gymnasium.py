@@ -13,6 +13,7 @@ from rl_gate_adapters._outcomes import Success, checked_success, succeeded
 from rl_gate_adapters._recording import Fingerprint, Recording, fingerprint
 from rl_gate_tape import InputError, values
 from rl_gate_tape.errors import missing_extra
+from rl_gate_tape.weights import hash_learned
 
 try:
     from gymnasium import Env, Wrapper
@@ -102,11 +103,20 @@ class _Run:
 
     def _open_round(self) -> None:
         if self._weights is not None:
-            self._recording.publish(self._version, self._weights)
+            self._recording.publish(self._version, self._weights, self._learned_hash(self._weights))
         self._round = self._recording.tape.round(self._version)
 
     def _fingerprint(self) -> Fingerprint | None:
-        return None if self._policy is None else fingerprint(getattr(self._policy, "state_dict", self._policy)())
+        return None if self._policy is None else fingerprint(self._state())
+
+    def _learned_hash(self, whole: Fingerprint) -> str | None:
+        """A module knows which of its tensors are buffers, which acting alone can move."""
+        is_module = hasattr(self._policy, "named_buffers") and any(True for _ in self._policy.parameters())
+        buffers = {name for name, _ in self._policy.named_buffers()} if is_module else ()
+        return hash_learned(self._state(), sampled=whole.weights_hash.startswith("sampled"), buffers=buffers)
+
+    def _state(self) -> Any:
+        return getattr(self._policy, "state_dict", self._policy)()
 
 
 class _Episode:

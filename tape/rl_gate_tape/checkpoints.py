@@ -1,12 +1,20 @@
-"""Which files make up a checkpoint, and its digest. The Recorder and the judge share these rules."""
+"""Which files make up a checkpoint, and its digest. The Recorder and the judge share these rules.
+
+The rules are numbered, and a record says which chose its files. Released rules never change, or the checkpoints
+that they recorded would stop matching.
+"""
 
 import hashlib
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+from rl_gate_tape import folders, storage
 from rl_gate_tape.errors import InputError
+
+# A record that names no rules was made under the first.
+FIRST_RULES, FILE_RULES = 1, 2
+DISTRIBUTED_METADATA = ".metadata"
 
 _WEIGHTS = re.compile(r".*\.(safetensors|pt|pth|bin|ckpt|npz|npy|zip|gguf|onnx|h5|keras|msgpack|distcp)")
 _TRAINING_STATE = re.compile(
@@ -17,6 +25,12 @@ _CONFIGURATION = re.compile(
     r".*config.*\.(json|ya?ml|toml)|.*\.index\.json|.*vecnormalize.*\.pkl"
     r"|(tokenizer|vocab|merges|special_tokens_map|added_tokens|chat_template|spiece).*"
 )
+_ALSO_NEEDED = re.compile(
+    r".*\.(tiktoken|model|spm|bpe|vocab|jinja2?|onnx[._]data)|.*\.index\..+\.json|.*vec_normalize.*\.pkl"
+    r"|.*[._-](tokenizer|vocab|merges)\.(json|txt)|(tekken|params|modules|normalizer)\.json"
+    r"|bpe\.codes|dict\.txt|\.metadata"
+)
+_MODEL_CODE = re.compile(r"(modell?ing|configuration|tokenization|(\w+_)?processing|feature_extraction)(_.*)?\.py")
 # A trainer's output folder holds the final model beside its earlier checkpoints.
 _OTHER_FOLDER = re.compile(r"\..*|checkpoint-\d+|global_step_?\d+")
 
@@ -31,11 +45,10 @@ def list_files(path: Path) -> dict[str, Path]:
     if path.is_file():
         return {path.name: path}
     if not path.is_dir():
-        raise InputError(f"{path}: no such file or folder. Give the path that the weights were saved to.")
+        raise _not_found(path)
     found = {}
-    for folder, subfolders, names in os.walk(path, followlinks=True):
-        subfolders[:] = [name for name in subfolders if not _OTHER_FOLDER.fullmatch(name)]
-        files = (Path(folder, name) for name in names if not name.startswith("."))
+    for folder, names in folders.walk(str(path), _OTHER_FOLDER.fullmatch, aliases=True):
+        files = (Path(folder, name) for name in names if not name.startswith(".") or name == DISTRIBUTED_METADATA)
         found.update({file.relative_to(path).as_posix(): file for file in files})
     return dict(sorted(found.items()))
 
@@ -45,27 +58,66 @@ def weight_files(path: Path) -> dict[str, Path]:
     return {name: file for name, file in list_files(path).items() if file == path or is_weight_file(name)}
 
 
+def model_files(path: Path) -> dict[str, int]:
+    """The names of the files that make up the model, each with the first rules that took it in."""
+    files = list_files(path)
+    # A model's code imports its neighbours, whatever they are called.
+    with_code = {file.parent for file in files.values() if _shows_custom_code(file)}
+    found = {}
+    for name, file in files.items():
+        base = file.name.lower()
+        if file == path or is_weight_file(name) or _CONFIGURATION.fullmatch(base):
+            found[name] = FIRST_RULES
+        elif _ALSO_NEEDED.fullmatch(base) or (base.endswith(".py") and file.parent in with_code):
+            found[name] = FILE_RULES
+    return found
+
+
 def file_sha256(path: Path) -> str:
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the file and its permissions.") from None
+        raise _unreadable(path, error) from None
+
+
+def small_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise _unreadable(path, error) from None
 
 
 def checkpoint_files(path: Path) -> dict[str, str]:
-    """The `files` of an `rl_checkpoint`: weights and configuration, without optimizer state."""
-    weights = weight_files(path)
-    if not weights:
-        raise InputError(f"{path} holds no weight file (.safetensors, .pt, .bin, ...). Save the model there first.")
-    return {
-        name: file_sha256(file)
-        for name, file in list_files(path).items()
-        if name in weights or _CONFIGURATION.fullmatch(file.name.lower())
-    }
+    """The `files` of an `rl_checkpoint`: weights, configuration and the model's code, without optimizer state."""
+    if not weight_files(path):
+        raise no_weights(path)
+    return {name: file_sha256(path if path.is_file() else path / name) for name in model_files(path)}
 
 
 def checkpoint_digest(files: Mapping[str, str]) -> str:
     """Equal to `sha256sum FILES | LC_ALL=C sort | sha256sum`."""
     lines = sorted(f"{sha256.lower()}  {name}\n".encode(errors="replace") for name, sha256 in files.items())
     return "sha256:" + hashlib.sha256(b"".join(lines)).hexdigest()
+
+
+def no_weights(path: Path) -> InputError:
+    return InputError(f"{path} holds no weight file (.safetensors, .pt, .bin, ...). Save the model there first.")
+
+
+def _shows_custom_code(file: Path) -> bool:
+    base = file.name.lower()
+    is_config = base.endswith("config.json")
+    return bool(_MODEL_CODE.fullmatch(base)) or (is_config and b'"auto_map"' in small_file(file))
+
+
+def _not_found(path: Path) -> InputError:
+    # Path has made one slash of the two.
+    if url := re.fullmatch(r"([a-zA-Z][\w+.:-]+):/(.*)", path.as_posix(), re.DOTALL):
+        shown = storage.shown(f"{url[1]}://{'/' * (url[1] == 'file')}{url[2]}")
+        return InputError(f"{shown} is a URL, and weights must be local. Download them, and give that path.")
+    return InputError(f"{path}: no such file or folder. Give the path that the weights were saved to.")
+
+
+def _unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"{path}: {error.strerror}. Check the file and its permissions.")

@@ -2,10 +2,11 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from rl_gate_tape.errors import InputError
+from rl_gate_tape.tensor_roles import Role, roles_of
 
 SAMPLED_VALUES = 4096
 
@@ -24,6 +25,21 @@ def hash_weights(weights: Mapping[str, Any], *, sampled: bool = False) -> tuple[
         digest.update(f"{name}\0{len(data)}\0".encode())
         digest.update(data)
     return f"{'sampled-sha256' if sampled else 'sha256'}:{digest.hexdigest()}", finite
+
+
+def hash_learned(weights: Mapping[str, Any], *, sampled: bool = False, buffers: Collection[str] = ()) -> str | None:
+    """The hash of the tensors that only training moves. None if that is all of them, or none."""
+    tensors = list(named_tensors(weights))
+    described = [(name, *_type_and_shape(tensor)) for name, tensor in tensors]
+    roles = zip(tensors, roles_of(described), strict=True)
+    learned = {name: tensor for (name, tensor), role in roles if role is Role.LEARNED and name not in buffers}
+    return hash_weights(learned, sampled=sampled)[0] if 0 < len(learned) < len(tensors) else None
+
+
+def _type_and_shape(tensor: Any) -> tuple[str, tuple[int, ...]]:
+    if hasattr(tensor, "shape"):
+        return str(getattr(tensor, "dtype", "")), tuple(tensor.shape)
+    return "float", () if isinstance(tensor, float) else (len(tensor),)
 
 
 def named_tensors(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:

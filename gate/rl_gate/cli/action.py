@@ -13,7 +13,6 @@ from rl_gate.cli.options import print_bytes
 from rl_gate.reports import annotations, html, junit, markdown, terminal
 from rl_gate.served import DIGEST_PATTERN, CurrentVerdict
 from rl_gate.verdict import EXIT_CODES, Verdict
-from rl_gate_tape.checkpoints import checkpoint_digest, checkpoint_files
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable
 
@@ -104,7 +103,7 @@ def promoted_digest(verdict: Verdict) -> str:
     # A server's verdict covers every checkpoint of its version, and may name another of them or none.
     if not offered or re.fullmatch(DIGEST_PATTERN, offered):
         return offered
-    return checkpoint_digest(checkpoint_files(Path(offered)))
+    return next(each.digest or "" for each in verdict.evidence.inputs if each.role == "checkpoint")
 
 
 def publish_no_verdict(messages: list[str], reports: Path) -> None:

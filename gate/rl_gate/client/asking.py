@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -9,14 +11,16 @@ from pydantic import ValidationError
 from rl_gate.assessment import assess_with
 from rl_gate.checks.evidence.finished import finished
 from rl_gate.checks.health.checkpoint_matches import checkpoint_matches, tensor_faults
-from rl_gate.checks.outcome import Outcome
-from rl_gate.ingest.weight_files import read_weights
+from rl_gate.checks.tensors import not_covered
+from rl_gate.evidence.weights import Offered
+from rl_gate.ingest.weight_files import read_checkpoint
 from rl_gate.running import result_of
 from rl_gate.served import DIGEST_PATTERN, CurrentVerdict
-from rl_gate.verdict import EXIT_CODES
-from rl_gate_tape.checkpoints import checkpoint_digest, checkpoint_files
+from rl_gate.verdict import EXIT_CODES, Input
+from rl_gate_tape.checkpoints import FIRST_RULES, no_weights
 from rl_gate_tape.client import Client, ServerError
 from rl_gate_tape.errors import InputError
+from rl_gate_tape.text import printable
 
 _READ_SECONDS, _JUDGE_SECONDS = 30.0, 900.0
 # Each poll with --judge stores a verdict, so polls thin out.
@@ -25,19 +29,24 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 
 def ask(client: Client, run: str, *, judge: bool, checkpoint: str | None, wait: float) -> CurrentVerdict:
     """`checkpoint` is a path or a digest. Raises `ServerError` if there is no verdict when the wait is over."""
-    digest, faults = checkpoint, list[Outcome]()
     if checkpoint == "":
         raise InputError("--checkpoint is empty. Give the files that are to be promoted.")
-    if checkpoint is not None and not re.fullmatch(DIGEST_PATTERN, checkpoint):
-        digest, faults = _inspect(checkpoint)
-    verdict = _wait_for_verdict(client, run, judge, digest, time.monotonic() + wait)
+    ask_about = partial(_ask_once, client, run, judge)
+    if checkpoint is None or re.fullmatch(DIGEST_PATTERN, checkpoint):
+        return _wait_for_verdict(partial(ask_about, checkpoint), judge, wait)
+    offered = read_checkpoint(checkpoint, ())
+    if not offered.files or offered.weights is None:
+        raise no_weights(Path(checkpoint))
+    verdict = _wait_for_verdict(partial(_ask_about_files, ask_about, checkpoint, offered), judge, wait)
+    # No server sees the tensors.
+    faults = list(tensor_faults(offered.weights))
     level = verdict.check(checkpoint_matches.id).level
     if not faults or level == "off":
         return verdict
     # Unsound tensors block at any level: the server's answer stands for a promotion.
     combined = assess_with(verdict, result_of(checkpoint_matches, "required", faults))
     is_sound = combined.verdict == verdict.verdict
-    reason = verdict.reason if is_sound else "The checkpoint's tensors are broken: see the checks."
+    reason = verdict.reason if is_sound else "The checkpoint's weights are broken: see the checks."
     standing = {"promotable": verdict.promotable and is_sound, "reason": reason}
     return CurrentVerdict.model_validate(dict(verdict) | dict(combined) | standing)
 
@@ -51,12 +60,12 @@ def exit_code(verdict: CurrentVerdict, *, has_checkpoint: bool) -> int:
     return EXIT_CODES[verdict.verdict if not verdict.passed else "fail" if has_checkpoint else "inconclusive"]
 
 
-def _wait_for_verdict(client: Client, run: str, judge: bool, digest: str | None, deadline: float) -> CurrentVerdict:
-    pause = _FIRST_PAUSE
+def _wait_for_verdict(ask_now: Callable[[], CurrentVerdict], judge: bool, wait: float) -> CurrentVerdict:
+    pause, deadline = _FIRST_PAUSE, time.monotonic() + wait
     while True:
         is_last_try = time.monotonic() >= deadline
         try:
-            verdict = _ask_once(client, run, judge, digest)
+            verdict = ask_now()
             if is_last_try or _is_final(verdict, judge):
                 return verdict
         except ServerError as error:
@@ -64,6 +73,35 @@ def _wait_for_verdict(client: Client, run: str, judge: bool, digest: str | None,
                 raise
         time.sleep(max(0.0, min(pause, deadline - time.monotonic())))
         pause = min(1.5 * pause, _LONGEST_PAUSE)
+
+
+def _ask_about_files(ask_about: Callable[[str], CurrentVerdict], path: str, offered: Offered) -> CurrentVerdict:
+    """A server knows digests only, and a record made under the first rules has that of fewer files."""
+    verdict, older = ask_about(offered.digest), offered.digest_under(FIRST_RULES)
+
+    def may_be_older(answer: CurrentVerdict) -> bool:
+        return answer.checkpoint_rules.get(older, FIRST_RULES) == FIRST_RULES
+
+    if older != offered.digest and not _is_about(verdict, offered.digest) and may_be_older(verdict):
+        second = ask_about(older)
+        if _is_about(second, older) and may_be_older(second):
+            note = printable(f"Of the checkpoint, {not_covered(offered.beyond(FIRST_RULES))}")
+            return _with_input(second, path, older, [note])
+    return _with_input(verdict, path, offered.digest, [])
+
+
+def _is_about(verdict: CurrentVerdict, digest: str) -> bool:
+    """Whether the answer to a question about this digest shows that the tape records it."""
+    judged = verdict.checkpoint
+    return verdict.promotable or (judged is not None and judged.digest == digest and judged.policy_version is not None)
+
+
+def _with_input(verdict: CurrentVerdict, path: str, digest: str, notes: list[str]) -> CurrentVerdict:
+    """The server's verdict may name another checkpoint of its version, or none."""
+    inputs = [each for each in verdict.evidence.inputs if each.role != "checkpoint"]
+    inputs.append(Input(role="checkpoint", path=printable(path), digest=digest))
+    evidence = verdict.evidence.model_copy(update={"inputs": inputs, "notes": [*verdict.evidence.notes, *notes]})
+    return verdict.model_copy(update={"evidence": evidence})
 
 
 def _ask_once(client: Client, run: str, judge: bool, digest: str | None) -> CurrentVerdict:
@@ -84,9 +122,3 @@ def _is_final(verdict: CurrentVerdict, judge: bool) -> bool:
         return True
     is_running = verdict.check(finished.id).status in ("inconclusive", "not_checked")
     return not (verdict.stale or is_running or (verdict.passed and not judge))
-
-
-def _inspect(path: str) -> tuple[str, list[Outcome]]:
-    """The files' digest, and what is wrong with their tensors, which no server sees."""
-    digest = checkpoint_digest(checkpoint_files(Path(path)))
-    return digest, list(tensor_faults(read_weights(path, digest)))

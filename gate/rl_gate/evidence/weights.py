@@ -1,10 +1,13 @@
 """What is known about weight files once they have been read. `ingest.weight_files` does the reading."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rl_gate_tape.checkpoints import checkpoint_digest
+from rl_gate_tape.checkpoints import FIRST_RULES, checkpoint_digest
+from rl_gate_tape.events import Checkpoint
+from rl_gate_tape.tensor_roles import Role
 from rl_gate_tape.text import quote
 
 
@@ -15,6 +18,26 @@ class Tensor(NamedTuple):
     sha256: str
     finite: bool
     zero: bool
+    role: Role = Role.LEARNED
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Gap(NamedTuple):
+    """A part of a sharded model that is not there, and the file that shows it."""
+
+    file: str
+    cause: str
+
+
+class Change(NamedTuple):
+    """Of the tensors that have the same name, type and shape before and after. A cast to another type is no update."""
+
+    learned: Sequence[Tensor]
+    learned_moved: Sequence[Tensor]
+    others_moved: Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -24,12 +47,20 @@ class Weights:
     tensors: Mapping[str, Tensor]
     damaged: Mapping[str, str]  # file to cause
     uninspected: Sequence[str]  # files of a kind that cannot be opened here
+    gaps: Sequence[Gap] = ()
 
-    def changed_since(self, before: "Weights") -> tuple[int, int]:
-        """How many tensors differ, and how many can be compared. A cast to another type is no update."""
-        pairs = [(tensor, before.tensors[name]) for name, tensor in self.tensors.items() if name in before.tensors]
-        comparable = [(new, old) for new, old in pairs if (new.dtype, new.shape) == (old.dtype, old.shape)]
-        return sum(new.sha256 != old.sha256 for new, old in comparable), len(comparable)
+    def change_since(self, before: "Weights") -> Change:
+        comparable = {
+            name: new
+            for name, new in self.tensors.items()
+            if (old := before.tensors.get(name)) and (new.dtype, new.shape) == (old.dtype, old.shape)
+        }
+        moved = {name: new for name, new in comparable.items() if new.sha256 != before.tensors[name].sha256}
+        return Change(
+            [tensor for tensor in comparable.values() if tensor.role is Role.LEARNED],
+            [tensor for tensor in moved.values() if tensor.role is Role.LEARNED],
+            {name: tensor for name, tensor in moved.items() if tensor.role is not Role.LEARNED},
+        )
 
 
 @dataclass(frozen=True)
@@ -38,19 +69,29 @@ class Offered:
 
     digest: str
     files: Mapping[str, str] | None = None  # those that may be recorded: relative path to SHA-256
-    weight_files: frozenset[str] = frozenset()
+    model_files: Mapping[str, int] = field(default_factory=dict)  # those that must be, and from which rules on
     is_one_file: bool = False
     weights: Weights | None = None
 
-    def differences(self, recorded: Mapping[str, str]) -> list[str]:
+    def differences(self, record: Checkpoint) -> list[str]:
+        recorded = record.files
         if self.files is None:
             return [] if checkpoint_digest(recorded) == self.digest else ["its digest differs"]
         if self.is_one_file and [sha256.lower() for sha256 in recorded.values()] == list(self.files.values()):
             return []  # A single file may have been renamed on its way.
-        found = [f"{quote(name)} is not recorded" for name in sorted(self.weight_files - set(recorded))]
+        unrecorded = self.model_files.keys() - recorded.keys() - set(self.beyond(record.file_rules))
+        found = [f"{quote(name)} is not recorded" for name in sorted(unrecorded)]
         for name, sha256 in sorted(recorded.items()):
             if name not in self.files:
                 found.append(f"{quote(name)} is missing")
             elif self.files[name] != sha256.lower():
                 found.append(f"{quote(name)} has other content")
         return found
+
+    def beyond(self, rules: int | None) -> list[str]:
+        """The model's files that a record made under these rules leaves out."""
+        return [name for name, since in self.model_files.items() if since > (rules or FIRST_RULES)]
+
+    def digest_under(self, rules: int) -> str:
+        hashes, left_out = self.files or {}, self.beyond(rules)
+        return checkpoint_digest({name: hashes[name] for name in self.model_files if name not in left_out})

@@ -5,7 +5,7 @@ import io
 import pickle
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from os.path import isfile
 from pathlib import Path
 from types import MappingProxyType
@@ -15,8 +15,10 @@ import numpy as np
 import orjson
 
 from rl_gate.evidence.weights import Offered, Tensor, Weights
+from rl_gate.ingest.shards import gaps_in
 from rl_gate_tape import checkpoints, weights
 from rl_gate_tape.errors import InputError, missing_extra
+from rl_gate_tape.tensor_roles import is_optimizer_slot, roles_of
 from rl_gate_tape.text import shorten
 
 _CHUNK_BYTES = 8 << 20
@@ -33,54 +35,79 @@ _FLOATS = {
 }
 _BY_LIBRARY_NAME = {name: code for code, (name, _, _) in _FLOATS.items()}
 _TORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".zip")
+_LFS_POINTER = b"version https://git-lfs"
 
 # A tensor's name, type, shape and bytes.
 Stored = tuple[str, str, tuple[int, ...], Iterable[bytes | memoryview]]
 
 
-def read_weights(path: str, digest: str | None = None) -> Weights:
-    """`digest` spares hashing the files again."""
-    files = checkpoints.weight_files(Path(path))
-    tensors: dict[str, Tensor] = {}
+def read_weights(path: str) -> Weights:
+    """Weights to compare. One shard may stand for a large model here, so a single file need not be whole."""
+    root = Path(path)
+    files = checkpoints.checkpoint_files(root) if checkpoints.weight_files(root) else {}
+    return _read(path, checkpoints.checkpoint_digest(files), must_be_whole=root.is_dir())
+
+
+def read_checkpoint(path: str, recorded_names: Iterable[str]) -> Offered:
+    """Hashes the files that make up the checkpoint, and any other of its files that the tape records."""
+    root = Path(path)
+    own = checkpoints.checkpoint_files(root) if checkpoints.weight_files(root) else {}
+    # A name is a tape's text, so it may not lead out of the folder.
+    inside = (name for name in recorded_names if not name.startswith("/") and ".." not in name.split("/"))
+    others = {name: checkpoints.file_sha256(root / name) for name in inside if name not in own and isfile(root / name)}  # noqa: PTH113
+    digest = checkpoints.checkpoint_digest(own)
+    model_files = {name: rules for name, rules in checkpoints.model_files(root).items() if name in own}
+    return Offered(digest, own | others, model_files, root.is_file(), _read(path, digest, must_be_whole=True))
+
+
+def _read(path: str, digest: str, *, must_be_whole: bool) -> Weights:
+    root = Path(path)
+    files = checkpoints.weight_files(root)
+    held: dict[str, dict[str, Tensor]] = {}
     damaged, uninspected = {}, []
     if not files:
         damaged[path] = "it holds no weight file"
     for name, file in files.items():
         try:
-            stored = _open(file)
-            if stored is None:
+            if (stored := _open(file)) is None:
                 uninspected.append(str(file))
-            for tensor_name, dtype, shape, chunks in stored or ():
-                key = f"{name}:{tensor_name}" if tensor_name in tensors else tensor_name
-                tensors[key] = _inspect(str(file), dtype, shape, chunks)
+            else:
+                held[name] = _inspect_all(str(file), stored)
         except InputError:
             raise
         except PermissionError as error:
             raise InputError(f"{file}: {error.strerror}. Check the file's permissions.") from None
         except Exception as error:  # Each library raises its own kinds for a damaged file.
             damaged[str(file)] = shorten(str(error).partition("\n")[0] or type(error).__name__, 120)
-    if not (tensors or damaged or uninspected):
-        damaged[path] = "it holds no tensor"
-    digest = digest or checkpoints.checkpoint_digest(checkpoints.checkpoint_files(Path(path)) if files else {})
-    return Weights(path, digest, MappingProxyType(tensors), MappingProxyType(damaged), tuple(uninspected))
+    tensors = _with_roles(held, in_folder=root.is_dir())
+    if not (damaged or uninspected) and all(map(is_optimizer_slot, tensors)):
+        damaged[path] = "it holds no tensor of a model"
+    gaps = gaps_in(checkpoints.list_files(root), held) if must_be_whole else []
+    return Weights(path, digest, MappingProxyType(tensors), MappingProxyType(damaged), tuple(uninspected), tuple(gaps))
 
 
-def read_checkpoint(path: str, recorded_names: Iterable[str]) -> Offered:
-    """Hashes the files that make up the checkpoint, and any other of its files that the tape records."""
-    root = Path(path)
-    weight_files = checkpoints.weight_files(root)
-    own = checkpoints.checkpoint_files(root) if weight_files else {}
-    # A name is a tape's text, so it may not lead out of the folder.
-    inside = (name for name in recorded_names if not name.startswith("/") and ".." not in name.split("/"))
-    others = {name: checkpoints.file_sha256(root / name) for name in inside if name not in own and isfile(root / name)}  # noqa: PTH113
-    digest = checkpoints.checkpoint_digest(own)
-    return Offered(digest, own | others, frozenset(weight_files), root.is_file(), read_weights(path, digest))
+def _with_roles(held: Mapping[str, Mapping[str, Tensor]], *, in_folder: bool) -> dict[str, Tensor]:
+    """All files' tensors together. In a folder, a name such as critic_target.pt says what its tensors are."""
+    tensors: dict[str, Tensor] = {}
+    described = []
+    for file, own in held.items():
+        prefix = f"{file.rpartition('.')[0]}." if in_folder else ""
+        for name, tensor in own.items():
+            tensors[f"{file}:{name}" if name in tensors else name] = tensor
+            described.append((prefix + name, tensor.dtype, tensor.shape))
+    roles = zip(tensors.items(), roles_of(described), strict=True)
+    return {name: tensor._replace(role=role) for (name, tensor), role in roles}
 
 
 def _open(file: Path) -> Iterator[Stored] | None:
     with file.open("rb") as opened:
-        start = opened.read(9)
-    if file.suffix == ".safetensors" or start[8:] == b"{":
+        start = opened.read(len(_LFS_POINTER))
+    # A distributed checkpoint's metadata says which of its files may be empty.
+    if not start and file.suffix != ".distcp":
+        raise ValueError("the file has no bytes")
+    if start == _LFS_POINTER:
+        raise ValueError("the file is a Git LFS pointer, and not the weights that it points to")
+    if file.suffix == ".safetensors" or start[8:9] == b"{":
         return _safetensors(file)
     if file.suffix in (".npz", ".npy"):
         loaded = np.load(file, mmap_mode="r", allow_pickle=False)
@@ -126,12 +153,19 @@ def _torch_tensors(file: Path) -> Iterator[Stored]:
 
 def _in_memory(tree: Any) -> Iterator[Stored]:
     for name, tensor in weights.named_tensors(tree):
-        # An optimizer's moments move even when the learning rate is zero.
-        if hasattr(tensor, "shape") and "optim" not in name.partition(".")[0].lower():
+        if hasattr(tensor, "shape"):
             dtype = str(tensor.dtype).removeprefix("torch.")
             data = weights.raw_bytes(weights.flatten(tensor))
             chunks = (data[at : at + _CHUNK_BYTES] for at in range(0, len(data), _CHUNK_BYTES))
             yield name, _BY_LIBRARY_NAME.get(dtype, dtype), tuple(tensor.shape), chunks
+
+
+def _inspect_all(file: str, stored: Iterable[Stored]) -> dict[str, Tensor]:
+    """The members of an archive can repeat a name, and no tensor may hide another."""
+    tensors: dict[str, Tensor] = {}
+    for name, dtype, shape, chunks in stored:
+        tensors[f"{len(tensors)}:{name}" if name in tensors else name] = _inspect(file, dtype, shape, chunks)
+    return tensors
 
 
 def _inspect(file: str, dtype: str, shape: tuple[int, ...], chunks: Iterable[bytes | memoryview]) -> Tensor:

@@ -5,13 +5,19 @@ from collections.abc import Sequence
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, no_data, not_applicable, one
 from rl_gate.checks.settings import Settings
-from rl_gate.checks.tensors import changed_since, lora_was_trained, sound
+from rl_gate.checks.tensors import changed_since, lora_was_trained, not_covered, sound
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.islands import same_weights
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.weights import Offered, Weights
 from rl_gate_tape.checkpoints import is_weight_file
 from rl_gate_tape.events import Checkpoint
+
+_AS_SAVED = "Promote the files as the run saved them. Those of a superseded attempt do not count."
+_RECORD_LAST = (
+    "Give exactly the file or folder that was recorded, and move out what was added since. "
+    "If the model needs this file, save it first, and then record the checkpoint."
+)
 
 
 @check(
@@ -21,9 +27,10 @@ from rl_gate_tape.events import Checkpoint
     level="required",
     needs=Need.ATTEMPTS | Need.CHECKPOINT,
     question="Are these the files that the run saved?",
-    rule="With `--checkpoint`: it must have all files of a current `rl_checkpoint` and no other weights, finite "
-    "tensors, a LoRA B matrix that is not zero, and differ from `--adapter-before`. The same weight files for "
-    "two versions whose hashes differ fail, as a stale folder.",
+    rule="With `--checkpoint`: it must have all files of a current `rl_checkpoint` and no other weights, "
+    "configuration or model code; every shard; finite tensors; and a LoRA B matrix that is not zero. Its learned "
+    "tensors must differ from `--adapter-before`. The same weight files for two versions whose hashes differ fail, "
+    "as a stale folder.",
 )
 def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
     offered = judged.checkpoint
@@ -42,7 +49,9 @@ def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
         yield from _mismatch(judged, offered, recorded)
     else:
         yield from _stale_folder(judged, match)
-        yield holds(f"these are the files recorded for version {match.event.policy_version}")
+        summary = f"these are the files recorded for version {match.event.policy_version}"
+        unchecked = [name for name in offered.beyond(match.event.file_rules) if name not in match.event.files]
+        yield holds(f"{summary}; {not_covered(unchecked)}" if unchecked else summary)
 
 
 def tensor_faults(weights: Weights) -> Outcomes:
@@ -52,14 +61,14 @@ def tensor_faults(weights: Weights) -> Outcomes:
 
 
 def _mismatch(judged: Candidate, offered: Offered, recorded: Sequence[Mark[Checkpoint]]) -> Outcomes:
-    nearest = min(reversed(recorded), key=lambda mark: len(offered.differences(mark.event.files)))
+    nearest = min(reversed(recorded), key=lambda mark: len(offered.differences(mark.event)))
     yield from each(
         Kind.VIOLATION,
         "this is not a checkpoint that the run recorded",
-        offered.differences(nearest.event.files),
+        offered.differences(nearest.event),
         lambda difference: judged.finding(
             f"against the checkpoint of version {nearest.event.policy_version}: {difference}",
-            "Promote the files as the run saved them. Those of a superseded attempt do not count.",
+            _RECORD_LAST if difference.endswith("is not recorded") else _AS_SAVED,
             nearest.position,
         ),
     )

@@ -3,14 +3,16 @@
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import Kind, Outcomes, holds, no_data, one
 from rl_gate.checks.settings import Settings
-from rl_gate.checks.tensors import changed_since, sound
+from rl_gate.checks.tensors import changed_since, how_much, sound
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.islands import same_weights
+from rl_gate_tape.events import Publication
 
 _PUBLISH = (
     "Publish the weights before training and after it, or give --adapter-before and --adapter-after. "
     "If neither is possible, --skip policy-updated."
 )
+_NOT_LEARNING = "Check the learning rate, that the parameters are trainable, and that the optimizer steps."
 
 
 def _beyond_saving(judged: Candidate, settings: Settings) -> Outcomes:
@@ -29,15 +31,17 @@ def _beyond_saving(judged: Candidate, settings: Settings) -> Outcomes:
     question="Did the weights change, and stay finite?",
     rule="On every island the first and last publications must differ, and the last must be finite. With "
     "`--adapter-before` and `--adapter-after`, some tensor must differ and all must be finite. Given both "
-    "kinds, both must hold. Inconclusive with fewer than two versions, none newer than the last training "
+    "kinds, both must hold. Counters, running statistics, normalisers, target networks and optimizer state do not "
+    "count as a change. Inconclusive with fewer than two versions, none newer than the last training "
     "sample, or no tensor of the same name, type and shape in both files (a cast is no update).",
 )
 def policy_updated(judged: Candidate, _: Settings) -> Outcomes:
-    has_files = judged.before is not None and judged.after is not None
+    amount = ""
     if judged.before is not None and judged.after is not None:
         yield from sound(judged.before)
         yield from sound(judged.after)
         yield from changed_since(judged.before, judged.after)
+        amount = f": {how_much(judged.after.change_since(judged.before))}"
     if any(island.publications for island in judged.run.islands.values()):
         newest: dict[int, int] = {}
         for record in judged.rounds:
@@ -46,9 +50,9 @@ def policy_updated(judged: Candidate, _: Settings) -> Outcomes:
         for island in judged.run.islands.values():
             if judged.run.trained_rounds[island.id] or island.publications:
                 yield from _publications_differ(judged, island.id, newest.get(island.id))
-    elif not has_files:
+    elif not amount:
         yield no_data("nothing shows that the weights changed", _PUBLISH)
-    yield holds("the weights changed")
+    yield holds(f"the weights changed{amount}")
 
 
 def _publications_differ(judged: Candidate, island: int, newest: int | None) -> Outcomes:
@@ -67,9 +71,21 @@ def _publications_differ(judged: Candidate, island: int, newest: int | None) -> 
     last, version = hashed[-1], hashed[-1].event.policy_version
     if same_weights(first.event, last.event):
         message = f"{name}versions {first.event.policy_version} and {version} have the same hash"
-        remedy = "Check the learning rate, that the parameters are trainable, and that the optimizer steps."
-        yield one(Kind.VIOLATION, "the weights never changed", judged.finding(message, remedy, last.position))
+        yield one(Kind.VIOLATION, "the weights never changed", judged.finding(message, _NOT_LEARNING, last.position))
+    elif since := _learned_nothing_since([mark.event for mark in hashed]):
+        message = (
+            f"{name}versions {since.policy_version} and {version} have the same learned tensors; "
+            "only counters, running statistics, buffers or target networks differ"
+        )
+        remedy = f"{_NOT_LEARNING} If those tensors are what you train, publish them alone, or a hash of your own."
+        yield one(Kind.VIOLATION, "the learned weights never changed", judged.finding(message, remedy, last.position))
     elif newest is not None and version <= newest:
         message = f"{name}samples were drawn from version {newest}, and the last one published is {version}"
         finding = judged.finding(message, "Publish the weights after the last round too.", last.position)
         yield one(Kind.UNDECIDED, "the last round's update was never published", finding)
+
+
+def _learned_nothing_since(published: list[Publication]) -> Publication | None:
+    """The first version that has a hash of its learned tensors, if that is also the last version's."""
+    first = next((each for each in published[:-1] if each.learned_hash), None)
+    return first if first and first.learned_hash == published[-1].learned_hash else None

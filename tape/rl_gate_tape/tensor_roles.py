@@ -1,0 +1,70 @@
+"""Tell learned tensors from those that move even at a learning rate of zero. Files give only names and shapes."""
+
+import math
+import re
+from collections.abc import Sequence
+from enum import Enum
+from functools import lru_cache
+
+
+class Role(Enum):
+    """Each value is what a finding calls such tensors."""
+
+    LEARNED = "learned tensors"
+    COUNTER = "counters and other single numbers"
+    STATISTIC = "running statistics and normalisers"
+    TARGET = "target networks"
+    TRAINING_STATE = "optimizer and trainer state"
+
+
+_OPTIMIZER_SLOT = re.compile(
+    r"(^|\.)(state|param_groups)\.\d+\.(?!weight|bias)\w+$|(^|\.)(exp_avg|exp_avg_sq|momentum_buffer)$"
+    r"|optim(izer)?(_states?(_dict)?)?\.(\d+\.)?\w*state\."
+)
+_TRAINING_STATE = re.compile(
+    r"optim(s|i[sz]ers?)?(?![a-z])|(?<![a-z])(opt_state|rng|random_states?|schedulers?|replay_buffer)(?![a-z])"
+)
+_STATISTIC = re.compile(
+    r"normali[sz](er|ation|e(?![a-z]))|mean_std|batch_stats|(^|\.)_(mean|var|std)$"
+    r"|(?<![a-z])(running|moving)_(mean|var|std|avg|average|min|max)"
+    r"|(?<![a-z])(obs?|observations?|ret|returns?|rew|rewards?|value|state|input)_?"
+    r"(rms|norm|mean|std|var|stats|scaler|filter|preprocessor)(?![a-z])"
+)
+_LAYER_PARAMETER = re.compile(r"(^|\.)(weight|bias|kernel|gamma|beta)$")
+_COUNTER = re.compile(
+    r"(?<![a-z])(count|counter|steps?|timesteps?|iters?|iterations?|epochs?|episodes?|updates|frames|tracked)$"
+)
+_TARGET = re.compile(r"(?<![a-z])(targets?|targ|tgt|ema|old|lagged)(?![a-z])")
+
+
+def roles_of(tensors: Sequence[tuple[str, str, tuple[int, ...]]]) -> list[Role]:
+    """Takes the name, type and shape of all of a model's tensors, as a role can depend on the others."""
+    roles = [_role_of(*tensor) for tensor in tensors]
+    if Role.LEARNED not in roles:
+        # An average of the weights that was exported on its own is the model.
+        return [Role.LEARNED if role is Role.TARGET else role for role in roles]
+    shapes = [shape for _, _, shape in tensors]
+    if not any(shape and role is Role.LEARNED for shape, role in zip(shapes, roles, strict=True)):
+        return roles
+    # A bare number beside a network is a loss, a score or a temperature.
+    return [
+        Role.COUNTER if role is Role.LEARNED and not shape else role for shape, role in zip(shapes, roles, strict=True)
+    ]
+
+
+def is_optimizer_slot(name: str) -> bool:
+    """Whether a tensor lies where an optimizer keeps its moments, and so is surely no part of the model."""
+    return bool(_OPTIMIZER_SLOT.search(name))
+
+
+@lru_cache(1 << 14)  # A trainer asks about the same tensors on every step.
+def _role_of(name: str, dtype: str, shape: tuple[int, ...]) -> Role:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().replace("/", ".").replace("-", "_")
+    if is_optimizer_slot(words) or _TRAINING_STATE.search(words):
+        return Role.TRAINING_STATE
+    if _STATISTIC.search(words) and not _LAYER_PARAMETER.search(words):
+        return Role.STATISTIC
+    is_whole = dtype.lower().removeprefix("torch.").startswith(("i", "u"))
+    if math.prod(shape) == 1 and (is_whole or _COUNTER.search(words)):
+        return Role.COUNTER
+    return Role.TARGET if _TARGET.search(words) else Role.LEARNED
