@@ -61,9 +61,9 @@ class Recording:
         # Handlers run last in, first out, and this one needs whatever the Recorder has registered.
         atexit.register(self._at_exit)
 
-    def publish(self, version: int, weights: Fingerprint) -> None:
+    def publish(self, version: int, weights: Fingerprint, learned_hash: str | None = None) -> None:
         if version != self._published:
-            self.tape.publish(version, weights.weights_hash, finite=weights.finite)
+            self.tape.publish(version, weights.weights_hash, finite=weights.finite, _learned_hash=learned_hash)
             self._published = version
             self.remember(version, weights)
 

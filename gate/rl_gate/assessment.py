@@ -60,6 +60,7 @@ def assess(
         "judged_version": judged.version,
         "last_version": run.last_version,
         "checkpoint": _judged_checkpoint(judged),
+        "checkpoint_rules": _checkpoint_rules(judged),
         "step": step,
         "series": series_of(sampled, named_parts, {name: (each.min, each.max) for name, each in policy.guards.items()}),
         "saved": rank_checkpoints(judged, policy, latest=_MAX_CHECKPOINTS, known=checks),
@@ -127,6 +128,11 @@ def _restarts(run: Evidence) -> list[Restart]:
         for resume in island.resumes
         if resume.first_round is not None
     ]
+
+
+def _checkpoint_rules(judged: Candidate) -> dict[str, int]:
+    records = (mark.event for mark in judged.run.checkpoints if mark.event.policy_version == judged.version)
+    return {checkpoint_digest(record.files): record.file_rules for record in records if record.file_rules}
 
 
 def _judged_checkpoint(judged: Candidate) -> JudgedCheckpoint | None:

@@ -193,6 +193,9 @@ class Verdict(_Part):
     judged_version: int | None = None
     last_version: int | None = None
     checkpoint: JudgedCheckpoint | None = None
+    checkpoint_rules: dict[str, int] = Field(
+        default={}, description="By digest, the `file_rules` of the judged version's checkpoints that name theirs."
+    )
     step: int | None = None
     series: Series = Field(default_factory=Series)
     restarts: list[Restart] = []

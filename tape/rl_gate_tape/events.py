@@ -67,6 +67,8 @@ class Publication(Event, tag="rl_publication"):
     policy_version: Version
     weights_hash: str | None = None
     finite: bool | None = None
+    # A hash of the learned tensors alone, where `weights_hash` covers others too.
+    learned_hash: Annotated[str | None, ADDED] = None
 
 
 class RunStart(Event, tag="rl_run_start"):
@@ -113,6 +115,8 @@ class Checkpoint(Event, tag="rl_checkpoint"):
     policy_version: Version
     files: Annotated[dict[str, str], Meta(min_length=1)]
     path: Annotated[str | None, ADDED] = None
+    # The number of the rules that chose `files`. Without it, they are the first.
+    file_rules: Annotated[Size | None, ADDED] = None
 
 
 class RunEnd(Event, tag="rl_run_end"):

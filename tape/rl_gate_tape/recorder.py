@@ -12,7 +12,7 @@ import msgspec
 
 from rl_gate_tape import values
 from rl_gate_tape.appender import Appender
-from rl_gate_tape.checkpoints import checkpoint_digest, checkpoint_files
+from rl_gate_tape.checkpoints import FILE_RULES, checkpoint_digest, checkpoint_files
 from rl_gate_tape.client import Client, check_run_name
 from rl_gate_tape.decoding import BadLine, to_event
 from rl_gate_tape.errors import InputError
@@ -31,7 +31,7 @@ from rl_gate_tape.events import (
 )
 from rl_gate_tape.framing import MAX_FRAMED_BYTES
 from rl_gate_tape.rounds import Round
-from rl_gate_tape.weights import hash_weights
+from rl_gate_tape.weights import hash_learned, hash_weights
 
 if TYPE_CHECKING:
     from rl_gate_tape.uploader import Uploader
@@ -116,6 +116,7 @@ class Recorder:
         weights: Mapping[str, Any] | None = None,
         sampled: bool = False,
         finite: bool | None = None,
+        _learned_hash: str | None = None,
     ) -> None:
         """Record the weights of a version: a state dict to hash, or a hash of your own.
 
@@ -125,9 +126,10 @@ class Recorder:
             raise InputError("publish takes either a hash, as a string, or weights=")
         if weights is not None:
             weights_hash, finite = hash_weights(weights, sampled=sampled)
+            _learned_hash = hash_learned(weights, sampled=sampled)
         self._version = values.to_whole(policy_version, "policy_version")
         finite = None if finite is None else bool(finite)
-        self._write(Publication(self._version, weights_hash, finite, island_id=self._island))
+        self._write(Publication(self._version, weights_hash, finite, _learned_hash, island_id=self._island))
 
     def round(
         self, number: int, *, policy_version: int | None = None, split: Split = "train", samples: int | None = None
@@ -152,7 +154,7 @@ class Recorder:
         if version is None:
             raise InputError("this attempt has published no version; call publish first, or give policy_version=")
         files = checkpoint_files(Path(path))
-        self._write(Checkpoint(version, files, values.encodable(str(Path(path))), island_id=self._island))
+        self._write(Checkpoint(version, files, values.encodable(str(Path(path))), FILE_RULES, island_id=self._island))
         return checkpoint_digest(files)
 
     def stop_early(self, reason: str) -> None:

@@ -42,7 +42,7 @@ class Candidate:
         if self.checkpoint is None or self.record is not None:
             return self.record
         newest_first = reversed(self.run.checkpoints)
-        return next((mark for mark in newest_first if not self.checkpoint.differences(mark.event.files)), None)
+        return next((mark for mark in newest_first if not self.checkpoint.differences(mark.event)), None)
 
     @cached_property
     def version(self) -> int | None:
