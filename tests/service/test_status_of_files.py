@@ -1,0 +1,55 @@
+"""`status --checkpoint FOLDER` agrees with `judge`, whichever rules made the record."""
+
+import pytest
+
+from support.runs import Run
+from support.weights import folder, recorded, tensors
+
+MODEL = {"model.safetensors": tensors({"w": [1.0]}), "config.json": b"{}"}
+CODE = {"modeling_x.py": b"pass"}
+
+
+@pytest.fixture(params=["stored", "--judge"])
+def status(request, server, run):
+    def ask(tape, out):
+        server.add(run, tape.read_bytes())
+        server.judge(run)
+        return server.command("status", run, "--json", "--checkpoint", out, *["--judge"] * (request.param != "stored"))
+
+    return ask
+
+
+def test_a_record_of_release_0_1_passes_beside_the_files_that_it_left_out(status, server, run, tmp_path):
+    done = status(Run().with_checkpoint(4, MODEL).save(tmp_path / "run.jsonl"), folder(tmp_path / "out", MODEL | CODE))
+    assert done.code == 0, done
+    evidence = done.json()["evidence"]
+    assert '1 file went unchecked: "modeling_x.py"' in evidence["notes"][-1]
+    assert server.gate(run, checkpoint=evidence["inputs"][-1]["digest"]) == 200
+
+
+def test_a_new_record_passes_with_its_code(status, tmp_path):
+    out = folder(tmp_path / "out", MODEL | CODE)
+    assert status(recorded(tmp_path / "run.jsonl", out), out).code == 0
+
+
+def test_code_that_was_added_to_a_new_record_fails(status, tmp_path):
+    tape = recorded(tmp_path / "run.jsonl", folder(tmp_path / "out", MODEL))
+    assert status(tape, folder(tmp_path / "out", CODE)).code == 1
+
+
+def test_so_it_does_for_an_earlier_version(status, tmp_path):
+    tape = Run(8).with_checkpoint(6, MODEL, file_rules=2).save(tmp_path / "run.jsonl")
+    assert status(tape, folder(tmp_path / "out", MODEL | CODE)).code == 1
+
+
+def test_a_missing_shard_fails(status, tmp_path):
+    out = folder(tmp_path / "out", {"model-00001-of-00002.safetensors": MODEL["model.safetensors"]})
+    done = status(recorded(tmp_path / "run.jsonl", out), out)
+    assert done.code == 1
+    assert "1 of 2 shards is missing" in done.out
+
+
+def test_a_url_is_refused_with_the_reason(server, run):
+    done = server.command("status", run, "--checkpoint", "memory://bucket/final")
+    assert done.code == 2
+    assert "weights must be local" in done.err
