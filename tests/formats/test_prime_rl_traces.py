@@ -75,7 +75,9 @@ def test_holes_are_found(tmp_path, files, says):
     assert ([flaw[:2] for flaw in found.flaws], says in found.messages) == ([("complete", "fail")], True)
 
 
-@pytest.mark.parametrize(("tasks", "flaws"), [(2, []), (None, []), (3, [("complete", "fail", None)])])
+@pytest.mark.parametrize(
+    ("tasks", "flaws"), [(2, []), (None, [("complete", "warn", None)]), (3, [("complete", "fail", None)])]
+)
 def test_an_evaluation_on_its_own_is_held_to_its_configuration(tmp_path, tasks, flaws):
     rows = [episode(f"e{n}", n, task=f"t{n % 2}", group=None, run={"type": "eval", "id": "r"}) for n in range(4)]
     files = {"traces.jsonl": jsonl(rows), "configs/eval.json": json.dumps({"num_tasks": tasks, "num_rollouts": 2})}

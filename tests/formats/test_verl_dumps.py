@@ -90,7 +90,7 @@ def test_validation_dumps_are_told_from_training_dumps(tmp_path, files, training
     found = read(write(tmp_path, files), "verl")
     assert (set(found.column("round", "train")), set(found.column("round", "eval"))) == (training, evals)
     assert set(found.column("policy_version", "train")) == {step - 1 for step in training}
-    assert found.flaws == []
+    assert found.flaws == [("complete", "warn", None)] * (training == {5})
 
 
 @pytest.mark.parametrize("steps", [[1, 3], [1, 3, 5], [2, 4, 6]])

@@ -18,18 +18,25 @@ from rl_gate_adapters.formats.outcomes import (
     task_name,
     whole,
 )
-from rl_gate_adapters.formats.paths import folder_of, name_of, opened_by, require_one_run, sibling
+from rl_gate_adapters.formats.paths import folder_of, name_of, opened_by, require_one_run
 from rl_gate_adapters.formats.rows import RESTORE, Row, first_keys, json_rows
 from rl_gate_adapters.formats.steps import Numbering, evenly_missing, no_samples
+from rl_gate_adapters.formats.verifiers_settings import lost_episodes, saved_settings
 from rl_gate_adapters.formats.whole_files import load_json
 from rl_gate_tape import storage
 from rl_gate_tape.decoding import BadLine, is_reward
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.streams import Stream
-from rl_gate_tape.text import plural
 
 _STEP_FOLDER = re.compile(r"(.*?)step_([0-9]{1,15})/(train|eval)/(all|effective)", re.DOTALL)
-_LIMITS = ("max_turns", "max_input_tokens", "max_output_tokens", "max_total_tokens", "context_length")
+_LIMITS = (
+    "max_turns",
+    "max_input_tokens",
+    "max_output_tokens",
+    "max_total_tokens",
+    "context_length",
+    "compaction_failed",
+)
 
 
 def _claims(path: str, head: bytes) -> bool:
@@ -43,7 +50,7 @@ def _plan(paths: Sequence[str]) -> list[Part]:
     require_one_run((place[1] or "." if place else path for path, place in places.items()), "traces")
     first = storage.shown(paths[0])
     if places[paths[0]] is None:
-        config = sibling(paths[0], "configs/eval.json")
+        config = saved_settings(paths[0])
         return [Part((paths[0], config) if config else (paths[0],), _read_alone)]
     steps: dict[tuple[int, str], dict[str, str]] = defaultdict(dict)
     for path, place in places.items():
@@ -105,11 +112,8 @@ def _read_alone(streams: Sequence[Stream]) -> Iterator[Located]:
     except DamagedFile as damage:
         yield damaged(config[0].name, damage)
         return
-    tasks, rollouts = whole(settings.get("num_tasks")), whole(settings.get("num_rollouts"))
-    if tasks and rollouts and len(episodes) < tasks * rollouts:
-        message = f"the file has {plural(len(episodes), 'episode')}, and eval.json asks for {tasks:,} x {rollouts:,}"
-        remedy = "Resume the evaluation. If the task set is smaller than num_tasks, put its size in configs/eval.json."
-        yield flaw(stream.name, None, message, remedy, check="complete")
+    if config or list(rounds) == [(0, "eval")]:
+        yield from lost_episodes(stream.name, len(episodes), settings)
 
 
 def _check_row(fields: dict[str, Any]) -> None:
@@ -154,7 +158,8 @@ def _outcome(episode: dict[str, Any], trace: dict[str, Any]) -> dict[str, Any]:
     bad = [value for term in terms for value in term if not is_reward(value)]
     scores = {name: scored.get(name, {}).get("score") for name in rewards}
     calls = trace.get("calls")
-    last_call = as_dict(calls[-1]) if isinstance(calls, list) and calls else {}
+    answered = [call for call in map(as_dict, calls if isinstance(calls, list) else []) if call.get("error") is None]
+    last_call = answered[-1] if answered else {}
     outcome = {
         "reward": bad[0] if bad else sum(score * weight for score, weight in terms) if terms else None,
         "parts": {small(name): score if is_reward(score) else None for name, score in scores.items()} or None,

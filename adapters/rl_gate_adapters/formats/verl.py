@@ -1,78 +1,42 @@
 """verl's `rollout_data_dir` and `validation_data_dir`: `{step}.jsonl`, a row for each sample."""
 
 import math
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
-from rl_gate_adapters.formats.importing import Format, Located, Part
-from rl_gate_adapters.formats.outcomes import fingerprint, run_start, sample, small, whole
-from rl_gate_adapters.formats.paths import folder_of, is_named_eval, name_of, require_one_run
-from rl_gate_adapters.formats.rows import RESTORE, Row, first_keys, json_rows
+from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
+from rl_gate_adapters.formats.outcomes import run_start, sample
+from rl_gate_adapters.formats.paths import folder_of, is_named_eval, require_one_run
+from rl_gate_adapters.formats.rows import first_keys
 from rl_gate_adapters.formats.steps import evenly_missing, no_samples
-from rl_gate_tape.decoding import BadLine
+from rl_gate_adapters.formats.verl_settings import looks_filtered, pads_by_design
+from rl_gate_adapters.formats.verl_steps import Kind, Scored, Step, read_steps, size_of, step_of
+from rl_gate_tape import storage
 from rl_gate_tape.streams import Stream
+from rl_gate_tape.text import plural
 
-_Kind = Literal["train", "eval", "unsure"]
-_UID = re.compile(r"(.+)_([0-9]{1,9})_([0-9]{1,9})", re.DOTALL)
 _REPLACED = "the rollout has no row, and the step is padded, as when verl replaces a failed rollout"
+# How many of a folder's files are read besides, where one step cannot show a setting.
+_FILES_FOR_FILTER, _FILES_FOR_PADDING = 64, 4
 
 
-class _Scored(NamedTuple):
-    line: int
-    task: str
-    reward: Any
-    uid: str | None
-    rollout: int | None
-    output: int
+class _Dump(NamedTuple):
+    """What one file needs to know of the others."""
 
-
-class _Step:
-    """A step's rows without their text. They are held because a group's rows can be anywhere in the file."""
-
-    def __init__(self, split: str) -> None:
-        self.split = split
-        self.padding = 0
-        self.rows: list[_Scored] = []
-
-    def add(self, line: int, fields: dict[str, Any]) -> None:
-        uid = None if fields.get("uid") is None else str(small(fields["uid"]))
-        if uid and uid.startswith("pad") and fields.get("score") == 0:
-            self.padding += 1
-            return
-        found = _UID.fullmatch(uid or "")
-        uid, rollout, output = (found[1], int(found[2]), int(found[3])) if found else (uid, None, 0)
-        self.rows.append(_Scored(line, fingerprint(fields["input"]), small(fields.get("score")), uid, rollout, output))
-
-    def groups(self, *, alone: bool) -> list[list[_Scored]]:
-        by_uid: dict[str, list[_Scored]] = defaultdict(list)
-        by_prompt: dict[str, list[_Scored]] = defaultdict(list)
-        for row in self.rows:
-            (by_uid[row.uid] if row.uid else by_prompt[row.task]).append(row)
-        groups = list(by_uid.values())
-        sizes = [len(rows) for rows in by_prompt.values()]
-        usual = _usual(sizes)
-        # With few prompts, most may be repeated. A divisor that comes from lost rows will not match the other steps.
-        if not alone and math.gcd(*sizes) > 1:
-            usual = math.gcd(*sizes)
-        for rows in by_prompt.values():
-            size = len(rows) if len(rows) % usual else usual
-            groups += [rows[start : start + size] for start in range(0, len(rows), size)]
-        return groups
+    kind: Kind
+    folder: Sequence[str]  # some of its files, or all if they are few
+    gaps: Sequence[Located]
+    opens: bool
 
 
 def _claims(path: str, head: bytes) -> bool:
     keys, seen_all = first_keys(head)
     if {"input", "output", "score"} <= keys and keys & {"step", "gts"}:
         return True
-    return _step_of(path) is not None and (not seen_all or len(keys & {"input", "output", "gts", "score"}) > 1)
-
-
-def _step_of(path: str) -> int | None:
-    found = re.fullmatch(r"([0-9]{1,15})\.jsonl", name_of(path))
-    return int(found[1]) if found else None
+    return step_of(path) is not None and (not seen_all or len(keys & {"input", "output", "gts", "score"}) > 1)
 
 
 def _plan(paths: Sequence[str]) -> list[Part]:
@@ -82,85 +46,95 @@ def _plan(paths: Sequence[str]) -> list[Part]:
     kinds = {folder: _kind_of(folder, files) for folder, files in folders.items()}
     if len(kinds) > 1:
         # Beside a folder of one kind, a folder that does not tell is of the other.
-        other: _Kind = "eval" if "train" in kinds.values() else "train"
+        other: Kind = "eval" if "train" in kinds.values() else "train"
         kinds = {folder: other if kind == "unsure" else kind for folder, kind in kinds.items()}
     training = [folder for folder in folders if kinds[folder] == "train"]
     others = [folder for folder in folders if kinds[folder] != "train"]
     require_one_run(training, "training dumps", ' A folder of validation dumps needs "val" in its name.')
     require_one_run(others, "validation dumps")
+    numbered = {
+        folder: {step: path for path in files if (step := step_of(path)) is not None}
+        for folder, files in folders.items()
+    }
     parts: list[Part] = []
     for folder in training + others:
-        files, kind = folders[folder], kinds[folder]
-        steps = {step: path for path in files if (step := _step_of(path)) is not None}
+        files, kind, steps = tuple(folders[folder]), kinds[folder], numbered[folder]
+        validated = [step for other in others if other != folder for step in numbered[other]]
+        gaps = () if kind == "eval" else tuple(evenly_missing(steps)) or tuple(_late_start(steps, validated))
+        spread = _spread(files, _FILES_FOR_FILTER)
         for path in files:
-            gaps = tuple(evenly_missing(steps)) if path == files[0] and kind != "eval" else ()
-            parts.append(Part((path,), partial(_read, kind, gaps, opens=not parts, alone=len(files) == 1)))
+            dump = _Dump(kind, spread, gaps if path == files[0] else (), opens=not parts)
+            parts.append(Part((path,), partial(_read, dump)))
     return parts
 
 
-def _kind_of(folder: str, files: Sequence[str]) -> _Kind:
+def _late_start(files: dict[int, str], validated: Sequence[int]) -> Iterator[Located]:
+    """verl counts from step 1. A resumed run starts later, and first validates the step that it resumed from."""
+    if (first := min(files, default=1)) <= 1:
+        return
+    file, message = storage.shown(files[first]), f"the training dumps start at step {first}"
+    if (start := min(validated, default=first)) < first - 1:
+        message += f", and the run was validated at step {start}, so the steps between are missing"
+        remedy = f"Restore them. To judge only the later steps, leave out the validation dumps before step {first - 1}."
+        yield flaw(file, None, message, remedy, check="complete")
+    else:
+        remedy = "Give the dumps of the earlier steps too. Nothing to do, if the run was resumed here."
+        yield flaw(file, None, f"{message}, so no earlier step was judged", remedy, check="complete", status="warn")
+
+
+def _spread(files: Sequence[str], most: int) -> Sequence[str]:
+    """Evenly spaced files, the last first."""
+    return files[:: -math.ceil(len(files) / most)]
+
+
+def _kind_of(folder: str, files: Sequence[str]) -> Kind:
     """Both kinds of dump have the same names and keys, so the folder's name or its step numbers have to tell."""
     name = folder.rpartition("/")[2].lower()
     if is_named_eval(name):
         return "eval"
-    steps = sorted({step for path in files if (step := _step_of(path)) is not None})
+    steps = sorted({step for path in files if (step := step_of(path)) is not None})
     # Validation runs before training, at multiples of test_freq, and at the last step.
     periodic = len(steps) < 2 or steps[0] == 0 or math.gcd(*steps[: max(2, len(steps) - 1)]) > 1
     return "unsure" if periodic and "train" not in name else "train"
 
 
-def _read(
-    kind: _Kind, gaps: Sequence[Located], streams: Sequence[Stream], *, opens: bool, alone: bool
-) -> Iterator[Located]:
+def _read(dump: _Dump, streams: Sequence[Stream]) -> Iterator[Located]:
     (stream,) = streams
-    steps: dict[int, _Step] = {}
-    named_step = _step_of(stream.path)
-    flaws: list[Located] = []
-    for row in json_rows(stream, partial(_check_row, named_step)):
-        if isinstance(row, Row):
-            # Validation always adds the key `reward`.
-            is_eval = kind == "eval" or (kind == "unsure" and "reward" in row.fields)
-            number = whole(row.fields.get("step", named_step)) or 0
-            steps.setdefault(number, _Step("eval" if is_eval else "train")).add(row.line, row.fields)
-        else:
-            flaws.append(row)
-    grouped = {number: step.groups(alone=alone and len(steps) == 1) for number, step in sorted(steps.items())}
-    if opens:
+    steps, flaws = read_steps(stream, dump.kind, alone=len(dump.folder) == 1)
+    training = [step for step in steps.values() if step.split == "train"]
+
+    def steps_in(files: Sequence[str]) -> Iterator[Step]:
+        for path in files:
+            if path != stream.path:
+                yield from read_steps(Stream(path), dump.kind, alone=False)[0].values()
+
+    if dump.opens:
         # One rollout to a prompt means a critic or a batch-wide baseline.
-        single = all(_size(group) == 1 for groups in grouped.values() for group in groups)
-        yield run_start(stream.name, FORMAT.name, engine="verl", estimator="other" if single else None)
+        single = all(size_of(group) == 1 for step in steps.values() for group in step.groups)
+        sampling = "filtered" if training and looks_filtered(chain(training, steps_in(dump.folder))) else None
+        yield run_start(
+            stream.name, FORMAT.name, engine="verl", estimator="other" if single else None, sampling=sampling
+        )
     yield from flaws
-    if any(step.split == "train" for step in steps.values()):
-        yield from gaps
-    if not flaws and not any(grouped.values()):
+    if training:
+        yield from dump.gaps
+    if not flaws and not any(step.groups for step in steps.values()):
         yield no_samples(stream.name)
-    for number, groups in grouped.items():
-        yield from _samples(stream.name, number, steps[number], groups)
+    for number, step in steps.items():
+        beside = (other for other in steps.values() if other is not step)
+        yield from _samples(
+            stream.name, number, step, chain(beside, steps_in(_spread(dump.folder, _FILES_FOR_PADDING)))
+        )
 
 
-def _check_row(named_step: int | None, fields: dict[str, Any]) -> None:
-    if "input" not in fields:
-        raise BadLine("the row has no input", RESTORE)
-    if whole(fields.get("step", named_step)) is None:
-        raise BadLine("the row's step is not a whole number", RESTORE)
-
-
-def _usual(sizes: Sequence[int]) -> int:
-    counts = Counter(sizes)
-    return min(counts, key=lambda size: (-counts[size], size), default=1)
-
-
-def _size(group: Sequence[_Scored]) -> int:
-    return max(len(group) if row.rollout is None else row.rollout + 1 for row in group)
-
-
-def _samples(file: str, number: int, step: _Step, groups: Sequence[Sequence[_Scored]]) -> Iterator[Located]:
+def _samples(file: str, number: int, step: Step, others: Iterator[Step]) -> Iterator[Located]:
     # Step n trains on version n - 1, and validates what that gives.
     place = {"round": number, "split": step.split, "policy_version": number - (step.split == "train")}
-    usual, padding = _usual([_size(group) for group in groups]), step.padding
-    for group_index, group in enumerate(groups):
+    lost = {"status": "aborted", "error": _REPLACED}
+    usual, padding = step.group_size, len(step.padding)
+    for group_index, group in enumerate(step.groups):
         common = place | {"group_index": group_index, "task_id": min(group, key=lambda row: row.output).task}
-        first_rows: dict[int, _Scored] = {}
+        first_rows: dict[int, Scored] = {}
         for position, row in enumerate(group):
             index = position if row.rollout is None else row.rollout
             first = first_rows.setdefault(index, row)
@@ -170,7 +144,18 @@ def _samples(file: str, number: int, step: _Step, groups: Sequence[Sequence[_Sco
         if 0 < usual - len(first_rows) <= padding:
             padding -= usual - len(first_rows)
             for index in sorted(set(range(usual)) - set(first_rows)):
-                yield sample(file, group[0].line, None, index=index, status="aborted", error=_REPLACED, **common)
+                yield sample(file, group[0].line, None, index=index, **lost, **common)
+    # Where a rollout has several outputs, the number of rows varies, and padding says nothing.
+    if padding < usual or not step.groups or any(row.output for group in step.groups for row in group):
+        return
+    if pads_by_design(step, others):
+        message = f"step {number} has {plural(padding, 'row')} of padding, as the other steps do"
+        remedy = "Nothing to do, if train_batch_size is no multiple of ppo_mini_batch_size. Otherwise groups failed."
+        yield flaw(file, step.padding[0], message, remedy, check="complete", status="warn")
+        return
+    for count, line in enumerate(step.padding[: padding - padding % usual]):
+        spot = {"group_index": len(step.groups) + count // usual, "index": count % usual}
+        yield sample(file, line, None, **lost, **place, **spot)
 
 
 FORMAT = Format("verl", _claims, _plan, order=6)
