@@ -11,6 +11,10 @@ inputs:
     description: The files to promote. With `run`, their digest will do.
   policy:
     description: With `tape`, a policy file.
+  profile:
+    description: With `tape`, `release` asks for a model that is shown to be better.
+  objective:
+    description: With `tape`, what a gain is measured in.
   baseline:
     description: With `tape`, a run whose last eval this one must beat.
   require:
@@ -71,6 +75,8 @@ runs:
         INPUT_TAPE: ${{ inputs.tape }}
         INPUT_CHECKPOINT: ${{ inputs.checkpoint }}
         INPUT_POLICY: ${{ inputs.policy }}
+        INPUT_PROFILE: ${{ inputs.profile }}
+        INPUT_OBJECTIVE: ${{ inputs.objective }}
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_REQUIRE: ${{ inputs.require }}
         INPUT_SKIP: ${{ inputs.skip }}

@@ -58,7 +58,7 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def write_tape(path, samples, *, extra="", spoil=lambda line: line):
+def write_tape(path, samples, *, extra="", spoil=lambda line: line, checkpoints=0):
     """Rounds of 64 groups of 8, a publication each, and a heartbeat for every 20 samples."""
     draw, rounds = random.Random(0), samples // (GROUPS * SIZE)
     with path.open("w") as tape:
@@ -77,6 +77,8 @@ def write_tape(path, samples, *, extra="", spoil=lambda line: line):
                 lines.append(spoil(line) + "\n")
                 if number % 20 == 0:
                     lines.append('{"event":"heartbeat","island_id":0,"phase":"sampling","load":[0.5,0.75,null]}\n')
+            if checkpoints and version and version % (rounds // checkpoints) == 0:
+                lines.append(f'{{"event":"rl_checkpoint","policy_version":{version},"files":{{"a.pt":"{version}"}}}}\n')
             tape.writelines(lines)
     return path
 
@@ -129,6 +131,18 @@ def peers(folder):
     report("2 million samples", others | {"rl-gate": judge(tape), "rl-gate --jobs 1": judge(tape, "--jobs", "1")})
 
 
+def checkpoints(folder):
+    plain, saved = (write_tape(folder / f"{count}.jsonl", 2_000_000, checkpoints=count) for count in (0, 50))
+    listing = [sys.executable, "-m", "rl_gate", "checkpoints", str(saved), "--json"]
+    commands = {
+        "judge, with no checkpoint": judge(plain),
+        "judge, with 50": judge(saved),
+        "checkpoints": (listing, 0),
+        "checkpoints --profile release": ([*listing, "--profile", "release"], 0),
+    }
+    report("2 million samples", commands)
+
+
 def growth(folder):
     tapes = {f"{count} million": write_tape(folder / f"{count}.jsonl", count * 10**6) for count in (1, 10)}
     report("Samples", {name: judge(tape) for name, tape in tapes.items()})
@@ -150,7 +164,7 @@ def hostile(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peers, growth, hostile)}
+    parts = {part.__name__: part for part in (peers, checkpoints, growth, hostile)}
     for wanted in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[wanted](Path(scratch))

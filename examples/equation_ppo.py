@@ -151,7 +151,7 @@ def main():
 
     # Only a solved equation earns a positive return.
     judge = ["judge", data, "--adapter-before", before, "--adapter-after", after, "--success-threshold", "0"]
-    return subprocess.run([sys.executable, "-m", "rl_gate", *judge, "--require", "improved"], check=False).returncode
+    return subprocess.run([sys.executable, "-m", "rl_gate", *judge, "--profile", "release"], check=False).returncode
 
 
 if __name__ == "__main__":

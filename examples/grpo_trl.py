@@ -75,7 +75,7 @@ def main():
     trainer.train()
     trainer.save_model(str(final))
 
-    judge = ["judge", tape, "--checkpoint", final, "--require", "improved"]
+    judge = ["judge", tape, "--checkpoint", final, "--profile", "release"]
     return subprocess.run([sys.executable, "-m", "rl_gate", *judge], check=False).returncode
 
 

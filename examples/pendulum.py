@@ -44,7 +44,7 @@ def rl_gate(*arguments):
 
 def judge(folder):
     report = folder / "verdict.json"
-    checks = ["--require", "improved"]
+    checks = ["--profile", "release"]
     code = rl_gate("judge", folder / "run.jsonl", "--checkpoint", folder / "final.zip", *checks, "--out", report)
     if report.exists():
         draw_curve(Verdict.model_validate_json(report.read_bytes()), folder / "learning_curve.png")

@@ -1,4 +1,5 @@
 # Let a rollout go on only if an rl-gate server says that its checkpoint may be promoted.
+# The server decides the policy: start it with `rl-gate serve --profile release`.
 apiVersion: argoproj.io/v1alpha1
 kind: AnalysisTemplate
 metadata:

@@ -1,4 +1,5 @@
 # Promote a run that trained elsewhere. rl-gate is checked out at vendor/rl-gate, as a submodule.
+# The server decides the policy: start it with `rl-gate serve --profile release`.
 name: Promote
 on:
   workflow_dispatch:

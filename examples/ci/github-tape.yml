@@ -18,7 +18,7 @@ jobs:
         with:
           tape: out/run.jsonl
           checkpoint: out/final
-          require: improved
+          profile: release
 
       - if: ${{ !cancelled() && steps.gate.outputs.reports }}
         uses: actions/upload-artifact@v4

@@ -16,7 +16,7 @@ gate:
   before_script:
     - pip install ./vendor/rl-gate
   script:
-    - rl-gate judge out/run.jsonl --checkpoint out/final --require improved --junit junit.xml --html report.html
+    - rl-gate judge out/run.jsonl --checkpoint out/final --profile release --junit junit.xml --html report.html
   artifacts:
     when: always # A blocked promotion is when the reports are read.
     expose_as: rl-gate report

@@ -16,7 +16,10 @@ from rl_gate.verdict import EXIT_CODES, Verdict
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable
 
-ONLY_WITH = {"tape": ("policy", "baseline", "require", "skip", "args"), "run": ("server", "token", "judge", "wait")}
+ONLY_WITH = {
+    "tape": ("policy", "profile", "objective", "baseline", "require", "skip", "args"),
+    "run": ("server", "token", "judge", "wait"),
+}
 
 
 def main() -> int:
@@ -63,7 +66,11 @@ def arguments() -> list[str]:
         # To ignore `require` would pass a run that it was meant to block.
         if not given(mode) and (misplaced := [name for name in names if given(name)]):
             raise InputError(f"the input `{misplaced[0]}` only works with `{mode}`. Remove it.")
-    flags = [f"--{name}={given(name)}" for name in ("checkpoint", "policy", "baseline", "wait") if given(name)]
+    flags = [
+        f"--{name}={given(name)}"
+        for name in ("checkpoint", "policy", "profile", "objective", "baseline", "wait")
+        if given(name)
+    ]
     if given("run"):
         if given("judge").lower() not in ("", "true", "false"):
             raise InputError("the input `judge` must be true or false.")
