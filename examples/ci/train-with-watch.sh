@@ -8,6 +8,7 @@
 #   sbatch train-with-watch.sh TAPE srun COMMAND...
 #
 # POLICY        a policy file
+# PROFILE       the profile to judge under; release, to promote
 # CHECKPOINT    the files to promote
 # REPORTS       the folder for the reports (default: rl-gate-reports)
 # IDLE_TIMEOUT  the whole seconds for which the tape may stand still, start-up included (default: 1800)
@@ -76,7 +77,7 @@ fi
 wait "$trainer"
 trained=$?
 
-rl-gate judge ${POLICY:+"--policy=$POLICY"} ${CHECKPOINT:+"--checkpoint=$CHECKPOINT"} \
+rl-gate judge ${POLICY:+"--policy=$POLICY"} ${PROFILE:+"--profile=$PROFILE"} ${CHECKPOINT:+"--checkpoint=$CHECKPOINT"} \
   --out "$reports/verdict.json" --html "$reports/report.html" --junit "$reports/junit.xml" -- "$tape"
 judged=$?
 

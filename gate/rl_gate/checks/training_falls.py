@@ -9,6 +9,7 @@ import numpy as np
 from rl_gate.checks.findings import curve_finding
 from rl_gate.checks.objective import in_words
 from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import PART
 from rl_gate.statistics.falls import Fall, Limits, final_fall, wipeout
@@ -66,7 +67,11 @@ def lowest_score(judged: Candidate, name: str) -> float | None:
     """The bottom of a grader's scale, which its worst samples show. A simulator's returns have none."""
     if name != "reward":
         return 0.0
-    scored = judged.run.scored
+    return judged.run.derived(_lowest_reward)
+
+
+def _lowest_reward(run: Evidence) -> float | None:
+    scored = run.scored
     if not scored.grouped:
         return None
     return float(np.quantile(scored.samples["reward"][:: scored.size // 5000 | 1], 0.01, method="lower"))

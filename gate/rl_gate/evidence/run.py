@@ -1,9 +1,10 @@
 """Evidence: all that one scan says about a run, whichever of its versions is judged."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
+from typing import Any, TypeVar
 
 from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.evidence.evaluations import Evaluation
@@ -16,6 +17,8 @@ from rl_gate.evidence.series import RoundSeries
 from rl_gate.evidence.table import Table
 from rl_gate.verdict import Completeness, Source
 from rl_gate_tape.events import Checkpoint, Flaw, RunStart
+
+Derived = TypeVar("Derived")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,14 @@ class Evidence:
     conflicts: Table  # further lines with the key of an earlier one, and another outcome
     success_threshold: float | None
     notes: tuple[str, ...]
+    _derived: dict[object, Any] = field(default_factory=dict, init=False)
+
+    def derived(self, compute: Callable[["Evidence"], Derived]) -> Derived:
+        """A pure function of the whole run, computed once for all the versions that are judged."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        result: Derived = self._derived[compute]
+        return result
 
     @cached_property
     def starts(self) -> tuple[Mark[RunStart], ...]:

@@ -1,11 +1,11 @@
 """Means and noise of stretches of a curve. A curve's points are in time order, and need not be independent."""
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from rl_gate.evidence.table import Array
+from rl_gate.evidence.table import Array, read_only
 
 # The median of |x| for a standard normal x.
 _MEDIAN_DEVIATION = 0.6745
@@ -87,12 +87,14 @@ class Drift:
         return min(total, total * (1 + memory) / (1 - memory) / length) - total / length
 
 
+@lru_cache(256)
 def geometric(first: int, last: int, ratio: float = 1.4) -> Array:
     """Whole numbers from `first` to `last`, each about `ratio` times the one before."""
     if last < first:
         return np.zeros(0, np.int64)
     count = math.ceil(math.log(last / first) / math.log(ratio)) + 1
-    return np.unique(np.geomspace(first, last, count).round().astype(np.int64))
+    steps = (round(first * (last / first) ** (step / max(count - 1, 1))) for step in range(count))
+    return read_only(np.array(sorted(set(steps))))
 
 
 def chance_of_split(tail_lows: int, tail: int, other_lows: int, other: int) -> float:

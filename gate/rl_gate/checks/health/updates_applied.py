@@ -1,7 +1,10 @@
 """Rounds that had something to learn from, and changed nothing."""
 
+import math
 from bisect import bisect_right
 from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -13,6 +16,7 @@ from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.islands import same_weights
 from rl_gate.evidence.rounds import RoundRecord
+from rl_gate.evidence.run import Evidence
 from rl_gate_tape.events import Publication
 
 _NO_UPDATE = "Check the learning-rate schedule, the loss mask and the loss scaler."
@@ -20,6 +24,13 @@ _NO_UPDATE = "Check the learning-rate schedule, the loss mask and the loss scale
 
 class UpdatesAppliedSettings(Settings):
     max_share: Share = Field(default=0.2, description="The share of rounds with signal that may lack an update.")
+
+
+class _Update(NamedTuple):
+    record: RoundRecord
+    has_signal: bool
+    shown_by: float | None  # the first version at which the tape shows how it went; None if it never does
+    why_not: str  # empty if it did update the weights
 
 
 @check(
@@ -34,24 +45,21 @@ class UpdatesAppliedSettings(Settings):
     "large a share, had `grad_norm` 0, `lr` 0, a skipped step, or the same hash published before and after.",
 )
 def updates_applied(judged: Candidate, settings: UpdatesAppliedSettings) -> Outcomes:
-    scored, observed = judged.scored, 0
-    live = scored.group_starts[scored.group_varies]
-    live = live[scored.samples.take(live).changes("island", "round")]
-    with_signal = set(zip(scored.samples["island"][live].tolist(), scored.samples["round"][live].tolist(), strict=True))
-    counts_all = without_groups(judged) is not None
-    for island, rounds in groupby(judged.rounds, lambda record: record.island):
-        published = [mark.event for mark in judged.publications(island)]
-        due = [each for each in rounds if not each.eval and (counts_all or (island, each.number) in with_signal)]
-        causes = [(record, _why_not_updated(record, published)) for record in due]
-        observed += sum(cause is not None for _, cause in causes)
-        idle = [(record, cause) for record, cause in causes if cause]
+    updates, observed = judged.run.derived(_updates), False
+    counts_all, limit = without_groups(judged) is not None, judged.version or 0
+    for island, rounds in groupby(judged.rounds, attrgetter("island")):
+        own = updates[island]
+        due = [update for it in rounds if not it.eval and ((update := own[it.number]).has_signal or counts_all)]
+        shown = [update for update in due if update.shown_by is not None and update.shown_by <= limit]
+        idle = [update for update in shown if update.why_not]
+        observed = observed or bool(shown)
         if len(idle) >= 2 and len(idle) > settings.max_share * len(due):
             yield from each(
                 Kind.VIOLATION,
                 f"{judged.run.name_island(island)}{len(idle):,} of {len(due):,} rounds with signal changed nothing "
                 f"({percent(len(idle) / len(due))}; the limit is {percent(settings.max_share)})",
                 idle,
-                lambda it: round_finding(judged, it[0], it[1], _NO_UPDATE),
+                lambda it: round_finding(judged, it.record, it.why_not, _NO_UPDATE),
             )
     if observed:
         yield holds("rounds with signal led to updates")
@@ -59,15 +67,33 @@ def updates_applied(judged: Candidate, settings: UpdatesAppliedSettings) -> Outc
         yield no_data("no round with signal shows its update", "Record grad_norm and lr, or publish after each round.")
 
 
-def _why_not_updated(record: RoundRecord, published: list[Publication]) -> str | None:
-    """Empty if the round did update the weights, and None if nothing tells."""
+def _updates(run: Evidence) -> dict[int, dict[int, _Update]]:
+    """By island and round."""
+    scored = run.scored
+    live = scored.group_starts[scored.group_varies]
+    live = live[scored.samples.take(live).changes("island", "round")]
+    with_signal = set(zip(scored.samples["island"][live].tolist(), scored.samples["round"][live].tolist(), strict=True))
+    updates = {}
+    for island, rounds in run.trained_rounds.items():
+        published = [mark.event for mark in run.islands[island].publications.values()]
+        versions = [each.policy_version for each in published]
+        updates[island] = {
+            each.number: _Update(each, (island, each.number) in with_signal, *_how_it_went(each, published, versions))
+            for each in rounds
+        }
+    return updates
+
+
+def _how_it_went(record: RoundRecord, published: list[Publication], versions: list[int]) -> tuple[float | None, str]:
     if record.step_skipped:
-        return "skipped its step"
+        return -math.inf, "skipped its step"
     for name in ("lr", "grad_norm"):
         if record.reading(name) == 0:
-            return f"has {name} 0"
-    after = 0 if record.version is None else bisect_right(published, record.version, key=lambda it: it.policy_version)
+            return -math.inf, f"has {name} 0"
+    after = 0 if record.version is None else bisect_right(versions, record.version)
     same = same_weights(published[after - 1], published[after]) if 0 < after < len(published) else None
     if same:
-        return "has the same hash published before and after it"
-    return None if same is None and not {"lr", "grad_norm"} & record.readings.keys() else ""
+        return versions[after], "has the same hash published before and after it"
+    if {"lr", "grad_norm"} & record.readings.keys():
+        return -math.inf, ""
+    return None if same is None else versions[after], ""
