@@ -1,0 +1,1 @@
+"""Readers of logs that hold only step averages. Not public API."""
