@@ -87,9 +87,9 @@ def _place(folder: _Folder, folders: dict[str, _Folder]) -> tuple[str, Series]:
     if _EVALUATION.fullmatch(name) and (parent in folders or any(each in _TRAINING for each in siblings)):
         return parent, Series(files, prefix=f"{name}/")
     root = max((path for path in folders if folder.path.startswith(f"{path}/")), key=len, default=None)
-    if root is not None and len(folder.first_steps or ()) == 1:
+    if root is not None and len(tags := list(folder.first_steps or ())) == 1:
         # add_scalars(tag, {line: value}) writes the tag alone, in tag_line (torch) or tag/line (tensorboardX).
-        (tag,), below = folder.first_steps or (), folder.path[len(root) + 1 :]
+        tag, below = tags[0], folder.path[len(root) + 1 :]
         if below.replace("/", "_").startswith(tag.replace("/", "_") + "_"):
             return root, Series(files, suffix=f"/{below[len(tag) + 1 :]}")
     return folder.path, Series(files)
