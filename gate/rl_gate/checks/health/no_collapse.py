@@ -64,10 +64,10 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Iterator[Outcome]
     parts = [name for name in pass_fail_parts(judged, 1) if name.removeprefix(PART) not in settings.may_fall]
     names, limits = ["reward", "success", *parts], Limits(settings.max_loss_share, settings.standard_errors)
     in_training = [] if judged.run.eval_only else list(_in_training(judged, names, limits))
-    in_evals = list(_in_evals(judged, names, limits))
+    falls = [*in_training, *_in_evals(judged, names, limits, has_rounds=not in_training)]
     # One checkpoint has to come before every fall.
-    last_good = min((version for *_, version in (*in_training, *in_evals)), default=0)
-    for outcome, name, _ in (*in_training, *in_evals):
+    last_good = min((version for *_, version in falls), default=0)
+    for outcome, name, _ in falls:
         remedy = " ".join(filter(None, [_way_back(judged, last_good), outcome.findings[0].remedy, _allow(name)]))
         yield replace(outcome, findings=[outcome.findings[0].model_copy(update={"remedy": remedy})])
 
@@ -92,7 +92,10 @@ def _in_training(judged: Candidate, names: list[str], limits: Limits) -> Iterato
         yield one(kind, summary, watched.finding(judged, fall, advice)), watched.name, last_good
 
 
-def _in_evals(judged: Candidate, names: list[str], limits: Limits) -> Iterator[tuple[Outcome, str, int]]:
+def _in_evals(
+    judged: Candidate, names: list[str], limits: Limits, *, has_rounds: bool
+) -> Iterator[tuple[Outcome, str, int]]:
+    """Evals only bound where a fall began, so their findings name no rounds where training shows it."""
     parts, of_reward = len(names) - 2, set()
     for name in names:
         own = replace(limits, lowest=lowest_score(judged, name), looks=parts if name.startswith(PART) else 1)
@@ -109,7 +112,7 @@ def _in_evals(judged: Candidate, names: list[str], limits: Limits) -> Iterator[t
             kind = Kind.VIOLATION if is_own or fall.is_far else Kind.UNDECIDED
             if judged.run.header.imported_from and fall.is_of_episodes and not fall.is_total:
                 kind, advice = Kind.UNDECIDED, "The files do not say whether that eval was of the final weights."
-            yield one(kind, summary, _eval_finding(judged, name, fall, advice)), name, fall.last_good
+            yield one(kind, summary, _eval_finding(judged, name, fall, advice, has_rounds)), name, fall.last_good
 
 
 def _repeats_the_reward(fall: EvalFall, name: str) -> bool:
@@ -117,9 +120,11 @@ def _repeats_the_reward(fall: EvalFall, name: str) -> bool:
     return name == "success" and np.array_equal(samples[name], samples["reward"])
 
 
-def _eval_finding(judged: Candidate, name: str, fall: EvalFall, remedy: str) -> Finding:
+def _eval_finding(judged: Candidate, name: str, fall: EvalFall, remedy: str, has_rounds: bool) -> Finding:
     since = [each.number for each in judged.rounds if each.version is not None and each.version >= fall.last_good]
-    finding = judged.finding(fall.message, remedy, fall.last.position, (min(since), max(since)) if since else None)
+    finding = judged.finding(
+        fall.message, remedy, fall.last.position, (min(since), max(since)) if since and has_rounds else None
+    )
     return finding.model_copy(update={"part": name.removeprefix(PART)}) if name.startswith(PART) else finding
 
 

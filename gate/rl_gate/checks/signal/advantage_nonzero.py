@@ -27,8 +27,11 @@ def advantage_nonzero(judged: Candidate, _: Settings) -> Outcomes:
         return
     scored = judged.scored
     teaches = scored.group_teaches
-    islands = scored.of_groups("island").astype(np.int64)
-    dead = sorted({record.island for record in judged.rounds} - set(np.unique(islands[teaches]).tolist()))
+    islands = scored.of_groups("island")
+    taught = islands[teaches]
+    dead = sorted(
+        {record.island for record in judged.rounds} - set(taught[np.flatnonzero(np.diff(taught, prepend=-1))].tolist())
+    )
 
     def describe(island: int) -> Finding:
         own, name = islands == island, judged.run.name_island(island)
