@@ -34,7 +34,15 @@ def records_in(chunks: Iterable[bytes]) -> Iterator[Any]:
             yield parse(bytes(held))
             began, held = None, bytearray()
     if began is not None:
-        raise _tracking.cut_short(began)
+        raise _cut_short(began)
+
+
+def _cut_short(offset: int) -> DamagedFile:
+    remedy = (
+        "Wait until the run has finished writing, or copy the file again. If its process ended without "
+        "wandb.finish(), export the history from W&B as CSV, and judge that."
+    )
+    return DamagedFile(_tracking.cut_short(offset).cause, remedy, cut_short=True)
 
 
 def _pieces(chunks: Iterable[bytes]) -> Iterator[tuple[int, int, bytes]]:
@@ -44,13 +52,13 @@ def _pieces(chunks: Iterable[bytes]) -> Iterator[tuple[int, int, bytes]]:
         while start < len(block) and start + _PIECE_HEADER.size <= _BLOCK_BYTES:  # Fewer bytes are padding.
             first = start + _PIECE_HEADER.size
             if first > len(block):
-                raise _tracking.cut_short(offset + start)
+                raise _cut_short(offset + start)
             checksum, length, kind = _PIECE_HEADER.unpack_from(block, start)
             data = block[first : first + length]
             if first + length > _BLOCK_BYTES or not _WHOLE <= kind <= _LAST:
                 raise _tracking.bad_checksum(offset + start)
             if len(data) < length and not _starts_with_whole_piece(data, kind, checksum):
-                raise _tracking.cut_short(offset + start)
+                raise _cut_short(offset + start)
             if len(data) < length or zlib.crc32(data, zlib.crc32(bytes([kind]))) != checksum:
                 raise _tracking.bad_checksum(offset + start)
             yield offset + start, kind, data
@@ -69,7 +77,7 @@ def _after_file_header(block: bytes) -> int:
     if block.startswith(_FILE_HEADER):
         return len(_FILE_HEADER)
     if _FILE_HEADER.startswith(block):
-        raise _tracking.cut_short(0)
+        raise _cut_short(0)
     if block.startswith(_tracking.LFS_POINTER):
         raise _tracking.lfs_pointer()
     if block.startswith(MAGIC):

@@ -65,13 +65,14 @@ def _database_runs(path: str) -> list[tuple[RunRecord, LoggedRun]]:
 
 
 def _exists(path: str) -> bool:
+    if path.startswith("http") and "?" in path:  # A signed address gives access to one file.
+        return False
     try:
-        storage.stat(path)
+        return storage.stat(path)[0] is not None
     except InputError as error:
         if "no such file" in str(error):
             return False
         raise  # An outage must not pass for a database with nothing pending.
-    return True
 
 
 def _report(found: Located, streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[Located]:

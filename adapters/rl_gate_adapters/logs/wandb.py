@@ -1,65 +1,27 @@
 """Read the history in a W&B run folder. Only `run-*.wandb` holds it."""
 
-import posixpath
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 from rl_gate_adapters.formats.importing import Located, flaw
 from rl_gate_adapters.formats.outcomes import damaged
-from rl_gate_adapters.logs._tracking import Keys, full_path, rows_of
+from rl_gate_adapters.logs._tracking import Keys, rows_of
 from rl_gate_adapters.logs._wandb_files import MAGIC, records_in
+from rl_gate_adapters.logs._wandb_folders import has_log_name, is_summary, runs_in
 from rl_gate_adapters.logs._wandb_steps import History, may_count_steps
 from rl_gate_adapters.logs._wandb_values import entry_of
 from rl_gate_adapters.logs.reading import LogFormat, LoggedRun, Row, Status
-from rl_gate_tape import storage
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.streams import Stream
 
-_LOG_NAME = re.compile(r"run-(.+)\.wandb(\.gz|\.zstd?)?")
-_SUMMARY_NAME = re.compile(r"wandb-summary\.json(\.gz|\.zstd?)?")
-_STARTED = re.compile(r"run-(\d{8}_\d{6})-[^/]*/[^/]*$")
 _ENDINGS = {0: "completed", 255: "interrupted"}  # wandb records Ctrl-C as 255.
 
 
 def _claims(path: str, head: bytes) -> bool:
-    name = posixpath.basename(full_path(path))
-    return head.startswith(MAGIC) or bool(_LOG_NAME.fullmatch(name) or _SUMMARY_NAME.fullmatch(name))
+    return head.startswith(MAGIC) or has_log_name(path) or is_summary(path)
 
 
 def _runs(paths: Sequence[str]) -> list[LoggedRun]:
-    summaries = [path for path in paths if _SUMMARY_NAME.fullmatch(posixpath.basename(full_path(path)))]
-    logs = sorted(set(paths) - set(summaries), key=_start_order)
-    if not logs:
-        return [LoggedRun(storage.shown(summaries[0]), tuple(summaries), _refuse_summaries)] if summaries else []
-    resumed: dict[tuple[str, str], list[str]] = {}
-    for path in (log for log in logs if not _is_second_name(log, logs)):
-        folder, name = posixpath.split(full_path(path))
-        run_id = named[1] if (named := _LOG_NAME.fullmatch(name)) else name
-        # A user can give two runs one id, so only W&B's own folders, side by side, continue each other.
-        home = posixpath.dirname(folder) if _is_dated(path) or folder.endswith("/latest-run") else folder
-        resumed.setdefault((home, run_id), []).append(path)
-    ids = [run_id for _, run_id in resumed]
-    return [
-        LoggedRun(_name(files[-1], run_id if ids.count(run_id) == 1 else f"{folder}/{run_id}"), tuple(files), _read)
-        for (folder, run_id), files in resumed.items()
-    ]
-
-
-def _start_order(path: str) -> tuple[str, list[tuple[int, str]]]:
-    started = _STARTED.search(full_path(path))
-    return started[1] if started else "later", storage.natural_order(path)
-
-
-def _is_second_name(path: str, logs: Sequence[str]) -> bool:
-    """`latest-run` is a link to a run's folder, or a copy of that folder after an upload."""
-    if not posixpath.dirname(full_path(path)).endswith("/latest-run"):
-        return False
-    twins = [log for log in logs if posixpath.basename(log) == posixpath.basename(path) and _is_dated(log)]
-    return any(storage.stat(twin)[0] == storage.stat(path)[0] for twin in twins)
-
-
-def _is_dated(path: str) -> bool:
-    return _STARTED.search(full_path(path)) is not None
+    return [LoggedRun(_name(files[-1], run_id), tuple(files), _read) for run_id, files in runs_in(paths).items()]
 
 
 def _name(path: str, run_id: str) -> str:
@@ -73,16 +35,19 @@ def _name(path: str, run_id: str) -> str:
     return run_id
 
 
-def _refuse_summaries(streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[Located]:
+def _only_a_summary(file: str) -> Located:
     message = "a W&B summary holds only the last value of each key, and no run-*.wandb file was found with it"
     remedy = "Judge the run's folder with its run-*.wandb file, or export the history from W&B as CSV."
-    yield flaw(streams[0].name, None, message, remedy, check="complete", status="inconclusive")
+    return flaw(file, None, message, remedy, check="complete", status="inconclusive")
 
 
 def _read(streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[Row | Status | Located]:
     keys, counters = Keys(wanted), Keys(may_count_steps)
     ending, cut = "running", None
     for stream in streams:
+        if is_summary(stream.path):
+            yield _only_a_summary(stream.name)
+            continue
         history, exit_code, damage = History(stream.name), None, None
         try:
             for record in records_in(stream.content()):
