@@ -28,6 +28,7 @@ test-all: test $(VENV)/.dev-all
 
 benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/judge.py
+	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/recorder.py
 	$(BIN)/python benchmarks/service.py
 	$(BIN)/python benchmarks/error_rates.py

@@ -1,7 +1,9 @@
 import gzip
+import pickle
 import sqlite3
 import struct
 import sys
+import tempfile
 from contextlib import closing
 
 import fsspec
@@ -10,6 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl_gate_adapters.logs import mlflow
+from rl_gate_adapters.logs.reading import Status
+from rl_gate_tape.streams import Stream
 from support.trackers import RUN_ID, flipped, mlflow_database, mlflow_files, read, runs_at, save
 
 REWARDS = [("train/reward", step / 10, step, step) for step in (8, 9, 10, 11)]
@@ -100,6 +104,22 @@ def test_a_transaction_that_never_committed_is_not_read(database):
         rows = [(step, RUN_ID, step) for step in range(100, 1000)]
         writer.executemany("INSERT INTO metrics VALUES ('train/reward', 1, ?, ?, ?, 0)", rows)
         assert read(mlflow, database).series("train/reward") == SERIES
+
+
+def test_all_runs_share_one_copy_of_the_database_which_is_then_removed(database, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path_factory.mktemp("scratch")))
+    runs = runs_at(mlflow, mlflow_database(database, REWARDS, run_id="b"))
+    assert [len(list(run.read([Stream(str(database))], bool))) for run in runs.values()] == [5, 5]
+    assert len(list(scratch.iterdir())) == 1
+    del runs
+    assert list(scratch.iterdir()) == []
+
+
+@pytest.mark.parametrize("passed_on", [lambda run: run, lambda run: pickle.loads(pickle.dumps(run))])
+def test_a_database_that_changes_after_its_runs_are_listed_is_read_as_it_now_is(database, passed_on):
+    (run,) = runs_at(mlflow, database).values()
+    execute(database, "UPDATE runs SET status = 'FAILED'")
+    assert Status("failed") in passed_on(run).read([Stream(str(database))], bool)
 
 
 def test_a_view_is_not_run(database):

@@ -14,7 +14,7 @@ from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.streams import Stream
 
 _TRAINING = ("train", "training")
-_EVALUATION = re.compile(r"(eval|evaluation|val|valid|validation|test)([_-].+)?")
+_EVALUATION = re.compile(r"eval([_-].+)?|evaluation|val|valid|validation|test")
 _HPARAMS = re.compile(r"\d{10}\.\d+")
 _DATED = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")
 _PREVIEW_BYTES = 1 << 20
@@ -57,10 +57,11 @@ def runs_in(paths: Sequence[str]) -> dict[str, list[Series]]:
         parent = posixpath.dirname(full_path(path))
         folders.setdefault(parent, _Folder(parent)).files.append(path)
     runs: dict[str, list[Series]] = {}
+    with_evals = {parent for parent, name in map(posixpath.split, folders) if _EVALUATION.fullmatch(name)}
     for folder in sorted(folders.values(), key=lambda folder: storage.natural_order(folder.path)):
         parent, name = posixpath.split(folder.path)
         if not (parent in folders and _HPARAMS.fullmatch(name)):  # add_hparams repeats final values at step 0.
-            root, series = _place(folder, folders)
+            root, series = _place(folder, folders, with_evals)
             runs.setdefault(root, []).append(series)
     if len(runs) > 1:
         # A launch that died before its first step is no run to choose from.
@@ -76,17 +77,17 @@ def _creation_order(path: str) -> tuple[int, list[tuple[int, str]]]:
     return int(created[1]) if created else 0, storage.natural_order(path)
 
 
-def _place(folder: _Folder, folders: dict[str, _Folder]) -> tuple[str, Series]:
+def _place(folder: _Folder, folders: dict[str, _Folder], with_evals: set[str]) -> tuple[str, Series]:
     """The run that a folder belongs to."""
     files, (parent, name) = tuple(folder.files), posixpath.split(folder.path)
-    siblings = [posixpath.basename(path) for path in folders if posixpath.dirname(path) == parent]
-    if name in _TRAINING and parent not in folders and any(map(_EVALUATION.fullmatch, siblings)):
+    if name in _TRAINING and parent not in folders and parent in with_evals:
         return parent, Series(files)
     if name in _TRAINING and parent in folders:
         return parent, Series(files, prefix=f"{name}/")
-    if _EVALUATION.fullmatch(name) and (parent in folders or any(each in _TRAINING for each in siblings)):
+    if _EVALUATION.fullmatch(name) and (parent in folders or any(f"{parent}/{each}" in folders for each in _TRAINING)):
         return parent, Series(files, prefix=f"{name}/")
-    root = max((path for path in folders if folder.path.startswith(f"{path}/")), key=len, default=None)
+    above = (folder.path[: slash.start()] for slash in re.finditer("/", folder.path))
+    root = max((path for path in above if path in folders), key=len, default=None)
     if root is not None and len(tags := list(folder.first_steps or ())) == 1:
         # add_scalars(tag, {line: value}) writes the tag alone, in tag_line (torch) or tag/line (tensorboardX).
         tag, below = tags[0], folder.path[len(root) + 1 :]

@@ -8,7 +8,7 @@ from rl_gate_tape import storage
 from rl_gate_tape.errors import DamagedFile
 
 MAX_RECORD_BYTES = 16 << 20
-MAX_KEYS = 100_000
+MAX_KEYS = 10_000
 MAX_KEY_BYTES = 1000
 COPY_AGAIN = "Copy the file again from the run, and do not edit it."
 LFS_POINTER = b"version https://git-lfs"

@@ -46,22 +46,22 @@ def _runs(paths: Sequence[str]) -> list[LoggedRun]:
 
 
 def _database_runs(path: str) -> list[tuple[RunRecord, LoggedRun]]:
-    from rl_gate_adapters.logs import _mlflow_database
+    from rl_gate_adapters.logs._mlflow_database import Database
 
     # The newest values may be only in the write-ahead log, even when the user names the database alone.
     stem, compression = re.findall(r"(?s)^(.*?)(\.gz|\.zstd?|)$", path)[0]
     paths = (path, *filter(_exists, [f"{stem}-wal{compression}", f"{stem}-journal{compression}"]))
-    streams = [Stream(each) for each in paths]
+    database, streams = Database(), [Stream(each) for each in paths]
     if streams[0].size is None:
         raise InputError(f"{streams[0].name}: an MLflow database cannot be read from a pipe. Give its path.")
     try:
         if streams[0].head.startswith(LFS_POINTER):
             raise lfs_pointer()
-        records = _mlflow_database.records_in(streams)
+        records = database.records(streams).values()
     except DamagedFile as damage:
         unreadable = RunRecord(streams[0].name, "", None, is_deleted=False)
         return [(unreadable, LoggedRun(unreadable.label, paths, partial(_report, damaged(streams[0].name, damage))))]
-    return [(each, LoggedRun(each.label, paths, partial(_mlflow_database.read, each.run_id))) for each in records]
+    return [(each, LoggedRun(each.label, paths, partial(database.read, each.run_id))) for each in records]
 
 
 def _exists(path: str) -> bool:
