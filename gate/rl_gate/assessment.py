@@ -27,7 +27,7 @@ from rl_gate.version import VERSION
 from rl_gate_tape.checkpoints import checkpoint_digest
 from rl_gate_tape.text import printable, shorten
 
-_MAX_RESTARTS = 200
+_MAX_RESTARTS = _MAX_KEYS = 200
 # Each costs a part of a judgement. `rl-gate checkpoints` lists them all.
 _MAX_CHECKPOINTS = 20
 
@@ -50,6 +50,7 @@ def assess(
             notes=[*run.notes, *_notes(judged)],
             eval_only=sampled.run.eval_only,
             inputs=list(_inputs(judged)),
+            metrics=_keys_used(run),
         ),
         "policy": PolicySummary(
             digest=policy.digest,
@@ -87,7 +88,14 @@ def _verdict(checks: Sequence[CheckResult], fields: dict[str, Any], secrets: Sec
     return Verdict.model_validate(fields if secrets is None else secrets.redact_fields(fields))
 
 
+def _keys_used(run: Evidence) -> dict[str, str]:
+    keys = list(run.averages.keys.items())[:_MAX_KEYS] if run.averages else []
+    return {shorten(name, 200): shorten(key, 300) for name, key in keys}
+
+
 def _notes(judged: Candidate) -> Iterator[str]:
+    if log := judged.run.averages:
+        yield from (shorten(note, 400) for note in log.notes[:_MAX_KEYS])
     if judged.loose_samples is None:
         return
     if not judged.loose_samples.run.everything.size:
@@ -106,6 +114,9 @@ def _not_established(judged: Candidate, checks: Sequence[CheckResult]) -> Iterat
             yield f"what version {judged.version} itself can do: nothing was sampled from it or evaluated on it"
         if not any(check.claim for check in checks):
             yield "that the model is better than before"
+    if judged.run.averages:
+        weights = "" if judged.before and judged.after else ", or that the weights changed"
+        yield f"that no sample was lost{weights}: the log has only averages"
     yield "that the rewarded answers are right: no audit was given"
 
 
@@ -122,6 +133,8 @@ def _inputs(judged: Candidate) -> Iterator[Input]:
 
 
 def _restarts(run: Evidence) -> list[Restart]:
+    if run.averages:
+        return [Restart(island_id=0, round=step, policy_version=max(step - 1, 0)) for step in run.averages.restarts]
     return [
         Restart(island_id=island.id, round=resume.first_round, policy_version=resume.version)
         for island in run.islands.values()

@@ -1,7 +1,7 @@
 """Is B better than A? Two checkpoints by their evals, or two recipes by one score per seed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from rl_gate.checks.gains import compare_evals, decide_gain
 from rl_gate.checks.objective import in_words, not_comparable, not_recorded, objective_of
 from rl_gate.checks.outcome import Kind, Outcome, no_data
+from rl_gate.evidence.averages import eval_of
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import is_scored
 from rl_gate.evidence.table import PART
@@ -26,6 +27,7 @@ from rl_gate_tape.text import plural, printable
 MIN_SEEDS = 3
 
 Method = Literal["paired-tasks", "eval-episodes", "seeds"]
+_Scoring = Callable[[Candidate, str], tuple[float | None, str]]
 
 
 class ComparedRun(BaseModel):
@@ -74,7 +76,10 @@ def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
     everyone = [judged for entrant in (a, b) for _, judged in entrant.runs]
     by_eval = all(_has_a_late_eval(judged) for judged in everyone)
     objective = objective_of(policy, *everyone)
-    sides = [_side(entrant, policy, objective, by_eval=by_eval) for entrant in (a, b)]
+    score = _eval_score if by_eval else _training_score
+    if all(_has_a_late_mean_eval(judged, objective) for judged in everyone):
+        score = _mean_eval_score
+    sides = [_side(entrant, policy, objective, score) for entrant in (a, b)]
     method: Method = "seeds"
     if len(everyone) == 2 and by_eval:
         method = "paired-tasks" if any(run.evals[-1].by_task_id("reward") for run in everyone) else "eval-episodes"
@@ -98,10 +103,12 @@ def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
 
 def _refuse_copies(entrant: Entrant) -> None:
     """One run counted twice would shrink its side's variance."""
-    seen: dict[tuple[str | None, ...], str] = {}
+    seen: dict[tuple[str | float | None, ...], str] = {}
     for path, judged in entrant.runs:
-        digests = tuple(source.digest for source in judged.run.sources)
-        if digests in seen and judged.scored.size:
+        digests: tuple[str | float | None, ...] = tuple(source.digest for source in judged.run.sources)
+        if judged.run.averages and (rewards := judged.curve("reward")):  # One store holds many runs.
+            digests = tuple(rewards.values.tolist())
+        if digests in seen and judged.curve("reward"):
             raise InputError(f"{seen[digests]} and {path} are the same run. Give each seed once.")
         seen[digests] = path
 
@@ -115,10 +122,10 @@ def _has_a_late_eval(judged: Candidate) -> bool:
     return is_after_training or judged.run.eval_only or judged.run.header.imported_from is not None
 
 
-def _side(entrant: Entrant, policy: Policy, objective: str, *, by_eval: bool) -> Side:
+def _side(entrant: Entrant, policy: Policy, objective: str, score_of: _Scoring) -> Side:
     runs = []
     for path, judged in entrant.runs:
-        score, scored_on = (_eval_score if by_eval else _training_score)(judged, objective)
+        score, scored_on = score_of(judged, objective)
         problems = unsound_checks(judged, policy)
         runs.append(ComparedRun(path=printable(path), score=score, scored_on=scored_on, problems=problems))
     scores = [run.score for run in runs if run.score is not None]
@@ -135,6 +142,16 @@ def _eval_score(judged: Candidate, objective: str) -> tuple[float | None, str]:
     version = "" if judged.run.header.imported_from else f" (version {last.version})"
     count = plural(last.cohort.size, "sample") if scores.tasks is None else plural(len(scores.values), "task")
     return scores.mean, f"last eval{version}, {count}"
+
+
+def _has_a_late_mean_eval(judged: Candidate, objective: str) -> bool:
+    evals, reward = judged.curve(eval_of(objective)), judged.curve("reward")
+    return bool(evals and reward and evals.rounds[-1] >= reward.rounds[reward.last_window_start])
+
+
+def _mean_eval_score(judged: Candidate, objective: str) -> tuple[float | None, str]:
+    evals = judged.curve(eval_of(objective))
+    return (float(evals.values[-1]), f"last eval (version {evals.versions[-1]})") if evals else (None, "no eval")
 
 
 def _training_score(judged: Candidate, objective: str) -> tuple[float | None, str]:

@@ -42,6 +42,9 @@ def as_policy_file(profile: Profile) -> str:
         "",
         "[guards]  # Limits on the mean, over the last window, of a metric, a reward part or a built-in series.",
         "# kl = { max = 3.0 }",
+        "",
+        "[metrics]  # For a log of step averages: the key of each quantity that is not recognised.",
+        '# reward = "mean_score"',
     ]
     for check in CHECKS.values():
         settings = [f"# {setting}  # {meaning}" for setting, meaning in _settings(check.settings)]

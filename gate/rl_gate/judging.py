@@ -12,6 +12,7 @@ from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.weights import Offered, Weights
 from rl_gate.ingest import sources
 from rl_gate.ingest.building import build_evidence
+from rl_gate.ingest.log_sources import LogChoices
 from rl_gate.ingest.weight_files import read_checkpoint, read_weights
 from rl_gate.ingest.workers import Workers
 from rl_gate.policy import Policy, load_policy
@@ -46,6 +47,9 @@ def judge(
     groups_per_round: int | None = None,
     group_size: int | None = None,
     format: str | None = None,
+    metric: str | Iterable[str] = (),
+    accept_metrics: bool = False,
+    run: str | None = None,
     step: int | None = None,
     flags_json: PathArgument | None = None,
     out: PathArgument | None = None,
@@ -77,15 +81,17 @@ def judge(
             rounds=rounds,
             groups_per_round=groups_per_round,
             group_size=group_size,
+            metric=_texts(metric),
+            accept_metrics=accept_metrics or None,
         )
         _check_weight_flags(adapter_before, adapter_after, checkpoint)
         reader = Reader(rules, Workers(jobs, ray), _progress)
-        run, loose = reader.run_and_queue(paths, format, tape_events, _text(completed_groups))
+        evidence, loose = reader.run_and_queue(paths, format, tape_events, _text(completed_groups), run)
         judged = Candidate(
-            run,
+            evidence,
             before=_weights(adapter_before),
             after=_weights(adapter_after),
-            checkpoint=_offered(checkpoint, run),
+            checkpoint=_offered(checkpoint, evidence),
             baseline=None if baseline is None else reader.baseline(os.fspath(baseline)),
             loose_samples=loose,
         )
@@ -108,8 +114,11 @@ class Reader:
     workers: Workers
     progress: Callable[[int, int], None] | None = None
 
-    def evidence(self, paths: Sequence[str], format_name: str | None = None, tapes: Sequence[str] = ()) -> Evidence:
-        plan = sources.plan(paths, format_name, tapes=tapes)
+    def evidence(
+        self, paths: Sequence[str], format_name: str | None = None, tapes: Sequence[str] = (), run: str | None = None
+    ) -> Evidence:
+        log = LogChoices(dict(self.policy.metrics.items()), list(self.policy.guards), run)
+        plan = sources.plan(paths, format_name, tapes=tapes, log=log)
         scanned = sources.read(plan, self.workers, self.progress)
         return build_evidence(scanned, self.policy.success_threshold, plan.notes)
 
@@ -118,7 +127,12 @@ class Reader:
         return Baseline(other, [result.id for result in unsound_checks(other, self.policy)])
 
     def run_and_queue(
-        self, paths: Sequence[str], format_name: str | None, tapes: Sequence[str], queue_path: str | None
+        self,
+        paths: Sequence[str],
+        format_name: str | None,
+        tapes: Sequence[str],
+        queue_path: str | None,
+        name: str | None = None,
     ) -> tuple[Evidence, Candidate | None]:
         """The run's evidence, and the completed groups if they stand beside it."""
         queue = None if queue_path is None else self.evidence([queue_path], _QUEUE_FORMAT)
@@ -126,7 +140,7 @@ class Reader:
             if queue is None:
                 raise InputError("there is nothing to judge. Give a PATH, --tape-events or --completed-groups.")
             return queue, None
-        run = self.evidence(paths, format_name, tapes)
+        run = self.evidence(paths, format_name, tapes, name)
         return run, None if queue is None else Candidate(queue, is_secondary=bool(run.everything.size))
 
 

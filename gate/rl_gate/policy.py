@@ -3,13 +3,13 @@
 import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import Field, ValidationError, create_model
 
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Check
-from rl_gate.checks.settings import Guard, Settings, Strict, Terms
+from rl_gate.checks.settings import Guard, MetricName, Settings, Strict, Terms
 from rl_gate.policy_digest import policy_digest
 from rl_gate.verdict import Level
 from rl_gate_tape.errors import DamagedFile, InputError
@@ -45,7 +45,9 @@ class Policy(Terms):
     def digest(self) -> str:
         return policy_digest(self.model_dump(mode="json"), Policy().model_dump(mode="json"))
 
-    def with_flags(self, *, require: Iterable[str] = (), skip: Iterable[str] = (), **flags: object) -> Self:
+    def with_flags(
+        self, *, require: Iterable[str] = (), skip: Iterable[str] = (), metric: Iterable[str] = (), **flags: object
+    ) -> Self:
         """This policy under the command line's flags. Each is named as its setting, and None if it was not given."""
         settings = self.model_dump()
         checks = settings["checks"]
@@ -54,6 +56,11 @@ class Policy(Terms):
         for level, check_ids in (("required", require), ("off", skip)):
             for check_id in check_ids:
                 checks.setdefault(check_id, {})["level"] = level
+        for pair in metric:
+            name, equals, key = pair.partition("=")
+            if not equals:
+                raise InputError(f"--metric {quote(pair)} is not NAME=KEY, such as reward=mean_score.")
+            settings["metrics"][name] = key
         tables = {name: checks[check.id] for check in CHECKS.values() for name in check.flags}
         for name, value in flags.items():
             if value is not None:
@@ -82,6 +89,8 @@ def load_policy(path: str | None) -> Policy:
 
 def _explain(problem: Mapping[str, Any]) -> str:
     *parents, key = (str(part) for part in problem["loc"])
+    if parents[:1] == ["metrics"] and key == "[key]":
+        return f"there is no metric {quote(parents[-1])}. The metrics are: {', '.join(get_args(MetricName))}."
     if problem["type"] == "extra_forbidden":
         valid = _keys_under(parents)
         near = difflib.get_close_matches(key, valid, n=1)
@@ -110,7 +119,7 @@ def _keys_under(parents: list[str]) -> list[str]:
 def _line_of(text: str, place: tuple[int | str, ...]) -> str:
     """The first line that names each part of the place in turn. tomllib keeps no positions."""
     lines, number = [line.partition("#")[0] for line in text.split("\n")], 0
-    for part in filter(lambda part: isinstance(part, str), place):
+    for part in filter(lambda part: isinstance(part, str) and part != "[key]", place):
         number = next((at for at in range(number, len(lines)) if str(part) in lines[at]), -1)
         if number < 0:
             return ""

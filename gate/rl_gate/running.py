@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Check, Need
-from rl_gate.checks.outcome import Kind, Outcome
+from rl_gate.checks.outcome import Kind, Outcome, not_applicable
+from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.policy import Policy
 from rl_gate.verdict import MAX_FINDINGS, CheckResult, Finding, Level, Status
@@ -29,7 +30,7 @@ def run_check(check: Check, judged: Candidate, policy: Policy, *, live: bool = F
         return CheckResult(id=check.id, status="not_checked", level=level, summary="turned off")
     outcomes = list(check.live(judged, settings)) if live and check.live else []
     for body in _bodies(judged, check.needs):
-        found = [each for each in check.run(body, settings) if each not in outcomes]
+        found = [each for each in _outcomes(check, body, settings) if each not in outcomes]
         if settings.level == "required" and not body.is_secondary:
             # To require a check is to require what it needs.
             found = [replace(each, kind=Kind.NO_DATA) if each.kind is Kind.NOT_APPLICABLE else each for each in found]
@@ -80,9 +81,21 @@ def result_of(check: Check, level: Level, outcomes: Iterable[Outcome]) -> CheckR
     )
 
 
+def _outcomes(check: Check, judged: Candidate, settings: Settings) -> Iterable[Outcome]:
+    if judged.run.averages and Need.AVERAGES not in check.needs:
+        if Need.SAMPLES in check.needs:
+            return [not_applicable("it needs samples, and the log has averages", "Record the run with an adapter.")]
+        if Need.WEIGHTS in check.needs and not (judged.before and judged.after):
+            return [
+                not_applicable("it needs weights, and the log has none", "Give --adapter-before and --adapter-after.")
+            ]
+    return check.run(judged, settings)
+
+
 def _bodies(judged: Candidate, needs: Need) -> list[Candidate]:
     """Each body of evidence that has what a check needs. All of them must pass it."""
     loose = judged.loose_samples
+    needs &= ~Need.AVERAGES
     if loose is None or needs not in (Need.FILES | Need.SAMPLES if loose.run.everything.size else Need.FILES):
         return [judged]
     return [judged, loose] if judged.run.everything.size or Need.FILES in needs else [loose]

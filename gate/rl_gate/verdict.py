@@ -13,7 +13,7 @@ Decision = Literal["pass", "fail", "inconclusive"]
 Status = Literal["pass", "warn", "fail", "inconclusive", "not_checked"]
 Level = Literal["required", "block", "warn", "off"]
 Profile = Literal["default", "release"]
-Completeness = Literal["sealed", "declared", "inferred"]
+Completeness = Literal["sealed", "declared", "inferred", "metrics"]
 
 EXIT_CODES: dict[Decision, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 MAX_FINDINGS = 20
@@ -52,7 +52,7 @@ class CheckResult(_Part):
 
 
 class Stats(_Part):
-    """Over the training samples that are current, scored and counted once."""
+    """Over the training samples that are current, scored and counted once. For a log, over its steps' means."""
 
     samples: int
     groups: int
@@ -144,6 +144,7 @@ class EvidenceSummary(_Part):
     notes: list[str] = []
     eval_only: bool = Field(default=False, description="Whether the source holds evals and no training.")
     inputs: list[Input] = Field(default=[], description="What was read besides the run's own sources.")
+    metrics: dict[str, str] = Field(default={}, description="For a log: the key that each series was read from.")
 
 
 class PolicySummary(_Part):

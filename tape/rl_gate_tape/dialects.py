@@ -26,6 +26,19 @@ class Tally(Event):
     entropy: Metric | None = None
     logprob_gap: Metric | None = None
     remedy_without_samples: str | None = None
+    means: dict[str, Metric] | None = None  # by the name of a series, from a log that has nothing but averages
+
+
+class LogDescription(Event):
+    """Says that the run is known from a log of step averages, and what reading the log found."""
+
+    keys: dict[str, str]  # by the name of a series: what the log calls it
+    notes: tuple[str, ...] = ()
+    restarts: tuple[Version, ...] = ()
+    gaps: tuple[tuple[Version, Version], ...] = ()  # the first and last step of each
+    every_step: bool = False  # whether each row is of one step
+    unfinished: bool = False
+    planned_steps: Count | None = None
 
 
 class Reopened(Event):

@@ -13,6 +13,7 @@ _MODULES = [
 ]
 _FORMATS: list[Format] = [each for module in _MODULES if isinstance(each := getattr(module, "FORMAT", None), Format)]
 _DIALECTS: list[Dialect] = [module.DIALECT for module in _MODULES if hasattr(module, "DIALECT")]
+_ECHOES = [(each.log_marker, each.logged_json) for each in _DIALECTS if each.log_marker and each.logged_json]
 
 FORMATS = {each.name: each for each in sorted(_FORMATS, key=lambda each: each.order)}
 TRANSLATIONS = {name: translate for dialect in _DIALECTS for name, translate in dialect.events.items()}
@@ -24,12 +25,12 @@ def synonyms_of(event: str) -> list[tuple[str, str]]:
 
 
 def is_job_log(head: bytes) -> bool:
-    return any(dialect.log_marker in head for dialect in _DIALECTS)
+    return any(marker in head for marker, _ in _ECHOES)
 
 
 def logged_json(line: bytes) -> bytes | None:
     """The event that a job log's line echoes, or None if the line is ordinary log text."""
-    for dialect in _DIALECTS:
-        if dialect.log_marker in line and (echoed := dialect.logged_json(line)) is not None:
+    for marker, take_json in _ECHOES:
+        if marker in line and (echoed := take_json(line)) is not None:
             return echoed
     return None

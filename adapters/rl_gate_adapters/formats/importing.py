@@ -1,7 +1,7 @@
 """What a reader of a foreign format provides."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from rl_gate_tape.events import Event
@@ -44,12 +44,12 @@ class Dialect:
     # By event name: what it means in format 1.
     events: Mapping[str, Callable[[Fields], list[Event]]]
     # By event name: a sample's fields. Such events list only what was trained on, numbered through the whole run.
-    trained_samples: Mapping[str, Callable[[Fields], Fields]]
+    trained_samples: Mapping[str, Callable[[Fields], Fields]] = field(default_factory=dict)
     # By format 1's event name and key: the engine's key for it.
-    synonyms: Mapping[str, Mapping[str, str]]
+    synonyms: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     # The word that marks an event in a job log, and what takes the event's JSON out of such a line.
-    log_marker: bytes
-    logged_json: Callable[[bytes], bytes | None]
+    log_marker: bytes | None = None
+    logged_json: Callable[[bytes], bytes | None] | None = None
 
 
 def flaw(

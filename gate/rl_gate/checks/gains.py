@@ -34,6 +34,8 @@ def compare_evals(
     """Pair the tasks of each run's last eval."""
     means, extremes, what = [], [], f"eval {in_words(objective)}"
     for name, side in zip(names, (old, new), strict=True):
+        if side.run.averages:
+            return no_data(f"{name} is a log, with no eval by task", "Record both runs with an adapter."), None
         if not side.evals:
             return no_data(f"{name} has no eval", 'Record an eval with split: "eval".'), None
         last = side.evals[-1]

@@ -33,6 +33,7 @@ def not_recorded(objective: str, judged: Candidate, who: str = "the run") -> Out
     if run.series.curve(objective) or any(each.scores(objective) for each in run.evals):
         return None
     known = ["reward", *(["success"] if run.series.curve("success") else []), *run.everything.samples.parts]
+    known += run.part_roles if run.averages else []
     message = f"the objective is {in_words(objective)}, which {who} does not record"
     return one(Kind.UNDECIDED, message, unplaced(message, f"Set --objective to one of: {listed(known)}."))
 

@@ -4,11 +4,25 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
-from rl_gate.verdict import Completeness, Level, Profile
+from rl_gate.verdict import Level, Profile
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[int, Field(ge=1)]
 Threshold = Annotated[float, Field(ge=0)]
+MetricName = Literal[
+    "reward",
+    "success",
+    "eval",
+    "flat_groups",
+    "truncated",
+    "length",
+    "entropy",
+    "kl",
+    "grad_norm",
+    "lr",
+    "loss",
+    "logprob_gap",
+]
 
 
 class Strict(BaseModel):
@@ -38,7 +52,11 @@ class Terms(Strict):
     success_threshold: float | None = Field(
         default=None, description="A sample with no `success` is one if its reward is at least this.", examples=[1.0]
     )
-    min_completeness: Completeness = Field(default="inferred", description='Or "declared" or "sealed".')
+    min_completeness: Literal["sealed", "declared", "inferred"] = Field(
+        default="inferred", description='Or "declared" or "sealed".'
+    )
+    accept_metrics: bool = Field(default=False, description="Let a log of step averages pass, with no samples.")
+    metrics: dict[MetricName, str] = {}
     guards: dict[str, Guard] = {}
 
 

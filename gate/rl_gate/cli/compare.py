@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from rl_gate import outputs
-from rl_gate.cli.options import AsJson, FormatName, Objective, PolicyFile, print_bytes
+from rl_gate.cli.options import AcceptMetrics, AsJson, FormatName, Metrics, Objective, PolicyFile, print_bytes
 from rl_gate_tape.errors import InputError
 
 if TYPE_CHECKING:
@@ -49,6 +49,12 @@ def compare(
     policy: PolicyFile = None,
     objective: Objective = None,
     format_name: FormatName = None,
+    metric: Metrics = None,
+    accept_metrics: AcceptMetrics = False,
+    run: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Where logs hold several runs: one for each PATH, in order."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Is B better than A? Exits 0 if it is, 1 if it is worse, and 3 if the data cannot decide."""
@@ -66,11 +72,18 @@ def compare(
     if plot is not None and image_format not in _PLOT_FORMATS:
         raise InputError(f"--plot {plot}: the name must end in one of {', '.join(_PLOT_FORMATS)}.")
     outputs.clear_all([plot] if plot else [], [*a, *b])
-    reader = Reader(load_policy(policy).with_flags(objective=objective), Workers())
-    entrants = [
-        comparison.Entrant(label, [(shown(path), Candidate(reader.evidence([path], format_name))) for path in paths])
-        for label, paths in ((label_a, a), (label_b, b))
-    ]
+    if run and len(run) != len(a) + len(b):
+        raise InputError(f"--run must be given once for each PATH, which is {len(a) + len(b)} times, or not at all.")
+    rules = load_policy(policy).with_flags(
+        objective=objective, metric=metric or (), accept_metrics=accept_metrics or None
+    )
+    reader, names = Reader(rules, Workers()), iter(run or ())
+
+    def read(path: str) -> tuple[str, Candidate]:
+        name = next(names, None)
+        return name or shown(path), Candidate(reader.evidence([path], format_name, run=name))
+
+    entrants = [comparison.Entrant(label, [*map(read, paths)]) for label, paths in ((label_a, a), (label_b, b))]
     result = comparison.compare(entrants[0], entrants[1], reader.policy)
     if plot is not None:
         from rl_gate.reports.curves import comparison_plot

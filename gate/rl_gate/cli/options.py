@@ -25,6 +25,11 @@ SuccessThreshold = Annotated[
 FormatName = Annotated[
     str | None, typer.Option("--format", metavar="NAME", help="The format of PATH, if not detected.")
 ]
+Metrics = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=KEY", help="In a log, read this quantity from this key. Repeatable.")
+]
+AcceptMetrics = Annotated[bool, typer.Option("--accept-metrics", help="Let a log of step averages pass.")]
+RunName = Annotated[str | None, typer.Option(metavar="NAME", help="The run to read, where logs hold several.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 

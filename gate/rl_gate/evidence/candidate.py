@@ -10,7 +10,7 @@ from rl_gate.evidence.evaluations import Evaluation
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.run import Evidence
-from rl_gate.evidence.series import Curve
+from rl_gate.evidence.series import EVAL, Curve
 from rl_gate.evidence.weights import Offered, Weights
 from rl_gate.verdict import Finding
 from rl_gate_tape.events import Checkpoint, Publication
@@ -93,6 +93,8 @@ class Candidate:
     @property
     def was_observed(self) -> bool:
         """Whether anything was sampled from this very version, or evaluated on it."""
+        if self.run.averages and (evals := self.curve(EVAL)):
+            return bool(evals.versions[-1] == self.version)
         return any(each.version == self.version for each in self.evals) or bool(
             (self.run.scored.samples["version"] == self.version).any()
         )

@@ -132,6 +132,8 @@ def _with_claims(record: RoundRecord, claims: RoundClaims) -> RoundRecord:
 def _added_up(tallies: Sequence[Mark[Tally]]) -> Mark[Tally] | None:
     if not tallies:
         return None
+    if len(tallies) == 1:
+        return tallies[0]
     fields = (msgspec.structs.asdict(mark.event).items() for mark in tallies)
     said = {name: value for each in fields for name, value in each if value is not None}
     return Mark(tallies[0].position, Tally(**said))
@@ -142,6 +144,7 @@ def _readings(counts: Iterable[Mark[RoundEnd | Tally]]) -> Mapping[str, Reading]
     for position, event, *_ in counts:
         given = {name: getattr(event, key, None) for key, name in _READINGS.items()}
         given |= {METRIC + name: value for name, value in (getattr(event, "metrics", None) or {}).items()}
+        given |= getattr(event, "means", None) or {}
         for name, value in given.items():
             # A later reading never hides one that was not finite.
             if value is not None and (name not in readings or math.isfinite(readings[name].value)):

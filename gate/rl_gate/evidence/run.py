@@ -6,6 +6,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypeVar
 
+from rl_gate.evidence.averages import roles_of_means
 from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.evidence.evaluations import Evaluation
 from rl_gate.evidence.fields import NONE
@@ -13,9 +14,10 @@ from rl_gate.evidence.islands import Island
 from rl_gate.evidence.marks import Locator, Mark
 from rl_gate.evidence.parts import PartRole, part_roles
 from rl_gate.evidence.rounds import RoundRecord
-from rl_gate.evidence.series import RoundSeries
+from rl_gate.evidence.series import EVAL, RoundSeries
 from rl_gate.evidence.table import Table
 from rl_gate.verdict import Completeness, Source
+from rl_gate_tape.dialects import LogDescription
 from rl_gate_tape.events import Checkpoint, Flaw, RunStart
 
 Derived = TypeVar("Derived")
@@ -36,6 +38,7 @@ class Evidence:
     conflicts: Table  # further lines with the key of an earlier one, and another outcome
     success_threshold: float | None
     notes: tuple[str, ...]
+    log: LogDescription | None = None
     _derived: dict[object, Any] = field(default_factory=dict, init=False)
 
     def derived(self, compute: Callable[["Evidence"], Derived]) -> Derived:
@@ -59,8 +62,15 @@ class Evidence:
         """The first island's, for what describes the run as a whole."""
         return next((island.header for island in self.islands.values() if island.last_trained.start), RunStart())
 
+    @property
+    def averages(self) -> LogDescription | None:
+        """Set if the run is known only by the averages of its steps."""
+        return None if self.everything.size else self.log
+
     @cached_property
     def completeness(self) -> Completeness:
+        if self.averages:
+            return "metrics"
         ended = bool(self.islands) and all(island.attempts[-1].ends for island in self.islands.values())
         if not ended or self.header.imported_from:
             return "inferred"
@@ -95,6 +105,8 @@ class Evidence:
         versions = [version for island in self.islands.values() for version in island.publications]
         versions += [mark.event.policy_version for mark in self.checkpoints]
         versions += [each.version for each in self.rounds if each.version is not None]
+        if self.averages:
+            versions += [each.number for each in self.rounds if "reward" in each.readings or EVAL in each.readings]
         return max(versions, default=None)
 
     @cached_property
@@ -121,7 +133,7 @@ class Evidence:
 
     @cached_property
     def part_roles(self) -> Mapping[str, PartRole]:
-        return part_roles(self.scored.samples)
+        return roles_of_means(self.series) if self.averages else part_roles(self.scored.samples)
 
     @cached_property
     def evals(self) -> Sequence[Evaluation]:

@@ -1,5 +1,6 @@
 """A run's quantities over time, computed from its samples or given for each round. Curve checks read these."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +13,8 @@ from rl_gate.evidence.fields import NONE
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.table import METRIC, PART, Array, read_only
 from rl_gate_tape.events import MAX_REWARD
+
+EVAL = "eval"  # the series of evals that are known only as means, and the start of the names of others
 
 _NEVER = 2**62
 _SAMPLE_COLUMNS = ("reward", "success", "truncated", "length")
@@ -160,13 +163,14 @@ class RoundSeries:
         return replace(self._groups, values=read_only(values), sizes=sizes).where(sizes > 0)
 
     def _given(self, name: str) -> Curve | None:
-        points = []
+        # As with samples, a score that is no number is left to the evidence checks.
+        points, is_score = [], name in ("reward", "success") or name.startswith((PART, EVAL))
         for island, rounds in self._rounds.items():
             # A round with no samples of its own belongs with the next one that has some.
             version = _NEVER if any(each.samples for each in rounds) else None
             for each in reversed(rounds):
                 version = version if each.version is None else each.version
-                if reading := each.readings.get(name):
+                if (reading := each.readings.get(name)) and (math.isfinite(reading.value) or not is_score):
                     drawn_from = each.number if version is None else version
                     points.append((each.number, island, drawn_from, *reading))
         if not points:

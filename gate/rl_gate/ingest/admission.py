@@ -13,7 +13,7 @@ from rl_gate.ingest.lines import CANCELLED, NO_EVENT
 from rl_gate.ingest.seals import Chains
 from rl_gate.ingest.sources import Scanned
 from rl_gate.ingest.summary import MAX_NAMES, Summary, merge
-from rl_gate_tape.dialects import Reopened
+from rl_gate_tape.dialects import LogDescription, Reopened
 from rl_gate_tape.events import FORMAT, Commit, Event, Flaw, RunStart, Void
 from rl_gate_tape.text import plural, shorten
 
@@ -28,6 +28,7 @@ class Admitted:
     sealed: bool
     locator: Locator
     notes: list[str]
+    log: LogDescription | None
 
 
 @dataclass
@@ -70,15 +71,17 @@ def admit(scanned: Sequence[Scanned]) -> Admitted:
     if PART in whole.overfull:
         message = f"the samples name more reward parts than the limit of {MAX_NAMES}"
         flaws.append(Mark(0, Flaw("readable", "fail", message, "Use one name for each reward function.")))
-    marks = []
+    marks, log = [], None
     for mark in whole.marks:
         if isinstance(flaw := mark.event, Flaw):
             message, remedy = (shorten(text, 400) for text in (flaw.message, flaw.remedy))
             flaws.append(Mark(mark.position, Flaw(flaw.check, flaw.status, message, remedy)))
+        elif isinstance(mark.event, LogDescription):
+            log = mark.event
         elif not isinstance(mark.event, Commit | Void | Reopened):
             marks.append(mark)
     locator = Locator(offsets[:-1], [each.name for each in scanned], [each.origins for each in scanned])
-    return Admitted(whole.samples, marks, whole.bad_lines, flaws, seal_flaws, sealed, locator, _notes(whole))
+    return Admitted(whole.samples, marks, whole.bad_lines, flaws, seal_flaws, sealed, locator, _notes(whole), log)
 
 
 def _notes(summary: Summary) -> list[str]:

@@ -39,6 +39,7 @@ def build_evidence(
         repeats=repeats,
         conflicts=conflicts,
         success_threshold=success_threshold,
+        log=admitted.log,
         notes=(*notes, *admitted.notes),
     )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from rl_gate.evidence.table import Table, concat
+from rl_gate.ingest.log_sources import TAPE_EVENT, LogChoices, find_log, holds_events, log_formats, may_be_a_tape
 from rl_gate.ingest.scan import Scanner
 from rl_gate.ingest.summary import Summary, merge
 from rl_gate.ingest.tasks import ImportTask, Piece, RangeTask, StreamTask, Task
@@ -21,7 +22,8 @@ from rl_gate_tape.text import plural, printable, quote
 TAPE = "tape"
 RANGE_BYTES = 4 * BLOCK_BYTES
 
-_TAPE_EVENT = re.compile(rb'(?<!\\)"event"\s*:\s*"rl_')
+_UNDETECTED = "undetected"  # a file that was named, and is a tape unless it turns out to be a log
+
 _JSON_ARRAY = re.compile(rb'\s*\[\s*\{\s*"')
 _JSON_LINES = re.compile(r".*\.(jsonl|ndjson)(\.gz|\.zst|\.zstd)?")
 
@@ -65,12 +67,16 @@ class Plan:
     notes: list[str] = field(default_factory=list)
 
 
-def plan(paths: Sequence[str], format_name: str | None = None, *, tapes: Sequence[str] = ()) -> Plan:
+def plan(
+    paths: Sequence[str], format_name: str | None = None, *, tapes: Sequence[str] = (), log: LogChoices | None = None
+) -> Plan:
     """`format_name` overrides detection for `paths`. Files named in `tapes` are tapes, whatever they look like."""
-    if format_name not in (None, TAPE, *FORMATS):
+    is_a_log = format_name not in (None, TAPE, *FORMATS)
+    if is_a_log and format_name not in log_formats():
         raise InputError(f"there is no format {quote(str(format_name))}. The formats are: {_format_names()}.")
     result, ignored, seen = Plan(), [], set()
     foreign: dict[str, dict[str, Stream]] = {}
+    undetected, unknown_paths = [], []
     for path, wanted in [*((path, format_name) for path in paths), *((path, TAPE) for path in tapes)]:
         files, named = storage.find(path)
         formats = {}
@@ -78,21 +84,30 @@ def plan(paths: Sequence[str], format_name: str | None = None, *, tapes: Sequenc
             seen.add(file)
             stream = Stream(file)
             formats[stream] = _format_of(stream, wanted, named=named)
+        undetected += [stream for stream, name in formats.items() if name == _UNDETECTED]
         if formats and not any(formats.values()):
-            raise InputError(f"{storage.shown(path)} holds no file of a known format: {_format_names()}.")
+            unknown_paths.append(path)
         has_a_tape = TAPE in formats.values()
         for stream, name in formats.items():
             # An engine writes its own logs beside the tape that records it, and the tape knows more.
             if name is None or (has_a_tape and name != TAPE):
-                ignored.append(stream.name)
-            elif name == TAPE:
+                ignored.append(stream)
+            elif name in (TAPE, _UNDETECTED):
                 result.tapes.append(stream)
             else:
                 foreign.setdefault(name, {})[stream.path] = stream
+    # Samples know more than averages, so a log is looked for only where there are none.
+    may_be_a_log = not foreign and result.tapes == undetected and (is_a_log or format_name is None)
+    if may_be_a_log and not any(map(holds_events, undetected)):
+        _plan_log(result, ignored, format_name, log or LogChoices({}))
+    if result.format is None and unknown_paths:
+        raise InputError(f"{storage.shown(unknown_paths[0])} holds no file of a known format: {_format_names()}.")
+    if result.format is None and log and log.run is not None and not log.run_may_be_new:
+        raise InputError("--run picks one run among logs of step averages, and these paths hold a tape or samples.")
     _plan_imports(result, foreign, ignored)
     if ignored:
         more = f" and {len(ignored) - 5:,} more" if len(ignored) > 5 else ""
-        result.notes.append(printable(f"Not read: {', '.join(ignored[:5])}{more}"))
+        result.notes.append(printable(f"Not read: {', '.join(stream.name for stream in ignored[:5])}{more}"))
     return result
 
 
@@ -110,8 +125,10 @@ def read(planned: Plan, workers: Workers, progress: Callable[[int, int], None] |
 
 
 def _format_of(stream: Stream, wanted: str | None, *, named: bool) -> str | None:
+    if wanted not in (None, TAPE, *FORMATS):
+        return _UNDETECTED if named else None
     head = stream.head
-    detected = TAPE if _TAPE_EVENT.search(head) or is_job_log(head) else None
+    detected = TAPE if TAPE_EVENT.search(head) or is_job_log(head) else None
     if detected is None and wanted != TAPE:
         candidates = [wanted] if wanted else FORMATS
         detected = next((name for name in candidates if FORMATS[name].claims(stream.path, head)), None)
@@ -120,15 +137,29 @@ def _format_of(stream: Stream, wanted: str | None, *, named: bool) -> str | None
         if detected is None and b'"event"' in head and _JSON_LINES.fullmatch(stream.path):
             detected = TAPE  # It can open with any number of events that mean nothing here.
         return detected if wanted in (None, detected) else None
-    if (wanted or detected or TAPE) == TAPE and _JSON_ARRAY.match(head):
+    if (wanted or detected or (TAPE if b'"event"' in head else None)) == TAPE and _JSON_ARRAY.match(head):
         raise InputError(
             f"{stream.name} is a JSON array, and the tape format has one event to a line. "
             "Convert it: jq -c '.[]' FILE > run.jsonl"
         )
-    return wanted or detected or TAPE
+    return wanted or detected or _UNDETECTED
 
 
-def _plan_imports(result: Plan, foreign: dict[str, dict[str, Stream]], ignored: list[str]) -> None:
+def _plan_log(result: Plan, ignored: list[Stream], format_name: str | None, choices: LogChoices) -> None:
+    if found := find_log(result.tapes, ignored, format_name, choices):
+        read = {stream.path for stream in found.read}
+        ignored[:] = [stream for stream in (*result.tapes, *ignored) if stream.path not in read]
+        result.tapes, result.format, result.imports, result.notes = [], found.format, [found.task], found.notes
+    elif unknown := [stream for stream in result.tapes if format_name or not may_be_a_tape(stream)]:
+        cause = (
+            f"has no step in the {format_name} format"
+            if format_name
+            else "is in no known format, or logs no training step"
+        )
+        raise InputError(f"{unknown[0].name} {cause}. Check the path. The formats are: {_format_names()}.")
+
+
+def _plan_imports(result: Plan, foreign: dict[str, dict[str, Stream]], ignored: list[Stream]) -> None:
     if len(foreign) > 1 or (foreign and result.tapes):
         examples = {name: next(iter(streams.values())) for name, streams in foreign.items()}
         examples |= {TAPE: result.tapes[0]} if result.tapes else {}
@@ -141,7 +172,7 @@ def _plan_imports(result: Plan, foreign: dict[str, dict[str, Stream]], ignored: 
         result.format = name
         parts = FORMATS[name].plan(sorted(streams, key=storage.natural_order))
         used = {path for part in parts for path in part.paths}
-        ignored += [stream.name for path, stream in streams.items() if path not in used]
+        ignored += [stream for path, stream in streams.items() if path not in used]
         for part in parts:
             result.imports.append(
                 ImportTask(part, tuple(streams.pop(path) if path in streams else Stream(path) for path in part.paths))
@@ -179,4 +210,4 @@ def _join(name: str, format_name: str, pieces: list[Piece]) -> Scanned:
 
 
 def _format_names() -> str:
-    return ", ".join([TAPE, *FORMATS])
+    return ", ".join([TAPE, *FORMATS, *log_formats()])

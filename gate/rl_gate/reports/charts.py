@@ -73,12 +73,14 @@ def charts_of(series: Series, marks: Marks) -> list[Chart]:
 def _planned(series: Series) -> Iterator[Chart]:
     if any(mean is not None for mean in series.reward_mean):
         reward = Line(floats(series.reward_mean))
-        yield Chart("Reward", "mean, ± 1 standard deviation", [reward], drawing.reward_band(series))
+        band = drawing.reward_band(series) if series.reward_std else None
+        yield Chart("Reward", "mean, ± 1 standard deviation" if band else "mean", [reward], band)
     if series.success_rate:
         rate = floats(series.success_rate)
         margin = 2 * floats(series.success_error or [None])
         band = np.maximum(rate - margin, 0), np.minimum(rate + margin, 1)
-        yield Chart("Success", "rate, ± 2 standard errors", [Line(rate)], band, is_share=True)
+        caption = "rate, ± 2 standard errors" if series.samples else "rate"
+        yield Chart("Success", caption, [Line(rate)], band, is_share=not (rate > 1).any())
     if series.evals.scores:
         yield Chart(
             "Evals", "mean over tasks", _named_lines(series.evals.scores), versions=floats(series.evals.versions)

@@ -37,7 +37,7 @@ def axis_of(series: Series) -> tuple[str, Floats]:
 
 def reward_band(series: Series) -> tuple[Floats, Floats]:
     """A standard deviation either way, but not beyond the rewards that occurred."""
-    mean, std = floats(series.reward_mean), floats(series.reward_std)
+    mean, std = floats(series.reward_mean), floats(series.reward_std or [None])
     lowest, highest = floats(series.reward_range or (-np.inf, np.inf))
     return np.maximum(mean - std, lowest), np.minimum(mean + std, highest)
 

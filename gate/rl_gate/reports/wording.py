@@ -12,6 +12,7 @@ _COMPLETENESS = {
     "sealed": "every byte is under a checksum chain",
     "declared": "the engine's own counts match",
     "inferred": "from structure alone; if the end was lost, nothing may show it",
+    "metrics": "the averages of each step; no sample was seen",
 }
 
 
@@ -64,6 +65,8 @@ def _what_passed(verdict: Verdict) -> str:
     if verdict.evidence.eval_only:
         return "this evaluation passes its checks, and shows nothing of training"
     deeds = ", ".join(["trained", *claims[:-1]]) + "".join(f" and {claim}" for claim in claims[-1:])
+    if verdict.evidence.completeness == "metrics":
+        return f"its step averages show that this run {deeds}"
     return f"the evidence shows that this run {deeds}"
 
 
@@ -115,7 +118,8 @@ def figures(verdict: Verdict) -> list[tuple[str, str]]:
         means = [mean for mean in verdict.series.reward_mean if mean is not None]
         edge = max(len(means) // 10, 1)
         trend = f"; from {sum(means[:edge]) / edge:.4g} to {sum(means[-edge:]) / edge:.4g}" if len(means) > 1 else ""
-        rows.append(("reward", f"mean {stats.reward_mean:.4g}, std {stats.reward_std:.4g}{trend}"))
+        spread = "" if stats.reward_std is None else f", std {stats.reward_std:.4g}"
+        rows.append(("reward", f"mean {stats.reward_mean:.4g}{spread}{trend}"))
     if stats.success_rate is not None:
         at_k = [f"pass@{k} {rate:.1%}" for k, rate in stats.pass_at_k.items() if k != "1"]
         rows.append(("success", ", ".join([f"{stats.success_rate:.1%}", *at_k[-1:]])))
@@ -132,5 +136,7 @@ def figures(verdict: Verdict) -> list[tuple[str, str]]:
     gains = (check for check in verdict.checks if check.claim)
     rows += [(check.id, check.summary) for check in gains]
     rows.append(("evidence", f"{verdict.evidence.completeness}: {_COMPLETENESS[verdict.evidence.completeness]}"))
+    if keys := verdict.evidence.metrics:
+        rows.append(("keys", ", ".join(name if name == key else f"{name}={key}" for name, key in keys.items())))
     rows += [("not shown", each) for each in verdict.not_established]
     return rows

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,22 +9,17 @@ from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import PART, Array
-from rl_gate.verdict import EvalSeries, GuardSeries, Series
-from rl_gate_tape.text import distinct_labels, printable, shorten
-
-MAX_POINTS = 200
-MAX_CHARTED_PARTS = 12
-MAX_CHARTED_GUARDS = 4  # each is a chart of its own
-
-Bounds = tuple[float | None, float | None]
-Value = TypeVar("Value")
+from rl_gate.statistics.charted_means import series_of_means
+from rl_gate.statistics.points import MAX_CHARTED_PARTS, MAX_POINTS, Bounds, charted_guards, labelled, ratios
+from rl_gate.verdict import EvalSeries, Series
+from rl_gate_tape.text import printable
 
 
 def series_of(judged: Candidate, named_parts: Sequence[str] = (), guards: Mapping[str, Bounds] | None = None) -> Series:
     """The parts that findings name are drawn, however many there are."""
     training = judged.training
     if not training.size:
-        return Series()
+        return series_of_means(judged, named_parts, guards or {}) if judged.run.averages else Series()
     point, first_rounds, last_rounds = _points(training)
     samples, scored = training.samples, is_scored(training.samples)
 
@@ -38,7 +32,7 @@ def series_of(judged: Candidate, named_parts: Sequence[str] = (), guards: Mappin
             return total(training.per_group(np.add, values if counted.all() else np.where(counted, values, 0.0)))
 
     def mean_of(values: Array, counted: Array) -> list[float | None]:
-        return _ratios(total_of(values, counted), total(training.count_per_group(counted)))
+        return ratios(total_of(values, counted), total(training.count_per_group(counted)))
 
     sizes, counts = total(training.group_sizes), total(training.count_per_group(scored))
     means = total_of(samples["reward"], scored) / np.maximum(counts, 1)
@@ -49,27 +43,21 @@ def series_of(judged: Candidate, named_parts: Sequence[str] = (), guards: Mappin
     rewards = judged.scored.samples["reward"]
     named = [name for name in samples.parts if printable(name) in named_parts]
     others = [name for name in samples.parts if name not in named][: max(MAX_CHARTED_PARTS - len(named), 0)]
-    parts = _labelled({name: samples[PART + name] for name in sorted([*named, *others])})
+    parts = labelled({name: samples[PART + name] for name in sorted([*named, *others])})
 
     def pooled(name: str) -> list[float | None]:
         return _by_point(judged.curve(name), training, point, first_rounds, last_rounds)
 
-    guarded = {
-        name: GuardSeries(values=pooled(found[0]), min=bounds[0], max=bounds[1])
-        for name, bounds in (guards or {}).items()
-        if (found := judged.run.series.called(name))
-    }
-    guarded = dict(sorted(guarded.items(), key=lambda each: _is_kept(each[1]))[:MAX_CHARTED_GUARDS])
     return Series(
         first_round=first_rounds.tolist(),
         round=last_rounds.tolist(),
         episodes=[] if training.grouped else sizes.cumsum().astype(int).tolist(),
         samples=counts.astype(int).tolist(),
         unscored=(sizes - counts).astype(int).tolist(),
-        reward_mean=_ratios(means * counts, counts),
-        reward_std=_ratios(np.sqrt(variances * counts), counts),
+        reward_mean=ratios(means * counts, counts),
+        reward_std=ratios(np.sqrt(variances * counts), counts),
         success_rate=(
-            _ratios(total(training.count_per_group(scored & (samples["success"] == 1))), counts)
+            ratios(total(training.count_per_group(scored & (samples["success"] == 1))), counts)
             if training.has_success
             else []
         ),
@@ -79,7 +67,7 @@ def series_of(judged: Candidate, named_parts: Sequence[str] = (), guards: Mappin
         entropy=pooled("entropy"),
         kl=pooled("kl"),
         length=pooled("length"),
-        guards=_labelled(guarded),
+        guards=charted_guards(judged, guards or {}, pooled),
         evals=_evals(judged, named),
         parts={name: mean_of(scores, np.isfinite(scores)) for name, scores in parts.items()},
         reward_range=(float(rewards.min()), float(rewards.max())) if len(rewards) else None,
@@ -107,7 +95,7 @@ def _success_error(training: Cohort, scored: Array, point: Array) -> list[float 
     groups, sums, squares = (np.bincount(point, values) for values in (sizes > 0, rates, rates**2))
     deviations = np.maximum(squares - sums**2 / np.maximum(groups, 1), 0)
     pairs = groups * (groups - 1)
-    return _ratios(np.sqrt(deviations * pairs), pairs)
+    return ratios(np.sqrt(deviations * pairs), pairs)
 
 
 def _last_window(judged: Candidate, scored: Array) -> tuple[int, int] | None:
@@ -123,9 +111,7 @@ def _last_window(judged: Candidate, scored: Array) -> tuple[int, int] | None:
 
 def _varying_share(scored: Cohort, last_rounds: Array) -> list[float | None]:
     point = np.searchsorted(last_rounds, scored.of_groups("round"))
-    return _ratios(
-        np.bincount(point, scored.group_varies, len(last_rounds)), np.bincount(point, None, len(last_rounds))
-    )
+    return ratios(np.bincount(point, scored.group_varies, len(last_rounds)), np.bincount(point, None, len(last_rounds)))
 
 
 def _by_point(curve: Curve | None, training: Cohort, point: Array, firsts: Array, lasts: Array) -> list[float | None]:
@@ -138,10 +124,10 @@ def _by_point(curve: Curve | None, training: Cohort, point: Array, firsts: Array
         positions = training.of_groups("position")
         order = np.argsort(positions)
         at = point[order[np.searchsorted(positions, curve.positions, sorter=order).clip(max=len(order) - 1)]]
-        return _ratios(np.bincount(at, values, len(lasts)), np.bincount(at, sizes, len(lasts)))
+        return ratios(np.bincount(at, values, len(lasts)), np.bincount(at, sizes, len(lasts)))
     spans = list(zip(curve.rounds.searchsorted(firsts), curve.rounds.searchsorted(lasts, side="right"), strict=True))
     totals, counts = (np.array([each[start:end].sum() for start, end in spans]) for each in (values, sizes))
-    return _ratios(totals, counts)
+    return ratios(totals, counts)
 
 
 def _evals(judged: Candidate, named_parts: Sequence[str]) -> EvalSeries:
@@ -153,21 +139,4 @@ def _evals(judged: Candidate, named_parts: Sequence[str]) -> EvalSeries:
         means = [float(f"{scores.mean:.6g}") if (scores := each.scores(name)) else None for each in evals]
         if any(mean is not None for mean in means) and (name != "success" or means != lines.get("reward")):
             lines[name.replace(PART, "part ", 1)] = means
-    return EvalSeries(versions=[each.version for each in evals], scores=_labelled(lines))
-
-
-def _is_kept(guard: GuardSeries) -> bool:
-    """At the end of the run."""
-    late = [each for each in guard.values[-max(len(guard.values) // 10, 1) :] if each is not None]
-    lowest, highest = -math.inf if guard.min is None else guard.min, math.inf if guard.max is None else guard.max
-    return bool(late) and all(lowest <= each <= highest for each in late)
-
-
-def _labelled(by_name: Mapping[str, Value]) -> dict[str, Value]:
-    return dict(zip(distinct_labels(map(shorten, by_name)), by_name.values(), strict=True))
-
-
-def _ratios(totals: Array, counts: Array) -> list[float | None]:
-    """To six figures, which keeps a verdict small."""
-    pairs = zip(totals.tolist(), counts.tolist(), strict=True)
-    return [float(f"{total / count:.6g}") if count and math.isfinite(total) else None for total, count in pairs]
+    return EvalSeries(versions=[each.version for each in evals], scores=labelled(lines))

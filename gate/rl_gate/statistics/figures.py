@@ -13,6 +13,8 @@ WORST_TASKS = 10
 
 
 def stats_of(judged: Candidate) -> Stats:
+    if judged.run.averages:
+        return _stats_of_means(judged)
     scored = judged.scored
     rewards, successes = scored.samples["reward"], int(scored.group_successes.sum())
     advantages = scored.per_sample(scored.group_means)
@@ -34,6 +36,22 @@ def stats_of(judged: Candidate) -> Stats:
         eval_samples=sum(each.cohort.size for each in judged.evals),
         islands=len(judged.run.islands),
         pass_at_k=_pass_at_k(scored) if scored.grouped and scored.has_success else {},
+    )
+
+
+def _stats_of_means(judged: Candidate) -> Stats:
+    reward, success = judged.curve("reward"), judged.curve("success")
+    return Stats(
+        samples=0,
+        groups=0,
+        rounds=sum("reward" in each.readings for each in judged.rounds),
+        reward_sum=0,
+        reward_mean=reward.mean if reward else None,
+        reward_std=None,
+        success_count=0,
+        advantage_abs_sum=0,
+        success_rate=success.mean if success else None,
+        islands=len(judged.run.islands),
     )
 
 

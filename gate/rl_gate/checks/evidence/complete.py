@@ -6,6 +6,7 @@ from typing import get_args
 
 import numpy as np
 
+from rl_gate.checks.averages.evidence import steps_complete
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.evidence import structure
 from rl_gate.checks.evidence.structure import CompleteSettings
@@ -30,7 +31,7 @@ from rl_gate_tape.text import plural, quote
     family="evidence",
     order=50,
     level="required",
-    needs=Need.FILES | Need.SAMPLES,
+    needs=Need.FILES | Need.SAMPLES | Need.AVERAGES,
     settings=CompleteSettings,
     flags=("rounds", "groups_per_round", "group_size"),
     question="Is anything missing, or there twice?",
@@ -61,6 +62,9 @@ def _holes(judged: Candidate, settings: CompleteSettings) -> Outcomes:
             ),
         )
         return
+    if log := judged.run.averages:
+        yield from steps_complete(judged, log, settings.rounds, allow_gaps=settings.uneven_rounds)
+        return
     if not judged.run.everything.size:
         yield not_applicable("there is no sample to count", "See has-samples.")
         return
@@ -74,6 +78,8 @@ def _holes(judged: Candidate, settings: CompleteSettings) -> Outcomes:
 
 def _at_least(judged: Candidate, wanted: Completeness) -> Outcomes:
     levels = get_args(Completeness)
+    if judged.run.averages and wanted == "inferred":
+        return  # That is the default, and whether averages will do is for has-samples to say.
     if levels.index(judged.run.completeness) > levels.index(wanted):
         message = f"completeness is {judged.run.completeness}, and the policy asks for {wanted}"
         remedy = "Record the run with the Recorder or an adapter, or lower min_completeness."

@@ -2,12 +2,21 @@
 
 from collections.abc import Sequence
 
+from pydantic import Field
+
+from rl_gate.checks.averages.evidence import stopped_short
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, not_applicable, one
-from rl_gate.checks.settings import EvidenceSettings, Settings
+from rl_gate.checks.settings import EvidenceSettings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.islands import Attempt, Island
 from rl_gate_tape.text import shorten
+
+
+class FinishedSettings(EvidenceSettings):
+    stopped_at: int | None = Field(
+        default=None, description="For a log that stops short of its plan on purpose: its last step.", examples=[250]
+    )
 
 
 @check(
@@ -16,14 +25,17 @@ from rl_gate_tape.text import shorten
     order=60,
     level="required",
     needs=Need.ATTEMPTS,
-    settings=EvidenceSettings,
+    settings=FinishedSettings,
     question="Did the run end well?",
     rule="Fails if the last attempt, or the last that trained, failed or was interrupted. A start with no end, or "
     "fewer rounds than planned with no `stop_reason`, is inconclusive. A source that cannot mark its end warns.",
 )
-def finished(judged: Candidate, _: Settings) -> Outcomes:
+def finished(judged: Candidate, settings: FinishedSettings) -> Outcomes:
     if not judged.run.islands:
         yield not_applicable("nothing was recorded", "See has-samples.")
+        return
+    if (log := judged.run.averages) and log.unfinished:
+        yield stopped_short(judged, log, settings.stopped_at)
         return
     for island in judged.run.islands.values():
         for attempt in dict.fromkeys([island.last_trained, island.attempts[-1]]):

@@ -1,5 +1,6 @@
 """A source with no samples proves nothing."""
 
+from rl_gate.checks.averages.evidence import only_averages
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import Kind, Outcomes, holds, one
 from rl_gate.checks.settings import EvidenceSettings, Settings
@@ -12,12 +13,15 @@ from rl_gate_tape.text import plural
     family="evidence",
     order=30,
     level="required",
-    needs=Need.SAMPLES,
+    needs=Need.SAMPLES | Need.AVERAGES,
     settings=EvidenceSettings,
     question="Is there any sample?",
-    rule="Inconclusive if there is none.",
+    rule="Inconclusive if there is none, unless the source is a log of step averages and `accept_metrics` is set.",
 )
-def has_samples(judged: Candidate, _: Settings) -> Outcomes:
+def has_samples(judged: Candidate, settings: Settings) -> Outcomes:
+    if judged.run.averages:
+        yield only_averages(judged, accepted=settings.terms.accept_metrics)
+        return
     if judged.run.everything.size:
         yield holds(plural(judged.run.everything.size, "sample"))
         return

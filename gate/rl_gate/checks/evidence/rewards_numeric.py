@@ -3,6 +3,7 @@
 import numpy as np
 from pydantic import Field
 
+from rl_gate.checks.averages.evidence import means_numeric
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.findings import sample_finding, status_in_words
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, not_applicable, percent
@@ -30,7 +31,7 @@ def _beyond_saving(judged: Candidate, settings: RewardsNumericSettings) -> Outco
     family="evidence",
     order=40,
     level="required",
-    needs=Need.SAMPLES,
+    needs=Need.SAMPLES | Need.AVERAGES,
     settings=RewardsNumericSettings,
     live=_beyond_saving,
     question="Is every reward a finite number?",
@@ -38,6 +39,9 @@ def _beyond_saving(judged: Candidate, settings: RewardsNumericSettings) -> Outco
     "samples whose status says why they have no reward.",
 )
 def rewards_numeric(judged: Candidate, settings: RewardsNumericSettings) -> Outcomes:
+    if judged.run.averages:
+        yield from means_numeric(judged)
+        return
     samples = judged.run.everything.samples
     if not samples.size:
         yield not_applicable("there is no sample", "See has-samples.")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
+from rl_gate.checks.averages.evals import gain_in_mean_evals
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.eval_falls import lone_eval_scores_nothing
 from rl_gate.checks.gains import decide_gain, undecided
@@ -78,6 +79,8 @@ def improved(judged: Candidate, settings: ImprovedSettings) -> Outcomes:
 
 def _from_evals(judged: Candidate, objective: str, alpha: float) -> _Answer | None:
     """None if no eval of the judged version can be held against an earlier one."""
+    if of_means := gain_in_mean_evals(judged, objective, alpha):
+        return _Answer(*of_means)
     for last in reversed([each for each in judged.evals if each.version == judged.version]):
         if (after := last.scores(objective)) is None:
             if last.scores("reward") is None:

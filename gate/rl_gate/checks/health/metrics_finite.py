@@ -2,6 +2,7 @@
 
 import math
 
+from rl_gate.checks.averages.signal import skipped_overflows
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.findings import (
     round_finding,
@@ -31,7 +32,7 @@ _FATAL_METRICS = ("grad_norm", "loss")
     gates_comparisons=True,
     question="Were the gradients finite?",
     rule="Fails on a `grad_norm` or `loss` that is not finite, in a step that was not skipped. Other such metrics "
-    "warn.",
+    "warn, and so does a log's `grad_norm` that is finite again later.",
 )
 def metrics_finite(judged: Candidate, _: Settings) -> Outcomes:
     readings = [(each, name) for each in judged.rounds for name in each.readings if name in METRICS]
@@ -44,9 +45,10 @@ def metrics_finite(judged: Candidate, _: Settings) -> Outcomes:
         for record, name in readings
         if not math.isfinite(record.readings[name][0]) and not (record.step_skipped and name in _FATAL_METRICS)
     ]
+    skipped = skipped_overflows(judged) if judged.run.averages else set()
     remedy = "Look for a NaN reward or advantage, or an overflow; resume from a checkpoint before this round."
     for kind, fatal in ((Kind.VIOLATION, True), (Kind.WARNING, False)):
-        found = [(record, name) for record, name in broken if (name in _FATAL_METRICS) == fatal]
+        found = [(record, name) for record, name in broken if _is_fatal(name, record.number in skipped) == fatal]
         yield from each(
             kind,
             f"{' and '.join(sorted({name for _, name in found}))} was not finite {plural(len(found), 'time')}",
@@ -56,3 +58,7 @@ def metrics_finite(judged: Candidate, _: Settings) -> Outcomes:
             ),
         )
     yield holds("every metric is finite")
+
+
+def _is_fatal(name: str, seems_skipped: bool) -> bool:
+    return name in _FATAL_METRICS and not (name == "grad_norm" and seems_skipped)

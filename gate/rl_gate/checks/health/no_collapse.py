@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
+from rl_gate.checks.averages.evals import falls_in_mean_evals, mean_eval_holds_up
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.eval_falls import EvalFall, eval_falls, eval_holds_up
 from rl_gate.checks.objective import in_words
@@ -65,6 +66,7 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Iterator[Outcome]
     names, limits = ["reward", "success", *parts], Limits(settings.max_loss_share, settings.standard_errors)
     in_training = [] if judged.run.eval_only else list(_in_training(judged, names, limits))
     falls = [*in_training, *_in_evals(judged, names, limits, has_rounds=not in_training)]
+    falls += falls_in_mean_evals(judged, names, limits)
     # One checkpoint has to come before every fall.
     last_good = min((version for *_, version in falls), default=0)
     for outcome, name, _ in falls:
@@ -81,7 +83,9 @@ def _in_training(judged: Candidate, names: list[str], limits: Limits) -> Iterato
         fallen |= {watched.name} if watched.island is None else set()
         kind, summary, advice = Kind.VIOLATION, f"{in_words(watched.name)} collapsed", ""
         if not fall.is_total:
-            if watched.island is None and eval_holds_up(judged, watched.name):
+            if watched.island is None and (
+                eval_holds_up(judged, watched.name) or mean_eval_holds_up(judged, watched.name)
+            ):
                 kind, advice = Kind.UNDECIDED, "Its eval held up, so the training tasks may only have got harder."
             elif fall.is_habit:
                 kind, advice = Kind.UNDECIDED, "It has dipped like this before, and come back: evaluate this version."
@@ -129,6 +133,8 @@ def _eval_finding(judged: Candidate, name: str, fall: EvalFall, remedy: str, has
 
 
 def _way_back(judged: Candidate, last_good: int) -> str:
+    if judged.run.averages:
+        return f"A log records no checkpoints. Use one from step {last_good} or earlier, or find the cause and train again."
     places = judged.run.checkpoint_paths
     earlier = [mark for mark in judged.run.checkpoints if mark.event.policy_version <= last_good]
     usable = [mark for mark in earlier if mark.event.path is None or places[mark.position]]

@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from rl_gate.checks.averages.signal import signal_lasts
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import (
     Kind,
@@ -68,7 +69,7 @@ def _beyond_saving(judged: Candidate, settings: SignalAliveSettings) -> Outcomes
     family="health",
     order=130,
     level="block",
-    needs=Need.SAMPLES | Need.ROUNDS,
+    needs=Need.SAMPLES | Need.ROUNDS | Need.AVERAGES,
     settings=SignalAliveSettings,
     live=_beyond_saving,
     question="Is there still a signal at the end?",
@@ -78,6 +79,9 @@ def _beyond_saving(judged: Candidate, settings: SignalAliveSettings) -> Outcomes
     "be chance.",
 )
 def signal_alive(judged: Candidate, settings: SignalAliveSettings) -> Outcomes:
+    if judged.run.averages:
+        yield from signal_lasts(judged, settings.min_groups, _is_a_dry_spell)
+        return
     if reason := without_groups(judged):
         yield reason
         return

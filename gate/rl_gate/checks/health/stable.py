@@ -93,7 +93,7 @@ def _absurd_losses(judged: Candidate, curve: Curve | None, reward: Curve) -> Out
         return
     sizes = np.where(np.isfinite(curve.values), np.abs(curve.values), 0)
     # A critic's loss is in returns squared.
-    usual = max(float(np.median(sizes)), 1, float(np.abs(reward.values).max()) ** 2 if reward.unit == "episode" else 0)
+    usual = max(float(np.median(sizes)), 1, float(np.abs(reward.values).max()) ** 2 if reward.unit != "group" else 0)
     points = np.flatnonzero(sizes > _ABSURD_LOSS * usual)
     remedy = "Look for an overflow in the KL term or the importance ratio, and resume from before this round."
     yield from each(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
+from rl_gate.checks.averages.signal import updates_shown
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.findings import round_finding
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, no_data, percent
@@ -38,13 +39,16 @@ class _Update(NamedTuple):
     family="health",
     order=160,
     level="block",
-    needs=Need.SAMPLES | Need.ROUNDS,
+    needs=Need.SAMPLES | Need.ROUNDS | Need.AVERAGES,
     settings=UpdatesAppliedSettings,
     question="Did rounds with signal lead to updates?",
     rule="Of an island's rounds in which a group varies (on an ungrouped run, all), fails if at least two, and too "
     "large a share, had `grad_norm` 0, `lr` 0, a skipped step, or the same hash published before and after.",
 )
 def updates_applied(judged: Candidate, settings: UpdatesAppliedSettings) -> Outcomes:
+    if judged.run.averages:
+        yield from updates_shown(judged, settings.max_share, _NO_UPDATE)
+        return
     updates, observed = judged.run.derived(_updates), False
     counts_all, limit = without_groups(judged) is not None, judged.version or 0
     for island, rounds in groupby(judged.rounds, attrgetter("island")):

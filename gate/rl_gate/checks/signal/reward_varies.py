@@ -1,5 +1,6 @@
 """A constant reward is no signal."""
 
+from rl_gate.checks.averages.signal import means_vary
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcomes, holds, one
 from rl_gate.checks.settings import Settings
@@ -12,11 +13,14 @@ from rl_gate.evidence.cohort import varies
     family="signal",
     order=80,
     level="required",
-    needs=Need.SAMPLES,
+    needs=Need.SAMPLES | Need.AVERAGES,
     question="Does the reward vary at all?",
     rule="Fails unless the highest and lowest reward differ by more than a millionth of their size.",
 )
 def reward_varies(judged: Candidate, _: Settings) -> Outcomes:
+    if judged.run.averages:
+        yield from means_vary(judged)
+        return
     if not judged.scored.size:
         yield NO_SAMPLES
         return

@@ -1,0 +1,125 @@
+"""All that the gate knows of logs: the `LOG_FORMAT` of each module in this package, and how to get one run of them."""
+
+import pkgutil
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from importlib import import_module
+from typing import NamedTuple
+
+from rl_gate_adapters import logs
+from rl_gate_adapters.formats.importing import Located, Part
+from rl_gate_adapters.formats.rows import first_keys
+from rl_gate_adapters.logs.choosing import one_run
+from rl_gate_adapters.logs.completions import WHY_NOT, holds_completions
+from rl_gate_adapters.logs.events import events_of
+from rl_gate_adapters.logs.history import History
+from rl_gate_adapters.logs.mapping import Wishes, in_a_list
+from rl_gate_adapters.logs.reading import LogFormat
+from rl_gate_adapters.logs.spreadsheets import layout_of
+from rl_gate_tape import storage
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.streams import Stream
+from rl_gate_tape.text import printable, quote
+
+__all__ = ["LOG_FORMATS", "Log", "Wishes", "detect", "read_log", "refuse_completions"]
+
+_MODULES = [
+    import_module(module.name)
+    for module in pkgutil.iter_modules(logs.__path__, f"{logs.__name__}.")
+    if module.name != __name__ and "._" not in module.name
+]
+_FORMATS: list[LogFormat] = [module.LOG_FORMAT for module in _MODULES if hasattr(module, "LOG_FORMAT")]
+# These go by a file's shape alone, so they are tried last.
+_LAST = {"jsonl": 1, "csv": 2, "console": 3}
+
+LOG_FORMATS = {each.name: each for each in sorted(_FORMATS, key=lambda each: _LAST.get(each.name, 0))}
+
+
+class Log(NamedTuple):
+    format: str
+    part: Part
+    streams: tuple[Stream, ...]
+    read: list[Stream]  # with those of the run's other sources
+    notes: list[str]
+
+
+def detect(stream: Stream, *, named: bool) -> str | None:
+    """A file that the user named needs no column of steps, and no telling name."""
+    head = stream.head
+    stream.rewind()
+    found = next((name for name, each in LOG_FORMATS.items() if each.claims(stream.path, head)), None)
+    if found or not named or holds_completions(stream.path, head) or b"\0" in head[:1000] or not head.strip():
+        return found
+    if head.lstrip().startswith(b"{"):
+        names, is_whole = first_keys(head.lstrip().partition(b"\n")[0])
+        return "jsonl" if is_whole and "event" not in names else None
+    if stream.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")) and layout_of(head):
+        return "csv"
+    return None if stream.size is None else "console"
+
+
+def refuse_completions(streams: Sequence[Stream]) -> None:
+    for stream in streams:
+        if holds_completions(stream.path, stream.head):
+            raise InputError(f"{printable(stream.name)} {WHY_NOT}")
+        stream.rewind()
+
+
+def read_log(files: Mapping[Stream, str], wishes: Wishes) -> Log | None:
+    """Given each file's format. None if they hold no step after all.
+
+    They are read here, as only their content tells which are one run.
+    """
+    sources = [source for name in LOG_FORMATS for source in _sources(name, files, wishes)]
+    if rewarded := [each for each in sources if each.rewards]:
+        log, *others = one_run(rewarded, wishes)
+        _refuse_unknown_keys(log)
+        _carry_damage(log, sources)
+    elif damaged := [each for each in sources if each.flaws and not (each.rows and each.seen)]:
+        log, others = damaged[0], []
+    elif keyed := [each for each in sources if each.seen]:
+        raise _no_reward(keyed, wishes)
+    else:
+        return None
+    names = ", ".join(f"{each.name} ({each.format})" for each in others[:5])
+    notes = [printable(f"Other sources of this run, none fuller than the one that was used: {names}")] if others else []
+    part = Part(tuple(stream.path for stream in log.streams), partial(_replay, list(events_of(log, others))))
+    return Log(
+        log.format, part, tuple(log.streams), [stream for each in (log, *others) for stream in each.streams], notes
+    )
+
+
+def _sources(name: str, files: Mapping[Stream, str], wishes: Wishes) -> Iterator[History]:
+    unread = {stream.path: stream for stream, found in files.items() if found == name}
+    for run in LOG_FORMATS[name].runs(sorted(unread, key=storage.natural_order)) if unread else ():
+        streams = [unread.pop(path) if path in unread else Stream(path) for path in run.paths]
+        yield History(run.name, name, wishes, streams).read(run)
+
+
+def _carry_damage(log: History, sources: Sequence[History]) -> None:
+    """A trainer's file that is ruined before its first step may be the end of this run."""
+    if log.status.ending is None:
+        ruined = (each for each in sources if each.format == log.format and each.flaws and not each.rows)
+        log.flaws += [each.flaws[0] for each in ruined if each.format not in _LAST and log.wishes.run is None]
+
+
+def _replay(events: Sequence[Located], _: Sequence[Stream]) -> Iterator[Located]:
+    return iter(events)
+
+
+def _refuse_unknown_keys(log: History) -> None:
+    for name, key in log.wishes.metrics.items():
+        if key and key not in log.logged:
+            raise InputError(
+                f"{printable(log.name)} has no values under {quote(key)}, the key given for {name}. "
+                f"Its keys are: {in_a_list(log.seen, key)}."
+            )
+
+
+def _no_reward(sources: Sequence[History], wishes: Wishes) -> InputError:
+    fullest, given = max(sources, key=lambda each: len(each.rows)), wishes.metrics.get("reward")
+    cause = f"has no values under {quote(given)}" if given else "has no key that is known to be the reward"
+    return InputError(
+        f"{printable(fullest.name)} {cause}. Name the reward's with --metric reward=KEY. "
+        f"Its keys are: {in_a_list(fullest.seen, given or 'reward')}."
+    )

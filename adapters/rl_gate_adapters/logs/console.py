@@ -1,0 +1,144 @@
+"""What verl and TRL print, among colour codes, Ray's prefixes, progress bars and the model's own answers."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from rl_gate_adapters.formats.importing import Located
+from rl_gate_adapters.formats.paths import name_of
+from rl_gate_adapters.formats.rows import lines_of, torn
+from rl_gate_adapters.logs.reading import LogFormat, LoggedRun, Row, Status
+from rl_gate_adapters.logs.values import from_text, step_and_plan, step_key, wanted_numbers
+from rl_gate_tape import storage
+from rl_gate_tape.streams import Stream
+
+_NUMBER = r"(?:np\.\w{1,12}\(|tensor\()?([-+]?(?:nan|inf|\d[\d.]*+(?:e[-+]?\d++)?))"
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
+_VERL_LINE = re.compile(r"(?<![\w/])step:(\d{1,15})(?= - [^:\s]{1,200}:)")
+_VERL_PAIR = re.compile(rf" - ([^:\s][^:]{{0,200}}+):{_NUMBER}")
+_VERL_PLAN = re.compile(r"Total training steps: (\d{1,15})|Training Progress: [^\r]{0,200}?\| \d+/(\d{1,15}) \[")
+_VERL_END = "Final validation metrics"
+_DICT_PAIR = re.compile(rf"""['"]([^'"]{{1,200}}+)['"]: ['"]?(?:(\d++/\d++)|{_NUMBER})""")
+# In the order of printing: a progress bar with no label, as the trainer's has none, or a dict.
+_BAR_OR_DICT = re.compile(
+    r"(?<![:\d ]) *+\d{1,3}%\|[^|]{0,400}+\| (?P<done>\d{1,15})/(?P<total>\d{1,15}) \["
+    r"""|(?:(?:step|rollout|eval) (?P<step>\d{1,15}): )?(?P<dict>\{['"][^{}]*+(?P<closed>\})?)"""
+)
+_LOG_NAME = re.compile(r".*\.(log|out|err)(\.\d+)?|.*(log|out).*\.txt")
+_PRINTED = re.compile(rb"step:\d+ - \S+:|\{'(?:loss|eval_loss|eps)': ")
+
+
+class _Printed(NamedTuple):
+    line: int
+    step: int | None
+    bar: tuple[int, int] | None  # the steps done and planned, as the latest bar before it had them
+    epoch: float | None
+    values: dict[str, float]
+    is_training: bool
+
+
+@dataclass
+class _Console:
+    wanted: Callable[[str], bool]
+    printed: list[_Printed] = field(default_factory=list)
+    planned: int | None = None
+    has_ended: bool = False
+    has_crashed: bool = False  # since the last step
+    _bar: tuple[int, int] | None = None
+    _shapes: set[frozenset[str]] = field(default_factory=set)
+
+    def read(self, number: int, line: str, *, is_whole: bool) -> bool:
+        """False if the line is a step's, and is cut short."""
+        if plan := _VERL_PLAN.search(line):
+            self.planned = int(plan[1] or plan[2])
+        self.has_ended |= _VERL_END in line
+        self.has_crashed |= "Traceback (most recent call last)" in line
+        if step := _VERL_LINE.search(line):
+            fields = dict(_VERL_PAIR.findall(line, step.end()))
+            if not is_whole and frozenset(fields) not in self._shapes:
+                return False
+            self._shapes.add(frozenset(fields))
+            self._add(number, int(step[1]), fields)
+            return True
+        for found in _BAR_OR_DICT.finditer(line):
+            if found["done"]:
+                self._bar = int(found["done"]), int(found["total"])
+            elif found["closed"]:
+                self._read_dict(number, found["step"], found["dict"])
+            elif not is_whole and self.printed:
+                return False
+        return True
+
+    def _read_dict(self, number: int, step: str | None, text: str) -> None:
+        fields = {key: of_planned or value for key, of_planned, value in _DICT_PAIR.findall(text)}
+        own, plan = step_and_plan(step or fields.get(step_key(fields) or ""))
+        self.planned = plan or self.planned
+        if "train_runtime" in fields:
+            self.has_ended = True
+        elif step or "epoch" in fields or plan:
+            self._add(number, own if step or plan or "step" in fields else None, fields)
+
+    def _add(self, number: int, step: int | None, fields: dict[str, str]) -> None:
+        is_training = not any(key.startswith(("eval_", "val")) for key in fields)
+        epoch = from_text(fields.get("epoch", ""))
+        self.printed.append(_Printed(number, step, self._bar, epoch, wanted_numbers(fields, self.wanted), is_training))
+        if is_training:
+            self.has_ended = self.has_crashed = False
+
+
+def _claims(path: str, head: bytes) -> bool:
+    # A trainer can print more than the head holds before its first step.
+    return b"\0" not in head[:1000] and bool(_PRINTED.search(head) or _LOG_NAME.fullmatch(name_of(path)))
+
+
+def _runs(paths: Sequence[str]) -> list[LoggedRun]:
+    return [LoggedRun(storage.shown(path), (path,), _read) for path in paths]
+
+
+def _read(streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[Row | Status | Located]:
+    (stream,), console = streams, _Console(cache(wanted))
+    for number, content, ended in lines_of(stream):
+        if not console.read(number, _COLOUR.sub("", content.decode(errors="replace")), is_whole=ended):
+            yield torn(stream.name, number)
+    # A script's own lines can give a step too. Where the trainer's give none, it is those that count.
+    printed = [each for each in console.printed if each.step is None and each.values]
+    if sum(each.is_training for each in printed) * 2 >= len(console.printed) > 0:
+        steps, planned = _numbered(printed)
+    else:
+        printed = [each for each in console.printed if each.step is not None]
+        steps, planned = [each.step or 0 for each in printed], console.planned
+    yield from (Row(stream.name, each.line, step, each.values) for each, step in zip(printed, steps, strict=True))
+    is_cut_off = console.has_crashed and not planned
+    yield Status("completed" if console.has_ended else "running" if is_cut_off else None, planned)
+
+
+def _numbered(printed: list[_Printed]) -> tuple[list[int], int | None]:
+    """TRL prints no step. Its progress bar has it if the two were written in turn; otherwise the rows are counted."""
+    training = [each for each in printed if each.is_training]
+    totals = Counter(each.bar[1] for each in training if each.bar)
+    bars = [each.bar for each in training if each.bar and each.bar[1] == totals.most_common(1)[0][0]]
+    in_turn = len(bars) == len(training) and all(
+        before < after or _goes_back(*rows)
+        for (before, after), rows in zip(pairwise(bars), pairwise(training), strict=True)
+    )
+    steps: list[int] = []
+    current: list[_Printed] = []
+    for each in printed:
+        if each.is_training:
+            if current and _goes_back(current[-1], each):
+                current = [row for row in current if _goes_back(each, row)]
+            current.append(each)
+        latest = current[-1].bar if current else None
+        steps.append(latest[0] if in_turn and latest else len(current))
+    return steps, bars[-1][1] if in_turn else None
+
+
+def _goes_back(before: _Printed, after: _Printed) -> bool:
+    return before.epoch is not None and after.epoch is not None and after.epoch < before.epoch
+
+
+LOG_FORMAT = LogFormat("console", _claims, _runs)

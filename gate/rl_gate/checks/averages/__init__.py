@@ -1,0 +1,1 @@
+"""What the checks do with a run that is known only by the averages of its steps."""

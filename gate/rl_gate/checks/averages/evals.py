@@ -1,0 +1,94 @@
+"""Gains and falls in evals that are known only as means."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rl_gate.checks.findings import curve_finding
+from rl_gate.checks.objective import in_words
+from rl_gate.checks.outcome import Kind, Outcome, holds, one
+from rl_gate.checks.training_falls import had_collapsed_at
+from rl_gate.evidence.averages import EVAL, eval_of
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.series import Curve
+from rl_gate.evidence.table import PART
+from rl_gate.statistics.falls import Limits
+from rl_gate.statistics.intervals import Interval
+from rl_gate.statistics.mean_evals import change_of, fall_of
+
+_EVALUATE = "Evaluate more often, on more tasks, and at the first step and the last."
+
+
+class MeanGain(NamedTuple):
+    outcome: Outcome
+    gain: Interval | None = None
+    is_final: bool = True  # False where training may still show what the evals could not
+
+
+def gain_in_mean_evals(judged: Candidate, objective: str, alpha: float) -> MeanGain | None:
+    """None if they say nothing against a gain, and cannot show one."""
+    curve, training = judged.curve(eval_of(objective)), judged.curve("reward")
+    if curve is None or training is None or len(curve) < 2:
+        return None
+    what = _in_words(objective)
+    is_from_the_start = curve.rounds[0] <= training.rounds[min(len(training) // 20 + 1, len(training) - 1)]
+    if (change := change_of(curve.values, 0.75 * alpha)) is None:
+        if curve.values[-1] > curve.values[0]:
+            return None
+        message = f"{what} went from {curve.values[0]:.4g} to {curve.values[-1]:.4g}, in too few evals to tell"
+        return MeanGain(_undecided(judged, curve, message), is_final=bool(is_from_the_start))
+    gain, late = change.gain, len(curve) - change.late
+    message = f"{what} changed by {gain} from {curve.in_words(0, change.early)} to {curve.in_words(late)}"
+    if gain.high < 0:
+        remedy = "The policy got worse on the eval. Check what the reward favours, and the learning rate."
+        return MeanGain(one(Kind.VIOLATION, message, curve_finding(judged, curve, late, len(curve), message, remedy)))
+    if gain.low > 0:
+        if is_of_the_judged_version(judged, curve):
+            return MeanGain(holds(message), gain)
+        message += f", and there is none of version {judged.version}"
+        return MeanGain(_undecided(judged, curve, message, "the last eval is of an earlier version"), is_final=False)
+    return MeanGain(_undecided(judged, curve, message), is_final=bool(is_from_the_start))
+
+
+def falls_in_mean_evals(judged: Candidate, names: list[str], limits: Limits) -> Iterator[tuple[Outcome, str, int]]:
+    """Each fall, with its series and the last version from before it."""
+    curves = {name: curve for name in names if (curve := judged.curve(eval_of(name)))}
+    for name, curve in curves.items():
+        if not (fall := fall_of(curve.values, Limits(limits.share, looks=len(curves)))):
+            continue
+        is_own, what = is_of_the_judged_version(judged, curve), _in_words(name)
+        if not is_own and had_collapsed_at(judged, name, int(curve.versions[-1])):
+            continue  # Training saw that crash too, and tells whether it lasted.
+        kind, advice = Kind.VIOLATION, "" if is_own else f"If it has recovered, evaluate version {judged.version}."
+        summary = f"{what} " + ("collapsed" if fall.is_far else "is below where it began")
+        if not fall.is_sure:
+            kind, summary, advice = Kind.UNDECIDED, f"{what} fell", "This may be noise: evaluate on more tasks."
+        elif not (fall.is_far or (is_own and curve.rounds[0] <= judged.rounds[len(judged.rounds) // 20].number + 1)):
+            kind = Kind.UNDECIDED  # The first eval may already hold most of what the run gained.
+        message = (
+            f"{what} fell from {fall.high:.4g} in {curve.in_words(*fall.best)} "
+            f"to {fall.low:.4g} in {curve.in_words(fall.began)}"
+        )
+        part = name.removeprefix(PART) if name.startswith(PART) else None
+        finding = curve_finding(judged, curve, fall.began, len(curve), message, advice, part)
+        yield one(kind, summary, finding), name, int(curve.versions[fall.began - 1])
+
+
+def mean_eval_holds_up(judged: Candidate, name: str) -> bool:
+    """Whether the judged version's own eval is clearly above the first, and close to the best."""
+    curve = judged.curve(eval_of(name))
+    if curve is None or not is_of_the_judged_version(judged, curve) or not (change := change_of(curve.values, 0.01)):
+        return False
+    first, best = curve.values[0], curve.values.max()
+    return bool(change.gain.low > 0 and curve.values[-1] > best - (best - first) / 4)
+
+
+def is_of_the_judged_version(judged: Candidate, evals: Curve) -> bool:
+    return bool(evals.versions[-1] == judged.version)
+
+
+def _in_words(name: str) -> str:
+    return "the eval" if eval_of(name) == EVAL else f"eval {in_words(name)}"
+
+
+def _undecided(judged: Candidate, curve: Curve, message: str, summary: str = "the evals show no gain") -> Outcome:
+    return one(Kind.UNDECIDED, summary, judged.finding(message, _EVALUATE, int(curve.positions[-1])))

@@ -1,0 +1,82 @@
+"""What the evidence checks can say of a log."""
+
+import math
+
+from rl_gate.checks.findings import round_finding
+from rl_gate.checks.outcome import Kind, Outcome, Outcomes, each, holds, not_applicable, one
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.cohort import name_rounds
+from rl_gate_tape.dialects import LogDescription
+from rl_gate_tape.events import MAX_REWARD
+from rl_gate_tape.text import describe, plural
+
+
+def _steps(judged: Candidate) -> list[int]:
+    return [each.number for each in judged.rounds if "reward" in each.readings]
+
+
+def only_averages(judged: Candidate, *, accepted: bool) -> Outcome:
+    summary = f"the log has only the averages of {plural(len(_steps(judged)), 'step')}"
+    if accepted and _steps(judged):
+        return not_applicable(f"{summary}, which the policy accepts", "Record the run with an adapter.")
+    remedy = (
+        "To judge the run on its averages, give --accept-metrics, or set accept_metrics = true in the policy. "
+        "For a full record, train with an adapter."
+    )
+    return one(Kind.UNDECIDED, summary, judged.finding("averages cannot show that no sample was lost", remedy, 0))
+
+
+def means_numeric(judged: Candidate) -> Outcomes:
+    rewards = [(each, each.readings["reward"]) for each in judged.rounds if "reward" in each.readings]
+    broken = [pair for pair in rewards if not abs(pair[1].value) <= MAX_REWARD]
+    remedy = "Find the reward function that gave no number at this step, and fix it."
+    yield from each(
+        Kind.VIOLATION,
+        f"the mean reward is not a finite number in {len(broken):,} of {len(rewards):,} rounds",
+        broken,
+        lambda it: round_finding(judged, it[0], f"has a mean reward of {describe(it[1].value)}", remedy),
+    )
+    lost = [it for it in judged.rounds if not math.isfinite(it.reading("eval") or 0)]
+    yield from each(
+        Kind.VIOLATION if lost and lost[-1].number == judged.version else Kind.WARNING,
+        f"{plural(len(lost), 'eval is', 'evals are')} not a finite number",
+        lost,
+        lambda it: round_finding(
+            judged, it, "has an eval with no score", f"{remedy} Or leave evals out: --metric eval=."
+        ),
+    )
+    yield holds("every mean reward is a finite number")
+
+
+def steps_complete(judged: Candidate, log: LogDescription, fewest: int | None, *, allow_gaps: bool) -> Outcomes:
+    remedy = (
+        "Restore the lost rows; a trainer may also have dropped a reward that was NaN. "
+        "If the log is uneven by design, set uneven_rounds = true in [checks.complete]."
+    )
+
+    def position_after(step: int) -> int | None:
+        return next((each.position for each in judged.rounds if each.number > step), None)
+
+    yield from each(
+        Kind.VIOLATION,
+        f"steps are missing in {plural(len(log.gaps), 'place')}",
+        [] if allow_gaps else log.gaps,
+        lambda gap: judged.finding(f"there is no reward for {name_rounds(*gap)}", remedy, position_after(gap[1]), gap),
+    )
+    if fewest is not None and (count := len(_steps(judged))) < fewest:
+        message = f"the log has {plural(count, 'round')}, and {fewest:,} are required"
+        yield one(Kind.VIOLATION, message, judged.finding(message, "Resume the run, or lower --rounds."))
+    yield holds("no gap in the steps was found; completeness is metrics")
+
+
+def stopped_short(judged: Candidate, log: LogDescription, stopped_at: int | None) -> Outcome:
+    last = max(_steps(judged), default=0)
+    planned = f" of the {log.planned_steps:,} planned" if log.planned_steps else ", and does not mark its end"
+    message = f"the log stops at step {last:,}{planned}"
+    if stopped_at == last:
+        return one(Kind.WARNING, message, judged.finding(message, "Nothing to do: the policy's stopped_at allows it."))
+    remedy = (
+        "Wait for the run's end, resume it, or give its last checkpoint's log. "
+        f"To judge it as it is, set stopped_at = {last} in [checks.finished]."
+    )
+    return one(Kind.UNDECIDED, message, judged.finding(message, remedy, 0))

@@ -1,0 +1,155 @@
+"""What the averages of each step show of the learning signal, and of the updates that it led to."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from rl_gate.checks.findings import curve_finding, round_finding
+from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcomes, each, holds, no_data, one, percent
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.cohort import MIN_WINDOW_ROUNDS, varies
+from rl_gate.evidence.rounds import RoundRecord
+from rl_gate.evidence.series import Curve
+
+_ALL = 1 - 1e-6
+_MOST_GROUPS_A_ROUND = 1024
+# Where a row's gradient is that of one step in several, most can be 0. So many in a row cannot.
+_IDLE_IN_A_ROW = 30
+_CHECK_THE_GRADER = "Check that the grader runs and sees the answer, and that the tasks are not all too hard or easy."
+
+
+def has_signal(record: RoundRecord) -> bool | None:
+    """Whether rewards varied within some group of a round. None if the log does not say."""
+    if (flat := record.reading("flat_groups")) is not None:
+        return not flat >= _ALL
+    return None if (spread := record.reading("reward_std")) is None else spread != 0
+
+
+def means_vary(judged: Candidate) -> Outcomes:
+    if (curve := judged.curve("reward")) is None:
+        yield NO_SAMPLES
+        return
+    lowest, highest = float(curve.values.min()), float(curve.values.max())
+    if varies(lowest, highest):
+        yield holds(f"mean rewards range from {lowest:.4g} to {highest:.4g}")
+    elif any(map(has_signal, judged.rounds)):
+        yield holds("rewards vary within groups")
+    elif len(curve) == 1:
+        yield no_data("the log has only one step", "Train for longer, or log more often.")
+    else:
+        finding = judged.finding(f"the mean reward is {lowest:.6g} in all {len(curve):,} rounds", _CHECK_THE_GRADER)
+        yield one(Kind.VIOLATION, "the reward never varies", finding)
+
+
+def signal_lasts(judged: Candidate, min_groups: int, is_a_dry_spell: Callable[[int, int, int], bool]) -> Outcomes:
+    reward, known = judged.curve("reward"), {each.number: has_signal(each) for each in judged.rounds}
+    curve = reward and reward.where(np.array([known[number] is not None for number in reward.rounds.tolist()]))
+    if curve is None:
+        yield from _stuck_at_the_bottom(judged, min_groups, is_a_dry_spell)
+        yield no_data("the log does not say whether groups vary", "Name that key with --metric flat_groups=KEY.")
+        return
+    varying = np.flatnonzero([known[number] for number in curve.rounds.tolist()])
+    began = int(varying[-1]) + 1 if len(varying) else 0
+    needed = max(len(curve) - curve.last_window_start, math.ceil(min_groups / _fewest_groups(judged)))
+    if not len(varying) and len(curve) >= MIN_WINDOW_ROUNDS:
+        message = f"rewards are equal within every group of {curve.in_words()}"
+        finding = curve_finding(judged, curve, 0, len(curve), message, _CHECK_THE_GRADER)
+        yield one(Kind.VIOLATION, "no group ever had an advantage", finding)
+    elif not curve.is_long_enough or len(curve) < needed + MIN_WINDOW_ROUNDS:
+        yield no_data("the run is too short to show a signal that died", "Train for longer, or log more often.")
+    elif len(curve) - began < needed:
+        alive = int((varying >= len(curve) - needed).sum())
+        yield holds(f"rewards vary within groups in {alive:,} of the last {needed:,} rounds")
+    else:
+        is_sparse = is_a_dry_spell(len(curve), len(varying), len(curve) - began)
+        kind, summary, remedy = _why_flat(curve, began, is_sparse=is_sparse)
+        message = f"rewards are equal within every group of {curve.in_words(began)}"
+        yield one(kind, summary, curve_finding(judged, curve, began, len(curve), message, remedy))
+
+
+def _stuck_at_the_bottom(judged: Candidate, rounds: int, is_a_dry_spell: Callable[[int, int, int], bool]) -> Outcomes:
+    """With no word of groups, a mean that stays at the very lowest still shows that nothing differs."""
+    curve = judged.curve("reward")
+    if curve is None or not len(above := np.flatnonzero(curve.values > curve.values.min())):
+        return
+    began = int(above[-1]) + 1
+    if len(curve) - began >= rounds and not is_a_dry_spell(len(curve), len(above), len(curve) - began):
+        message = f"the mean reward is {curve.values[-1]:.4g}, its lowest, in all of {curve.in_words(began)}"
+        finding = curve_finding(judged, curve, began, len(curve), message, _CHECK_THE_GRADER)
+        yield one(Kind.VIOLATION, "the learning signal died", finding)
+
+
+def _why_flat(curve: Curve, began: int, *, is_sparse: bool) -> tuple[Kind, str, str]:
+    late, early = curve.values[began:], curve.values[: min(max(len(curve) // 10, MIN_WINDOW_ROUNDS), began)]
+    if late.mean() > early.mean() and not varies(late.min(), curve.values.max()):
+        return Kind.WARNING, "every late round has the top reward", "There is nothing left to learn from these tasks."
+    if late.mean() > early.mean() and varies(late.min(), late.max()):
+        return Kind.WARNING, "each late task is always or never solved", "Add new tasks: these have nothing to teach."
+    if is_sparse:
+        remedy = "The signal is so sparse that this can be chance. Use easier tasks or larger groups."
+        return Kind.UNDECIDED, "too few rounds have a group that varies to tell", remedy
+    remedy = "The grader is stuck, or the policy gives one answer only: promote a checkpoint from before this."
+    return Kind.VIOLATION, "the learning signal died", remedy
+
+
+def _fewest_groups(judged: Candidate) -> int:
+    """A share of 1 in 16 takes at least 16 groups."""
+    flat = judged.curve("flat_groups")
+    shares = np.minimum(flat.values, 1 - flat.values) if flat else np.zeros(0)
+    smallest = float(shares[shares > 1 - _ALL].min(initial=1))
+    return min(round(1 / smallest), _MOST_GROUPS_A_ROUND)
+
+
+def updates_shown(judged: Candidate, max_share: float, remedy: str) -> Outcomes:
+    due = [it for it in judged.rounds if has_signal(it) is not False and {"lr", "grad_norm"} & it.readings.keys()]
+    if not due:
+        yield no_data("no round with signal shows its update", "Log grad_norm and lr, or name them with --metric.")
+        return
+    is_exact = judged.run.averages is not None and judged.run.averages.every_step
+    idle = [it for it in due if it.reading("lr") == 0 or _overflowed(it) or (is_exact and _surely_idle(it))]
+    if len(idle) < 2 or len(idle) <= max_share * len(due):
+        idle = _idle_to_the_end([it for it in due if "grad_norm" in it.readings])
+    if any(it.reading("lr") == 0 for it in idle):
+        remedy += " If the log rounds the rate to 0, leave it out with --metric lr=."
+    yield from each(
+        Kind.VIOLATION,
+        f"{len(idle):,} of {len(due):,} rounds changed nothing ({percent(len(idle) / len(due))})",
+        idle,
+        lambda it: round_finding(
+            judged, it, "has lr 0" if it.reading("lr") == 0 else f"has grad_norm {it.reading('grad_norm'):g}", remedy
+        ),
+    )
+    yield holds("rounds with signal led to updates")
+
+
+def _overflowed(record: RoundRecord) -> bool:
+    return not math.isfinite(record.reading("grad_norm") or 0)
+
+
+def _surely_idle(record: RoundRecord) -> bool:
+    """A trainer can mask truncated answers, and they may be the only ones that differ."""
+    is_due = "flat_groups" in record.readings and not record.reading("truncated")
+    return is_due and record.reading("grad_norm") == 0
+
+
+def _idle_to_the_end(rounds: Sequence[RoundRecord]) -> Sequence[RoundRecord]:
+    moved = [number for number, it in enumerate(rounds) if it.reading("grad_norm") != 0]
+    if not moved:
+        return rounds if len(rounds) >= 2 * MIN_WINDOW_ROUNDS else []
+    idle = rounds[moved[-1] + 1 :]
+    # At the rate at which earlier rounds were idle, chance must not explain it.
+    chance = (1 - len(moved) / (moved[-1] + 2)) ** len(idle)
+    return idle if len(idle) >= max(_IDLE_IN_A_ROW, len(rounds) // 5) and chance < 1e-6 else []
+
+
+def skipped_overflows(judged: Candidate) -> set[int]:
+    """The rounds whose gradient overflowed and did no harm. A log does not say that a loss scaler skipped a step.
+
+    Had it been applied, no later gradient would be finite. At the very end, it is harmless if as many in a row were.
+    """
+    if (curve := judged.curve("grad_norm")) is None or not len(finite := np.flatnonzero(np.isfinite(curve.values))):
+        return set()
+    longest = int(np.diff(finite, prepend=-1).max()) - 1
+    end = len(curve) if len(curve) - 1 - finite[-1] <= longest else finite[-1]
+    return set(curve.rounds[:end][~np.isfinite(curve.values[:end])].tolist())

@@ -1,0 +1,54 @@
+"""The series of a run that is known only by the averages of its steps, and what its reward parts seem to be."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+import numpy as np
+
+from rl_gate.evidence.parts import PartRole, part_roles
+from rl_gate.evidence.series import EVAL, RoundSeries
+from rl_gate.evidence.table import PART, Array, Table
+
+__all__ = ["EVAL", "eval_of", "roles_of_means"]
+
+_MOST_LEVELS = 900
+_FEWEST_ROUNDS_TO_FIT = 10
+
+
+def eval_of(name: str) -> str:
+    """The series of a quantity's evals. A log's main eval stands for the reward, whatever it measures."""
+    return EVAL if name == "reward" else f"{EVAL}:{name}"
+
+
+def roles_of_means(series: RoundSeries) -> Mapping[str, PartRole]:
+    """A mean of a weighted sum is the weighted sum of the means, so weights are fitted as they are to samples."""
+    reward, columns = series.curve("reward"), {}
+    if reward is None:
+        return MappingProxyType({})
+    for name in series.names:
+        if name.startswith(PART) and (curve := series.curve(name)):
+            _, ours, theirs = np.intersect1d(reward.rounds, curve.rounds, assume_unique=True, return_indices=True)
+            columns[name] = np.full(len(reward), np.nan)
+            columns[name][ours] = curve.values[theirs]
+    fitted = part_roles(Table(len(reward), {"reward": reward.values, "round": np.zeros(len(reward), int), **columns}))
+    is_known = len(reward) >= _FEWEST_ROUNDS_TO_FIT + len(columns)
+    return MappingProxyType(
+        {
+            name: PartRole(_counts_passes(columns[PART + name]), *(role[1:] if is_known else (None, None)))
+            for name, role in fitted.items()
+        }
+    )
+
+
+def _counts_passes(means: Array) -> bool:
+    """The means of a part that is 0 or one positive value are all multiples of one step, which a shaped one's are not."""
+    levels = np.unique(np.append(means[np.isfinite(means)], 0))
+    if levels[0] < 0 or len(levels) < 2:
+        return False
+    # Rounding splits one level into several.
+    smallest = float(np.diff(levels)[np.diff(levels) > 5e-4 * levels[-1]].min(initial=levels[-1]))
+    for count in (round(levels[-1] / smallest * parts) for parts in (1, 2, 3, 4)):
+        multiples = levels / levels[-1] * count
+        if count <= _MOST_LEVELS and np.abs(multiples - multiples.round()).max() < 0.1:
+            return True
+    return False
