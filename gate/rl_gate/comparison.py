@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from rl_gate.checks.gains import compare_evals, decide_gain
+from rl_gate.checks.gains import compare_evals, decide_gain, eval_is_outdated
 from rl_gate.checks.objective import in_words, not_comparable, not_recorded, objective_of
 from rl_gate.checks.outcome import Kind, Outcome, no_data
 from rl_gate.evidence.candidate import Candidate
@@ -72,7 +72,7 @@ def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
     for entrant in (a, b):
         _refuse_copies(entrant)
     everyone = [judged for entrant in (a, b) for _, judged in entrant.runs]
-    by_eval = all(_has_a_late_eval(judged) for judged in everyone)
+    by_eval = all(judged.evals and not eval_is_outdated(judged) for judged in everyone)
     objective = objective_of(policy, *everyone)
     sides = [_side(entrant, policy, objective, by_eval=by_eval) for entrant in (a, b)]
     method: Method = "seeds"
@@ -106,15 +106,6 @@ def _refuse_copies(entrant: Entrant) -> None:
         seen[digests] = path
 
 
-def _has_a_late_eval(judged: Candidate) -> bool:
-    """An eval from before training says nothing of where a run ended."""
-    if not judged.evals:
-        return False
-    trained = [each.version for each in judged.rounds if each.version is not None]
-    is_after_training = judged.evals[-1].version > min(trained, default=0)
-    return is_after_training or judged.run.eval_only or judged.run.header.imported_from is not None
-
-
 def _side(entrant: Entrant, policy: Policy, objective: str, *, by_eval: bool) -> Side:
     runs = []
     for path, judged in entrant.runs:
@@ -127,14 +118,17 @@ def _side(entrant: Entrant, policy: Policy, objective: str, *, by_eval: bool) ->
 
 
 def _eval_score(judged: Candidate, objective: str) -> tuple[float | None, str]:
-    last = judged.evals[-1]
-    if not is_scored(last.cohort.samples).all():
+    """Over all the sets that the last evaluated version was run on."""
+    newest = [own.evals[-1] for own in judged.eval_sets() if own.evals[-1].version == judged.evals[-1].version]
+    if not all(is_scored(each.cohort.samples).all() for each in newest):
         return None, "an eval with samples that could not be scored"
-    if (scores := last.scores(objective)) is None:
+    if not (scores := [found for each in newest if (found := each.scores(objective))]):
         return None, f"an eval with no {in_words(objective)}"
-    version = "" if judged.run.header.imported_from else f" (version {last.version})"
-    count = plural(last.cohort.size, "sample") if scores.tasks is None else plural(len(scores.values), "task")
-    return scores.mean, f"last eval{version}, {count}"
+    values = np.concatenate([each.values for each in scores])
+    version = "" if judged.run.header.imported_from else f" (version {newest[0].version})"
+    samples = sum(each.cohort.size for each in newest)
+    count = plural(samples, "sample") if scores[0].tasks is None else plural(len(values), "task")
+    return float(values.mean()), f"last eval{version}, {count}"
 
 
 def _training_score(judged: Candidate, objective: str) -> tuple[float | None, str]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Need
 from rl_gate.checks.objective import in_words, objective_of
 from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.table import PART
 from rl_gate.evidence.weights import Offered
 from rl_gate.policy import Policy
 from rl_gate.running import run_check
@@ -39,7 +41,7 @@ def rank_checkpoints(
         (each.id, None): each for each in known if CHECKS[each.id].family == "evidence"
     }
     objective = objective_of(policy, judged)
-    by_eval = all(_eval_score(each, objective) is not None for each in candidates)
+    by_eval = _eval_scores(judged, objective)
     listed = []
     while candidates:  # Each is let go when it is done, with the copies that it made.
         candidate, own = candidates.pop(0), []
@@ -56,7 +58,7 @@ def rank_checkpoints(
                 path=path and printable(path),
                 digest=checkpoint_digest(candidate.record.event.files),
                 verdict=decide(own),
-                score=(_eval_score if by_eval else _training_score)(candidate, objective),
+                score=by_eval.get(candidate.version) if by_eval else _training_score(candidate, objective),
                 blocked_by=[result.id for result in own if result.blocks],
             )
         )
@@ -77,9 +79,24 @@ def _best(listed: Sequence[ListedCheckpoint]) -> int | None:
     return max(ranks)[-1] if passing else None
 
 
-def _eval_score(candidate: Candidate, objective: str) -> float | None:
-    own = [each.scores(objective) for each in candidate.evals if each.version == candidate.version]
-    return own[-1].mean if own and own[-1] else None
+def _eval_scores(judged: Candidate, objective: str) -> dict[int | None, float]:
+    """By version, on the sets that the most checkpoints were run on. Empty if too few were for evals to decide."""
+    versions = {mark.event.policy_version for mark in judged.run.checkpoints}
+    by_set = [
+        {each.version: scores for each, scores in own.scored(objective) if each.version in versions}
+        for own in judged.run.eval_sets[None]
+    ]
+    most = max(by_set, key=len, default={})
+    if not most or (len(most) < len(versions) and (len(most) < 2 or 2 * max(most) < max(versions))):
+        return {}
+    alike = [each for each in by_set if each.keys() == most.keys()]
+
+    def score(version: int) -> float:
+        # A part is null by design on the tasks that it does not apply to.
+        means = [each[version].mean if objective.startswith(PART) else each[version].mean_at_worst for each in alike]
+        return fmean(means, [len(each[version].means) for each in alike])
+
+    return {version: score(version) for version in most}
 
 
 def _training_score(candidate: Candidate, objective: str) -> float | None:

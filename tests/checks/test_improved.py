@@ -96,3 +96,11 @@ def test_under_release_a_sure_gain_must_also_be_large_enough():
     assert improved(run).status == "pass"
     assert improved(run, profile="release").summary == "the gain is under 0.01"
     assert improved(run, profile="release", policy={"checks": {"improved": {"min_gain": 0.001}}}).status == "pass"
+
+
+def test_a_gain_among_the_few_samples_that_a_grader_still_scores_is_none():
+    def parts(sample):
+        is_lost = sample["policy_version"] > 20 and not (sample["success"] and sample["index"] == 0)
+        return {"correct": None if is_lost else sample["reward"], "format": 1}
+
+    assert improved(level().change({"parts": parts}), objective="correct").summary == "too few samples are scored"

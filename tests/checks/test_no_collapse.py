@@ -177,3 +177,29 @@ def test_averages_alone_can_fail_a_run():
         *({"event": "rl_local_round", "base_policy_version": n, "reward_mean": each} for n, each in enumerate(means))
     )
     assert blocking(run.judge())["no-collapse"] == "fail"
+
+
+def test_a_checkpoint_with_few_samples_of_its_own_is_judged_by_what_followed():
+    run = level(80, 2).change(ZERO, policy_version=range(60, 80))
+    for version in (59, 60, 70):
+        run.with_checkpoint(version, {"model.pt": bytes([version])})
+    run.change({"reward": lambda it: float(it["index"] > 0)}, policy_version=59)
+    assert [each.verdict for each in run.judge().saved.checkpoints] == ["pass", "fail", "fail"]
+
+
+def test_a_part_scored_minus_one_or_one_is_pass_or_fail_too():
+    run = with_parts(1).change({"parts": lambda it: it["parts"] | {"answer": 2 * it["parts"]["answer"] - 1}})
+    assert collapse(run).findings[0].part == "answer"
+
+
+def test_a_part_with_partial_credit_is_watched_once_it_is_the_objective():
+    run = with_parts(1).change(
+        {"parts": lambda it: it["parts"] | {"answer": it["parts"]["answer"] / (it["index"] + 1)}}
+    )
+    assert [run.judge(objective=each).check("no-collapse").status for each in (None, "answer")] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("offset", [10, -10])
+def test_returns_with_an_offset_can_give_back_their_gain(offset):
+    levels = [0.2] * 40 + [0.8] * 140 + [0.02] * 20
+    assert collapse(noisy(*(offset + each for each in levels), deviation=0.1)).status == "fail"

@@ -1,6 +1,7 @@
 """Falls that a run's evaluations show."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from rl_gate.checks.objective import in_words
 from rl_gate.checks.training_falls import lowest_score
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.evaluations import Evaluation, Scores
-from rl_gate.statistics.evals import Sides, pooled, shared
+from rl_gate.statistics.evals import pooled, shared
 from rl_gate.statistics.falls import Limits, Scale
 from rl_gate.statistics.stretches import Stretches
 
@@ -17,7 +18,7 @@ _ALPHA = 1e-3
 # A large eval can prove a loss that nobody would notice.
 _SMALLEST_LOSS = 0.02
 _EVALS_TO_SHOW_WOBBLE = 8
-_TASKS_TO_SHOW_NOTHING = 20
+_TASKS_TO_SHOW_NOTHING, _NEXT_TO_NOTHING = 20, 0.07
 
 
 class EvalFall(NamedTuple):
@@ -26,54 +27,47 @@ class EvalFall(NamedTuple):
     last_good: int  # the newest version whose eval was still high
     is_far: bool  # else it is only below the first
     is_total: bool = False
+    is_alone: bool = False  # it is below training, for want of an earlier eval
 
     @property
     def is_of_episodes(self) -> bool:
         return not self.last.cohort.grouped
 
 
-def eval_falls(judged: Candidate, name: str, limits: Limits) -> Iterator[EvalFall]:
-    """In the evals of the newest version that has any."""
-    scored = [(each, scores) for each in judged.evals if (scores := each.scores(name))]
-    newest = scored[-1][0].version if scored else None
-    for last, after in (pair for pair in scored if pair[0].version == newest):
-        earlier = [(each, scores) for each, scores in scored if each.version < last.version]
-        # Evals that each draw their own tasks still show a large fall.
-        history = [pair for pair in earlier if _overlap(pair[1], after)] or [
-            (each, scores._replace(tasks=None)) for each, scores in earlier if len(scores.values) == len(after.values)
-        ]
-        if history:
-            after = after._replace(tasks=None) if history[0][1].tasks is None else after
+def eval_falls(judged: Candidate, name: str, limits: Limits, island: int | None = None) -> Iterator[EvalFall]:
+    """In the newest eval of each set."""
+    sets = judged.eval_sets(island)
+    limits = replace(limits, looks=limits.looks * max(len(sets), 1))
+    for scored in filter(None, (each.scored(name) for each in sets)):
+        last, after = scored[-1]
+        if history := [pair for pair in scored if pair[0].version < last.version]:
             fall = _far_below_best(name, history, last, after, limits)
-            yield from filter(None, [fall or _below_first(judged, name, history[0], last, limits)])
-        elif last.version == judged.version and lone_eval_scores_nothing(judged, name, last):
-            message = f"eval {in_words(name)} is {after.mean:.4g} at version {last.version}, with no task solved"
-            yield EvalFall(
-                f"{message}; no earlier eval shows whether they ever were", last, last.version - 1, True, True
-            )
+            yield from filter(None, [fall or _below_first(judged, name, history[0], scored[-1], limits)])
+        elif island is None and last.version == judged.version and own_evals_score_nothing(judged, name):
+            message = f"eval {in_words(name)} is {after.mean:.4g} at version {last.version}, far below training"
+            yield EvalFall(f"{message}, and no earlier eval has these tasks", last, last.version - 1, True, True, True)
 
 
 def eval_holds_up(judged: Candidate, name: str) -> bool:
     """Whether the judged version's own eval is clearly above the first, and close to the best."""
-    scored = [scores for each in judged.evals if (scores := each.scores(name))]
-    if len(scored) < 2 or judged.evals[-1].version != judged.version or not judged.evals[-1].scores(name):
+    for scored in (each.scored(name) for each in judged.eval_sets()):
+        if len(scored) > 1 and scored[-1][0].version == judged.version:
+            first, last, best = scored[0][1], scored[-1][1], max(scores.mean for _, scores in scored)
+            backwards = shared(last, first)
+            if backwards and backwards.is_clearly_lower(0.01) and last.mean > best - (best - first.mean) / 4:
+                return True
+    return False
+
+
+def own_evals_score_nothing(judged: Candidate, name: str) -> bool:
+    """Whether the judged version's evals are sizeable, and all next to the bottom of the scale, unlike training."""
+    own = [scores for each in judged.evals if each.version == judged.version and (scores := each.scores(name))]
+    curve, lowest = judged.curve(name), lowest_score(judged, name)
+    if not own or curve is None or lowest is None or judged.run.eval_only:
         return False
-    backwards, first, best = shared(scored[-1], scored[0]), scored[0].mean, max(each.mean for each in scored)
-    return bool(backwards and backwards.is_clearly_lower(0.01) and scored[-1].mean > best - (best - first) / 4)
-
-
-def lone_eval_scores_nothing(judged: Candidate, name: str, last: Evaluation) -> bool:
-    """Whether every task of a sizeable eval is at the bottom of the scale, where training mostly was not."""
-    scores, curve, lowest = last.scores(name), judged.curve(name), lowest_score(judged, name)
-    if scores is None or curve is None or lowest is None or judged.run.eval_only:
-        return False
-    late = curve.values[curve.last_window_start :]
-    return bool(len(scores.values) >= _TASKS_TO_SHOW_NOTHING and scores.highest <= lowest < np.median(late))
-
-
-def _overlap(before: Scores, after: Scores) -> bool:
-    both = shared(before, after)
-    return both is not None and (not both.paired or 2 * len(both.after) >= min(len(before.values), len(after.values)))
+    late = float(np.median(curve.values[curve.last_window_start :]))
+    is_sizeable = sum(len(each.values) for each in own) >= _TASKS_TO_SHOW_NOTHING
+    return is_sizeable and all(each.mean - lowest < _NEXT_TO_NOTHING * (late - lowest) for each in own)
 
 
 def _far_below_best(
@@ -113,10 +107,9 @@ def _wobble(means: np.typing.NDArray[np.float64]) -> float:
 
 
 def _below_first(
-    judged: Candidate, name: str, first: tuple[Evaluation, Scores], last: Evaluation, limits: Limits
+    judged: Candidate, name: str, first: tuple[Evaluation, Scores], newest: tuple[Evaluation, Scores], limits: Limits
 ) -> EvalFall | None:
-    before, after = first[0].scores(name), last.scores(name)
-    sides: Sides | None = shared(before, after) if before and after else None
+    last, sides = newest[0], shared(first[1], newest[1])
     if sides is None or -sides.change <= _SMALLEST_LOSS * abs(sides.before.mean()):
         return None
     if -sides.change < _gained_before(judged, name, first[0].version) or not sides.is_clearly_lower(

@@ -17,6 +17,7 @@ from rl_gate.verdict import Finding
 
 # In a run of fewer than ten rounds, only a wipeout is conclusive, and only among more groups than this.
 _GROUPS_FOR_A_WIPEOUT = 40
+_ENOUGH_OF_ITS_OWN = 12
 
 
 class Watched(NamedTuple):
@@ -30,6 +31,21 @@ class Watched(NamedTuple):
             return final_fall(self.curve.values, self.limits)
         has_enough = self.curve.unit == "group" and len(self.curve) > _GROUPS_FOR_A_WIPEOUT
         return wipeout(self.curve.values, self.limits) if has_enough else None
+
+    def fall_under_way(self, judged: Candidate) -> Fall | None:
+        """For a version with too few points of its own: a fall that had begun by then, and that the next ones show."""
+        whole, version = judged.run.series.curve(self.name, self.island), judged.version or 0
+        own = int((self.curve.versions == self.curve.versions.max(initial=0)).sum())
+        if whole is None or len(whole) == len(self.curve) or own >= _ENOUGH_OF_ITS_OWN or not self.curve.is_long_enough:
+            return None
+        later = whole.values[whole.versions > version][: 2 * _ENOUGH_OF_ITS_OWN]
+        fall = final_fall(np.concatenate((self.curve.values, later)), self.limits)
+        if fall is None or fall.began >= len(self.curve):
+            return None
+        # All of its own points count: the last one or two can be low by chance, just before a later fall.
+        level = float(self.curve.values[-own:].mean())
+        has_fallen = level < fall.low + (fall.high - fall.low) / 3
+        return fall._replace(began=max(fall.began, len(self.curve) - own), low=level) if has_fallen else None
 
     def finding(self, judged: Candidate, fall: Fall, remedy: str, end: int | None = None) -> Finding:
         curve, end = self.curve, len(self.curve) if end is None else end
@@ -57,6 +73,7 @@ def watched_curves(judged: Candidate, names: Sequence[str], limits: Limits) -> I
         if pooled is None or (name != "reward" and reward and np.array_equal(pooled.values, reward.values)):
             continue
         own = replace(limits, lowest=lowest_score(judged, name), looks=parts if name.startswith(PART) else 1)
+        own = replace(own, has_no_zero=pooled.unit == "episode")
         yield Watched(name, None, pooled, own)
         for island in islands:
             if curve := judged.performance(name, island):
@@ -65,6 +82,9 @@ def watched_curves(judged: Candidate, names: Sequence[str], limits: Limits) -> I
 
 def lowest_score(judged: Candidate, name: str) -> float | None:
     """The bottom of a grader's scale, which its worst samples show. A simulator's returns have none."""
+    if name.startswith(PART):
+        role = judged.run.part_roles.get(name.removeprefix(PART))
+        return role.lowest if role and (role.is_pass_fail or judged.run.scored.grouped) else None
     if name != "reward":
         return 0.0
     return judged.run.derived(_lowest_reward)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rl_gate.evidence.cohort import Cohort, is_scored
-from rl_gate.evidence.evaluations import Evaluation
+from rl_gate.evidence.evaluations import EvalSet, Evaluation
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.run import Evidence
@@ -83,6 +83,10 @@ class Candidate:
         """Of this version or an earlier one, oldest first."""
         return tuple(each for each in self.run.evals if each.version <= (self.version or 0))
 
+    def eval_sets(self, island: int | None = None) -> list[EvalSet]:
+        so_far = (each.until(self.version or 0) for each in self.run.eval_sets[island])
+        return [each for each in so_far if each.evals]
+
     @cached_property
     def all_evals(self) -> Cohort:
         limit = self.version or 0
@@ -93,7 +97,7 @@ class Candidate:
     @property
     def was_observed(self) -> bool:
         """Whether anything was sampled from this very version, or evaluated on it."""
-        return any(each.version == self.version for each in self.evals) or bool(
+        return any(each.version == self.version and each.scores("reward") for each in self.evals) or bool(
             (self.run.scored.samples["version"] == self.version).any()
         )
 

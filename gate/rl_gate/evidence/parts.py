@@ -14,7 +14,8 @@ _ROUNDING = 1e-4
 
 
 class PartRole(NamedTuple):
-    is_pass_fail: bool  # either 0 or one positive value
+    is_pass_fail: bool  # it has two values, of which the higher is positive, as 0 and 1 or -1 and 1
+    lowest: float
     direction: int | None  # 1 if it adds to the reward, -1 for a penalty, 0 if it has no weight, None if it is constant
     weight: float | None  # known where the reward is exactly a weighted sum of parts that vary independently
 
@@ -37,7 +38,7 @@ def part_roles(scored: Table) -> Mapping[str, PartRole]:
     elif not is_exact:
         # Over a run, everything goes with everything else that changes. Within a round it does not.
         fitted |= _fit(others, reward, np.unique(scored["round"][rows], return_inverse=True)[1])[0]
-    roles = {name: PartRole(_is_pass_fail(scored[PART + name]), *fitted.get(name, (None, None))) for name in names}
+    roles = {name: PartRole(*_scale_of(scored[PART + name]), *fitted.get(name, (None, None))) for name in names}
     return MappingProxyType(roles)
 
 
@@ -56,9 +57,10 @@ def _extremes(column: Array) -> tuple[float, float]:
     return (known.min(), known.max()) if len(known) else (0, 0)
 
 
-def _is_pass_fail(column: Array) -> bool:
-    highest = _extremes(column)[1]
-    return bool(highest > 0 and ((column == 0) | (column == highest) | ~np.isfinite(column)).all())
+def _scale_of(column: Array) -> tuple[bool, float]:
+    lowest, highest = _extremes(column)
+    has_two_values = ((column == lowest) | (column == highest) | ~np.isfinite(column)).all()
+    return bool(highest > 0 and has_two_values), float(lowest)
 
 
 def _fit(columns: dict[str, Array], reward: Array, blocks: Array) -> tuple[dict[str, tuple[int, float | None]], bool]:

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 
 from rl_gate.evidence.cohort import Cohort, is_scored
-from rl_gate.evidence.evaluations import Evaluation
+from rl_gate.evidence.evaluations import EvalSet, Evaluation, eval_sets
 from rl_gate.evidence.fields import NONE
 from rl_gate.evidence.islands import Island
 from rl_gate.evidence.marks import Locator, Mark
@@ -126,8 +126,19 @@ class Evidence:
     @cached_property
     def evals(self) -> Sequence[Evaluation]:
         """Oldest first, each with its islands' rounds together."""
+        return self._evals_among(self.rounds)
+
+    @cached_property
+    def eval_sets(self) -> Mapping[int | None, Sequence[EvalSet]]:
+        """Of all islands together, under None, and of each if there are several."""
+        by_island: dict[int | None, Sequence[EvalSet]] = {None: eval_sets(self.evals)}
+        for island in self.islands if len(self.islands) > 1 else ():
+            by_island[island] = eval_sets(self._evals_among([each for each in self.rounds if each.island == island]))
+        return MappingProxyType(by_island)
+
+    def _evals_among(self, rounds: Sequence[RoundRecord]) -> Sequence[Evaluation]:
         by_time: dict[tuple[int, int], list[RoundRecord]] = {}
-        for each in self.rounds:
+        for each in rounds:
             if each.eval and each.version is not None:
                 by_time.setdefault((each.version, each.number), []).append(each)
         ordered = sorted(by_time.items())

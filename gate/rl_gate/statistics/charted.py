@@ -16,6 +16,7 @@ from rl_gate_tape.text import distinct_labels, printable, shorten
 MAX_POINTS = 200
 MAX_CHARTED_PARTS = 12
 MAX_CHARTED_GUARDS = 4  # each is a chart of its own
+_MOST_EVAL_SETS = 4
 
 Bounds = tuple[float | None, float | None]
 Value = TypeVar("Value")
@@ -147,13 +148,17 @@ def _by_point(curve: Curve | None, training: Cohort, point: Array, firsts: Array
 def _evals(judged: Candidate, named_parts: Sequence[str]) -> EvalSeries:
     if judged.run.eval_only:
         return EvalSeries()
-    evals = judged.evals[:: -math.ceil(len(judged.evals) / MAX_POINTS) or -1][::-1]
-    lines: dict[str, list[float | None]] = {}
-    for name in ("reward", "success", *(PART + each for each in named_parts)):
-        means = [float(f"{scores.mean:.6g}") if (scores := each.scores(name)) else None for each in evals]
-        if any(mean is not None for mean in means) and (name != "success" or means != lines.get("reward")):
-            lines[name.replace(PART, "part ", 1)] = means
-    return EvalSeries(versions=[each.version for each in evals], scores=_labelled(lines))
+    versions = sorted({each.version for each in judged.evals})
+    versions = versions[:: -math.ceil(len(versions) / MAX_POINTS) or -1][::-1]
+    sets, lines = judged.eval_sets()[-_MOST_EVAL_SETS:], dict[str, list[float | None]]()
+    for number, own in enumerate(sets, 1):
+        drawn: list[list[float | None]] = []
+        for name in ("reward", "success", *(PART + each for each in named_parts)):
+            by_version = {each.version: float(f"{scores.mean:.6g}") for each, scores in own.scored(name)}
+            if by_version and (means := [by_version.get(version) for version in versions]) not in drawn:
+                drawn.append(means)
+                lines[(f"set {number}, " if len(sets) > 1 else "") + name.replace(PART, "part ", 1)] = means
+    return EvalSeries(versions=versions, scores=_labelled(dict(list(lines.items())[:MAX_CHARTED_PARTS])))
 
 
 def _is_kept(guard: GuardSeries) -> bool:

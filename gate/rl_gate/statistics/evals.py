@@ -71,10 +71,13 @@ def at_worst(before: Scores, after: Scores) -> Sides:
     if before.tasks is None or after.tasks is None:
         return Sides(filled[0], filled[1], False)
     tasks = np.union1d(before.tasks[before.known > 0], after.tasks[after.known > 0])
+    if len(np.setdiff1d(tasks, before.tasks)) > max(FEW_LOST * len(tasks), 1):
+        tasks = before.tasks[before.known > 0]  # The later eval is larger by design.
     old, new = np.full(len(tasks), highest), np.full(len(tasks), lowest)
     for side, values, target in ((before, filled[0], old), (after, filled[1], new)):
         assert side.tasks is not None
-        target[np.searchsorted(tasks, side.tasks[side.known > 0])] = values[side.known > 0]
+        used = (side.known > 0) & np.isin(side.tasks, tasks)
+        target[np.searchsorted(tasks, side.tasks[used])] = values[used]
     return Sides(old, new, True)
 
 

@@ -18,6 +18,8 @@ _BEST_SHARES = (0.1, 0.25, 0.5, 1.0)
 _ALL_LOST, _GAIN_LEFT = 0.15, 0.2
 # Healthy runs dip by up to about this share of their level.
 _ORDINARY_DIP = 0.27
+# A dip of this many deviations of one episode, and this share of the level, is none of those.
+_CLEAR_OF_NOISE, _SMALLEST_DIP = 4, 0.02
 _CRASH = 0.65  # of the way to the floor, in mid-run
 _CHANCE_BY_RANK = 1e-4
 _CHANCE_OF_WIPEOUT = 5e-4
@@ -34,6 +36,7 @@ class Limits:
     share: float = 0.5  # of the way from the best level to the floor
     standard_errors: float = 4.0
     lowest: float | None = None  # the bottom of the reward's scale, where samples show it
+    has_no_zero: bool = False  # a return can have any offset, so its size says little of a fall
     looks: int = 1  # how many curves are searched, each of which is a chance for a false alarm
 
     @property
@@ -75,6 +78,8 @@ class Scale:
         """A level below this has given back what the run gained since `start`, and by more than an ordinary dip."""
         floor, lowest = self.floor(best, deviation), self.limits.lowest
         dip = _ORDINARY_DIP * (best - (floor if lowest is None else np.maximum(floor, lowest)))
+        if self.limits.has_no_zero:
+            dip = np.minimum(dip, np.maximum(_CLEAR_OF_NOISE * deviation, _SMALLEST_DIP * np.abs(best)))
         left = _GAIN_LEFT * (best - start)
         line: Array = np.minimum(start + left + np.minimum(start_error, left), best - dip)
         return np.where(best - start + start_error > dip, line, -np.inf)
@@ -108,7 +113,7 @@ def passing_fall(values: Array, limits: Limits) -> tuple[Fall, int] | None:
         if fall := _long_fall(values[:end], limits):
             back = np.cumsum((fall.high + fall.low) / 2 - values[fall.began :])
             end = fall.began + int(back.argmax()) + 1
-            if end < count and not _is_habit(stretches, fall, end):
+            if end <= count - _FEWEST_POINTS and not _is_habit(stretches, fall, end):
                 return fall, end
     return None
 
@@ -170,7 +175,8 @@ def _long_fall(values: Array, limits: Limits) -> Fall | None:
         fall = Fall(best, tail, float(high[row, 0]), float(low[column]), is_total)
         whole = _from_its_start(values, fall)
         # Around 0 a level has no size to measure a fall against, so noise alone has to rule out false alarms.
-        caution = _CAUTION_AROUND_ZERO if abs(fall.high) < -2 * scale.low_point else 0
+        is_around_zero = abs(fall.high) < min(-2 * scale.low_point, 4 * (fall.high - min(scale.low_point, fall.low)))
+        caution = _CAUTION_AROUND_ZERO if is_around_zero else 0
         drift = Drift(_without_the_fall(values, whole, is_cautious=bool(caution)), caution)
         # To have given back a gain, the run must have made one.
         errors = _standard_errors(stretches, drift, best, (tail, count))

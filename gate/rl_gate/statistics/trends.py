@@ -1,6 +1,7 @@
 """How much a training curve gained between its start and its end."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -64,9 +65,14 @@ def _is_decided(trend: Trend) -> bool:
 
 
 def _between(curve: Curve, first: int, last: int, alpha: float) -> Trend | None:
-    first, last = _own_ends(Stretches(curve.values), first, last)
+    narrowed = _own_ends(Stretches(curve.values), first, last)
+    is_narrowed, (first, last) = narrowed != (first, last), narrowed
     sides = curve[:first], curve[last:]
     (old_tasks, before), (new_tasks, after) = (_task_means(side) for side in sides)
+    if is_narrowed and min(len(before), len(after)) < MIN_TASKS:
+        # So few tasks can show a loss, and never a gain.
+        gain = intervals.welch(sides[0].values, sides[1].values, alpha)
+        return Trend(replace(gain, low=min(gain.low, 0)), (0, first), (last, len(curve)))
     if min(len(before), len(after)) < MIN_TASKS:
         return None
     shared, in_before, in_after = np.intersect1d(old_tasks, new_tasks, assume_unique=True, return_indices=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
-from rl_gate.checks.gains import compare_evals
+from rl_gate.checks.gains import compare_evals, eval_is_outdated
 from rl_gate.checks.objective import objective_of
 from rl_gate.checks.outcome import Kind, Outcomes, not_applicable, one
 from rl_gate.checks.settings import Settings
@@ -45,5 +45,15 @@ def baseline(judged: Candidate, settings: BaselineSettings) -> Outcomes:
         finding = judged.finding(message, "Evaluate the version that is being judged.", judged.evals[-1].position)
         yield one(Kind.UNDECIDED, message, finding)
         return
-    objective = objective_of(settings.terms, judged.baseline.candidate, judged)
-    yield compare_evals(judged.baseline.candidate, judged, objective, settings.margin)[0]
+    other = judged.baseline.candidate
+    if other.evals and eval_is_outdated(other):
+        message = f"the baseline's last eval, of version {other.evals[-1].version}, does not show where it ended"
+        yield one(
+            Kind.UNDECIDED, message, judged.finding(message, f"Evaluate version {other.version} of the baseline.")
+        )
+        return
+    is_earlier = other.evals and other.evals[-1].version != other.version
+    name = f"version {other.evals[-1].version} of the baseline" if is_earlier else "the baseline"
+    yield compare_evals(
+        other, judged, objective_of(settings.terms, other, judged), settings.margin, (name, "this run")
+    )[0]

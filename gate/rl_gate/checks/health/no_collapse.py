@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.eval_falls import EvalFall, eval_falls, eval_holds_up
-from rl_gate.checks.objective import in_words
+from rl_gate.checks.objective import in_words, objective_of
 from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcome, Outcomes, holds, no_data, one
 from rl_gate.checks.settings import Settings, Share, Threshold
 from rl_gate.checks.training_falls import had_collapsed_at, lowest_score, pass_fail_parts, watched_curves
@@ -39,9 +40,9 @@ def _while_training(judged: Candidate, settings: NoCollapseSettings) -> Outcomes
     settings=NoCollapseSettings,
     live=_while_training,
     question="Did the judged version keep what the run had learned?",
-    rule="Fails if it is far below the run's best, or has given back all that the run gained: in reward, success or a "
-    "pass-or-fail reward part, in training on any island or in the evals. An eval that is clearly below the first "
-    "fails too. Penalties, and the parts in `may_fall`, may fall.",
+    rule="Fails if it is far below the run's best, or has given back all that the run gained: in reward, success, the "
+    "objective or a pass-or-fail reward part, in training or in any eval set, on any island. An eval that is clearly "
+    "below the first fails too. Penalties, and the parts in `may_fall`, may fall.",
 )
 def no_collapse(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
     reward = judged.performance("reward")
@@ -61,7 +62,9 @@ def no_collapse(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
 
 
 def _falls(judged: Candidate, settings: NoCollapseSettings) -> Iterator[Outcome]:
-    parts = [name for name in pass_fail_parts(judged, 1) if name.removeprefix(PART) not in settings.may_fall]
+    objective = objective_of(settings.terms, judged)
+    watched = dict.fromkeys([*pass_fail_parts(judged, 1), *([objective] if objective.startswith(PART) else [])])
+    parts = [name for name in watched if name.removeprefix(PART) not in settings.may_fall]
     names, limits = ["reward", "success", *parts], Limits(settings.max_loss_share, settings.standard_errors)
     in_training = [] if judged.run.eval_only else list(_in_training(judged, names, limits))
     falls = [*in_training, *_in_evals(judged, names, limits, has_rounds=not in_training)]
@@ -76,7 +79,7 @@ def _in_training(judged: Candidate, names: list[str], limits: Limits) -> Iterato
     """Each fall, with its series and the last version from before it."""
     fallen = set()
     for watched in watched_curves(judged, names, limits):
-        if watched.name in fallen or not (fall := watched.final_fall()):
+        if watched.name in fallen or not (fall := watched.final_fall() or watched.fall_under_way(judged)):
             continue
         fallen |= {watched.name} if watched.island is None else set()
         kind, summary, advice = Kind.VIOLATION, f"{in_words(watched.name)} collapsed", ""
@@ -96,23 +99,36 @@ def _in_evals(
     judged: Candidate, names: list[str], limits: Limits, *, has_rounds: bool
 ) -> Iterator[tuple[Outcome, str, int]]:
     """Evals only bound where a fall began, so their findings name no rounds where training shows it."""
-    parts, of_reward = len(names) - 2, set()
-    for name in names:
-        own = replace(limits, lowest=lowest_score(judged, name), looks=parts if name.startswith(PART) else 1)
-        for fall in eval_falls(judged, name, own):
+    parts, of_reward, fallen = len(names) - 2, set(), set()
+    for name, island in product(names, judged.run.eval_sets):
+        looks = (parts if name.startswith(PART) else 1) * (1 if island is None else len(judged.run.islands))
+        own = replace(limits, lowest=lowest_score(judged, name), looks=looks)
+        for fall in () if name in fallen and island is not None else eval_falls(judged, name, own, island):
+            fallen |= {name} if island is None else set()
             if name == "reward":
                 of_reward.add(fall.last)
             elif fall.last in of_reward and _repeats_the_reward(fall, name):
                 continue
-            is_own = fall.last.version == judged.version
-            if not is_own and had_collapsed_at(judged, name, fall.last.version):
-                continue  # Training saw that crash too, and tells whether it lasted.
-            summary = f"eval {in_words(name)} " + ("collapsed" if fall.is_far else "is below where it began")
-            advice = "" if is_own else f"If it has recovered since, evaluate version {judged.version}."
-            kind = Kind.VIOLATION if is_own or fall.is_far else Kind.UNDECIDED
-            if judged.run.header.imported_from and fall.is_of_episodes and not fall.is_total:
-                kind, advice = Kind.UNDECIDED, "The files do not say whether that eval was of the final weights."
-            yield one(kind, summary, _eval_finding(judged, name, fall, advice, has_rounds)), name, fall.last_good
+            if fall.last.version == judged.version or not had_collapsed_at(judged, name, fall.last.version):
+                # Otherwise training saw that crash too, and tells whether it lasted.
+                who = "" if island is None else judged.run.name_island(island)
+                yield (
+                    _of_evals(judged, name, fall._replace(message=who + fall.message), has_rounds),
+                    name,
+                    fall.last_good,
+                )
+
+
+def _of_evals(judged: Candidate, name: str, fall: EvalFall, has_rounds: bool) -> Outcome:
+    is_own = fall.last.version == judged.version
+    summary = f"eval {in_words(name)} " + ("collapsed" if fall.is_far else "is below where it began")
+    advice = "" if is_own else f"If it has recovered since, evaluate version {judged.version}."
+    kind = Kind.VIOLATION if is_own or fall.is_far else Kind.UNDECIDED
+    if judged.run.header.imported_from and fall.is_of_episodes and not fall.is_total:
+        kind, advice = Kind.UNDECIDED, "The files do not say whether that eval was of the final weights."
+    elif fall.is_alone:
+        advice = "If these tasks were always too hard, evaluate the first version on them too."
+    return one(kind, summary, _eval_finding(judged, name, fall, advice, has_rounds))
 
 
 def _repeats_the_reward(fall: EvalFall, name: str) -> bool:

@@ -61,7 +61,7 @@ def _crashes(judged: Candidate) -> Outcomes:
         if watched.curve.is_long_enough and (found := passing_fall(watched.curve.values, watched.limits)):
             fall, end = found
             if fall.is_total or judged.run.header.sampling != "adaptive":
-                yield one(Kind.VIOLATION, "the run crashed and came back", watched.finding(judged, fall, remedy, end))
+                yield one(Kind.VIOLATION, "the run crashed partway", watched.finding(judged, fall, remedy, end))
                 return
 
 
