@@ -29,6 +29,7 @@ class Follower:
         self._path = path
         self._inode: int | None = None
         self.tape = GrowingTape(path)
+        self.ends_mid_line = False
 
     def read_new(self) -> bool:
         try:
@@ -44,6 +45,7 @@ class Follower:
                     if at == 0 and not is_plain(data):
                         raise InputError(f"{self._path} is compressed or not UTF-8. Use `rl-gate judge` on it.")
                     self.tape.feed(data)
+                    self.ends_mid_line = not data.endswith(b"\n")
         except FileNotFoundError:
             return False  # The trainer may not have started yet.
         except OSError as error:
@@ -61,12 +63,13 @@ def watch(
         if grew := follower.read_new():
             last_growth = time.monotonic()
         if grew or not tail_is_judged:
-            # Once the tape is quiet, its last line is read even without a newline: it may be the run's end.
+            # Once the tape is quiet, its last line is read even without a newline: it may be the run's end,
+            # or the start of another attempt.
             judged = Candidate(build_evidence([follower.tape.scanned(growing=grew)], policy.success_threshold))
             tail_is_judged = not grew
-            if has_ended(judged.run):
+            if has_ended(judged.run) and not (grew and follower.ends_mid_line):
                 return assess(judged, policy), True
-            if grew:
+            if grew and not has_ended(judged.run):
                 results = live_results(judged, policy)
                 on_progress(judged, results)
                 if decide(results) == "fail":
