@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rl_gate_adapters.formats.importing import Dialect, Fields
-from rl_gate_tape.decoding import to_event
+from rl_gate_tape.decoding import is_reward, to_event
 from rl_gate_tape.dialects import Reopened, Tally
 from rl_gate_tape.events import Event, RunEnd, RunStart
 
@@ -76,17 +76,23 @@ def _local_round(fields: Fields) -> list[Event]:
     )
 
 
+def _common(fields: Fields) -> Fields:
+    """The time puts attempts in order when they are in separate files."""
+    time = fields.get("time_unix")
+    return {"island_id": fields.get("island_id"), "time_unix": time if is_reward(time) else None}
+
+
 def _plain(fields: Fields, *kinds: type[Event]) -> list[Event]:
-    return [to_event({"island_id": fields.get("island_id")}, kind) for kind in kinds]
+    return [to_event(_common(fields), kind) for kind in kinds]
 
 
 def _completed(fields: Fields) -> list[Event]:
-    return [to_event({"island_id": fields.get("island_id"), "status": "completed"}, RunEnd)]
+    return [to_event(_common(fields) | {"status": "completed"}, RunEnd)]
 
 
 def _failed(fields: Fields, *keys: str) -> list[Event]:
     said = [fields["event"], *(fields[key] for key in keys if isinstance(fields.get(key), str))]
-    return [to_event({"island_id": fields.get("island_id"), "status": "failed", "error": ": ".join(said)}, RunEnd)]
+    return [to_event(_common(fields) | {"status": "failed", "error": ": ".join(said)}, RunEnd)]
 
 
 _TRANSLATIONS: dict[str, Callable[[Fields], list[Event]]] = {
