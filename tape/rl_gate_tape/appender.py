@@ -37,8 +37,8 @@ class Appender:
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
 
-    def run_id(self) -> str | None:
-        """Whose tape this is, if it has a committed batch. Call it under the lock."""
+    def first_start(self) -> RunStart | None:
+        """It says whose tape this is. None if the tape has no committed batch. Call it under the lock."""
         head = self._read(0, len(framing.BOM) + len(framing.SEALED_PREFIX)).removeprefix(framing.BOM)
         torn_start = head.strip().partition(framing.CANCEL)[0].rstrip(b"\0")  # A power cut can leave zeros.
         if not (head.startswith(framing.SEALED_PREFIX) or framing.SEALED_PREFIX.startswith(torn_start)):
@@ -48,7 +48,7 @@ class Appender:
         if first is None:
             return None
         try:
-            return msgspec.json.decode(first.data.partition(b"\n")[0], type=RunStart).run_id
+            return msgspec.json.decode(first.data.partition(b"\n")[0], type=RunStart)
         except (msgspec.DecodeError, UnicodeError):
             raise InputError(f"{self._path}: its first batch is damaged. {_NEW_FILE}") from None
 

@@ -89,6 +89,8 @@ class RunStart(Event, tag="rl_run_start"):
     reward_range: tuple[float, float] | None = None
     imported_from: str | None = None
     time_unix: float | None = None
+    tape_id: Annotated[str | None, ADDED] = None
+    default_run_id: Annotated[bool | None, ADDED] = None
 
 
 class RoundEnd(Event, tag="rl_round_end"):
@@ -117,6 +119,7 @@ class Checkpoint(Event, tag="rl_checkpoint"):
     path: Annotated[str | None, ADDED] = None
     # The number of the rules that chose `files`. Without it, they are the first.
     file_rules: Annotated[Size | None, ADDED] = None
+    pinned: Annotated[bool | None, ADDED] = None
 
 
 class RunEnd(Event, tag="rl_run_end"):

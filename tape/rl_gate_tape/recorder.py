@@ -1,6 +1,8 @@
 """The Recorder: writes one attempt of one island to a sealed tape."""
 
 import os
+import secrets
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -88,7 +90,10 @@ class Recorder:
         self._path = Path(path)
         self._island = start.island_id
         self._version = start.resumed_from
+        self._sampled_since: int | None = None  # the newest version trained on since the last publication
         self._stop_reason: str | None = None
+        # An exception that was being handled when the run began, or when it was stopped on purpose, is no crash.
+        self._handled = sys.exception()
         self._queued: list[Sample] = []
         self._pending = bytearray()
         self._encoder = msgspec.json.Encoder()
@@ -128,6 +133,7 @@ class Recorder:
             weights_hash, finite = hash_weights(weights, sampled=sampled)
             _learned_hash = hash_learned(weights, sampled=sampled)
         self._version = values.to_whole(policy_version, "policy_version")
+        self._sampled_since = None
         finite = None if finite is None else bool(finite)
         self._write(Publication(self._version, weights_hash, finite, _learned_hash, island_id=self._island))
 
@@ -149,20 +155,42 @@ class Recorder:
         )
 
     def checkpoint(self, path: str | os.PathLike[str], *, policy_version: int | None = None) -> str:
-        """Record a saved file or folder as the last published version, or the one given. Returns its digest."""
-        version = self._version if policy_version is None else values.to_whole(policy_version, "policy_version")
+        """Record a saved file or folder, and return its digest.
+
+        Its version defaults to the last published one, or to the one after any rounds drawn from that or a later one.
+        """
+        trained_up_to = None if self._sampled_since is None else self._sampled_since + 1
+        if policy_version is not None:
+            version: int | None = values.to_whole(policy_version, "policy_version")
+        else:
+            version = self._version
+            if version is not None and trained_up_to is not None:
+                version = max(version, trained_up_to)
         if version is None:
             raise InputError("this attempt has published no version; call publish first, or give policy_version=")
         files = checkpoint_files(Path(path))
-        self._write(Checkpoint(version, files, values.encodable(str(Path(path))), FILE_RULES, island_id=self._island))
+        # Without this, the judge would take the label for a default that had fallen behind, and move it.
+        pinned = (trained_up_to is not None and version == self._version and version < trained_up_to) or None
+        saved_to = values.encodable(str(Path(path)))
+        self._write(Checkpoint(version, files, saved_to, FILE_RULES, pinned, island_id=self._island))
         return checkpoint_digest(files)
 
     def stop_early(self, reason: str) -> None:
         """Say why the run ends before its planned `rounds`, on purpose."""
         self._stop_reason = values.to_error(reason)
+        self._handled = sys.exception() or self._handled
 
     def close(self, error: BaseException | None = None) -> None:
-        """End the attempt: as completed, or as failed or interrupted by `error`."""
+        """End the attempt: as completed, or as failed or interrupted by `error`.
+
+        `error` defaults to the exception that is on its way out, as in a `finally` block. If that exception is how
+        the run stops on purpose, call `stop_early` first.
+        """
+        if error is None and (error := _exception_in_flight()) is self._handled:
+            error = None
+        self._end(error)
+
+    def _end(self, error: BaseException | None) -> None:
         with self._mutex:
             # A forked child inherits this object, but the attempt is its parent's.
             if self._closed or self._process != os.getpid():
@@ -172,7 +200,7 @@ class Recorder:
             try:
                 self._write(RunEnd(status, cause, self._stop_reason, _now(), island_id=self._island))
             finally:
-                self._closed = True
+                self._closed, self._handled = True, None
                 self._appender.close()
                 if self._uploader:
                     self._uploader.close()
@@ -184,7 +212,7 @@ class Recorder:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            self.close(error)
+            self._end(error)
         except OSError as write_error:
             if error is None:
                 raise
@@ -192,11 +220,16 @@ class Recorder:
 
     def _begin(self, start: RunStart, *, is_uploaded: bool) -> str:
         with self._appender.locked():
-            owner = self._appender.run_id()
+            first = self._appender.first_start()
+            owner = first and first.run_id
             if owner is not None and start.run_id not in (None, owner):
                 raise InputError(
                     f"{self._path} is the tape of run {owner!r}, not {start.run_id!r}. Record each run to its own file."
                 )
+            if first is None:
+                start.tape_id, start.default_run_id = secrets.token_hex(8), not start.run_id or None
+            else:
+                start.tape_id, start.default_run_id = first.tape_id, first.default_run_id
             start.run_id = owner or start.run_id or self._path.stem
             if is_uploaded:
                 check_run_name(start.run_id, "Give the Recorder another run_id=.")
@@ -209,6 +242,10 @@ class Recorder:
         if self._closed:
             raise self._closed_error()
         self._queued += samples
+        # The samples of one call share their version and split.
+        version = samples[0].policy_version
+        if (self._sampled_since is None or version > self._sampled_since) and samples[0].split == "train":
+            self._sampled_since = version
         if len(self._queued) >= _SAMPLES_AT_ONCE:
             with self._mutex:
                 self._flush([], _BATCH_BYTES)
@@ -262,6 +299,12 @@ def _checked_start(**header: Any) -> RunStart:
     if header["island_id"] is not None and start.islands is None:
         raise InputError("island_id= needs islands=, so that the judge can tell when an island is missing")
     return start
+
+
+def _exception_in_flight() -> BaseException | None:
+    """In an exit handler, it is the one that ended the script. At a prompt, that one may be long past."""
+    has_exited = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
+    return sys.exception() or (getattr(sys, "last_value", None) if has_exited else None)
 
 
 def _ending(error: BaseException | None) -> Ending:
