@@ -1,8 +1,9 @@
 """The whole `rl-gate judge` process: beside its peers, as tapes grow, and on hostile tapes. Needs duckdb and psutil.
 
-python benchmarks/judge.py [peers] [growth] [hostile]
+python benchmarks/judge.py [peers] [growth] [restarts] [hostile]
 """
 
+import json
 import os
 import random
 import statistics
@@ -148,6 +149,31 @@ def growth(folder):
     report("Samples", {name: judge(tape) for name, tape in tapes.items()})
 
 
+def write_restarts(path, restarts):
+    """Each attempt trains six rounds of 2 groups of 4 and saves, and the next one redoes its last round."""
+    draw = random.Random(0)
+    with path.open("w") as tape:
+        for first in range(0, 5 * restarts + 1, 5):
+            events = [{"event": "rl_run_start", "run_id": "exp", "resumed_from": first}]
+            for version in range(first, first + 6):
+                events.append({"event": "rl_publication", "policy_version": version, "weights_hash": f"{version:x}"})
+                for number in range(8):
+                    keys = {"policy_version": version, "group_index": number // 4, "index": number % 4}
+                    success = draw.random() < 0.5
+                    events.append({"event": "rl_sample_outcome", **keys, "reward": float(success), "success": success})
+                events.append({"event": "rl_round_end", "round": version, "samples": 8})
+            events.append({"event": "rl_checkpoint", "policy_version": first + 5, "files": {"w.pt": f"{first:064x}"}})
+            tape.writelines(json.dumps(event) + "\n" for event in events)
+        last = {"event": "rl_publication", "policy_version": first + 6, "weights_hash": "last"}
+        tape.write(f'{json.dumps(last)}\n{{"event":"rl_run_end","status":"completed"}}\n')
+    return path
+
+
+def restarts(folder):
+    tapes = {f"{count:,}": write_restarts(folder / f"{count}.jsonl", count) for count in (200, 2_000, 20_000)}
+    report("Restarts", {name: judge(tape) for name, tape in tapes.items()})
+
+
 def hostile(folder):
     def tape(name, **changes):
         return write_tape(folder / f"{name}.jsonl", 1_000_000, **changes)
@@ -164,7 +190,7 @@ def hostile(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peers, checkpoints, growth, hostile)}
+    parts = {part.__name__: part for part in (peers, checkpoints, growth, restarts, hostile)}
     for wanted in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[wanted](Path(scratch))

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import NamedTuple
 
 from rl_gate.evidence.marks import Mark
 from rl_gate_tape.dialects import Tally
-from rl_gate_tape.events import Checkpoint, Publication, RoundEnd, RunEnd, RunStart
+from rl_gate_tape.events import Checkpoint, Flaw, Publication, RoundEnd, RunEnd, RunStart
 
 _SCHEME = re.compile(r"([^:]+):[0-9a-fA-F]+")
 
@@ -24,14 +25,27 @@ class RoundClaims(NamedTuple):
     counts: tuple[Mark[RoundEnd | Tally], ...]
 
 
+class Takeover(NamedTuple):
+    """How an attempt that trained took over from earlier ones."""
+
+    version: int
+    is_fresh: bool
+    redoes_completed: bool  # whether it superseded training of an attempt that had ended well
+
+
 @dataclass(frozen=True, eq=False)
 class Attempt:
     start: Mark[RunStart] | None
     ends: tuple[Mark[RunEnd], ...]
+    takeover: Takeover | None  # None for an island's first attempt, and for one that did not train
 
     @property
     def header(self) -> RunStart:
         return RunStart() if self.start is None else self.start.event
+
+    @property
+    def completed(self) -> bool:
+        return bool(self.ends) and all(mark.event.status == "completed" for mark in self.ends)
 
 
 class Resume(NamedTuple):
@@ -46,16 +60,25 @@ class Resume(NamedTuple):
 @dataclass(frozen=True)
 class Island:
     id: int
-    attempts: tuple[Attempt, ...]
+    attempts: tuple[Attempt, ...]  # in the order in which they ran
     last_trained: Attempt
     publications: Mapping[int, Mark[Publication]]  # by version, oldest first
     checkpoints: tuple[Mark[Checkpoint], ...]
     rounds: Mapping[RoundKey, RoundClaims]
     resumes: tuple[Resume, ...]
+    doubts: tuple[Mark[Flaw], ...]  # about that order, and about whether they are one run
 
     @property
     def header(self) -> RunStart:
         return self.last_trained.header
+
+
+def has_default_id(start: RunStart, file: str) -> bool:
+    """Whether its run id may be one that nobody chose. Release 0.1 took the file's name, and left no sign of it."""
+    if start.tape_id:
+        return bool(start.default_run_id)
+    name = PurePath(re.sub(r"\.(gz|zst|zstd)$", "", file)).stem
+    return start.run_id in (None, "run") or (start.sealed and start.run_id == name)
 
 
 def same_weights(one: Publication, other: Publication) -> bool | None:

@@ -29,8 +29,11 @@ class Locator:
     names: Sequence[str]
     origins: Sequence[Table]
 
+    def source_of(self, position: int) -> int:
+        return bisect_right(self.offsets, position) - 1
+
     def locate(self, position: int) -> tuple[str, int | None]:
-        number = bisect_right(self.offsets, position) - 1
+        number = self.source_of(position)
         line, origins = position - self.offsets[number], self.origins[number]
         if not 0 < line <= origins.size:
             return self.names[number], None if origins.size else line or None

@@ -8,6 +8,7 @@ import numpy as np
 from rl_gate.evidence.attempts import replay
 from rl_gate.evidence.cohort import SAMPLE_KEY, Cohort
 from rl_gate.evidence.fields import NONE
+from rl_gate.evidence.late_checkpoints import relabel
 from rl_gate.evidence.rounds import collect_rounds
 from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.table import Table
@@ -19,7 +20,8 @@ def build_evidence(
     scanned: Sequence[Scanned], success_threshold: float | None = None, notes: Sequence[str] = ()
 ) -> Evidence:
     admitted = admit(_each_once(scanned))
-    samples, islands = replay(admitted.samples, admitted.marks)
+    marks, relabelled = relabel(admitted.samples, admitted.marks)
+    samples, islands = replay(admitted.samples, marks, admitted.locator)
     samples, repeats, conflicts = _count_once(samples.sorted_by(*SAMPLE_KEY))
     if success_threshold is not None:
         success, reward = samples["success"], samples["reward"]
@@ -39,7 +41,7 @@ def build_evidence(
         repeats=repeats,
         conflicts=conflicts,
         success_threshold=success_threshold,
-        notes=(*notes, *admitted.notes),
+        notes=(*notes, *admitted.notes, *relabelled),
     )
 
 

@@ -127,5 +127,5 @@ def _events(name: str, fields: dict[str, Any]) -> list[Event]:
     if kind is RunStart and is_reward(version := fields.get("format")) and version > FORMAT:
         fields = {"format": version}  # The other fields may mean anything in a later format.
     if not is_reward(fields.get("time_unix")):
-        fields["time_unix"] = None  # Nothing is judged by it.
+        fields["time_unix"] = None  # It is only a hint for the order of tapes.
     return [to_event(fields, kind)]

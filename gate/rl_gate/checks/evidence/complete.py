@@ -8,6 +8,7 @@ import numpy as np
 
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.evidence import structure
+from rl_gate.checks.evidence.restarts import missed_restarts
 from rl_gate.checks.evidence.structure import CompleteSettings
 from rl_gate.checks.findings import RECORD_ALL, flaws_found, round_finding, sample_finding
 from rl_gate.checks.outcome import (
@@ -35,15 +36,15 @@ from rl_gate_tape.text import plural, quote
     flags=("rounds", "groups_per_round", "group_size"),
     question="Is anything missing, or there twice?",
     rule="Fails on a round that differs from its declared counts, a gap in the numbering, a short group, a missing "
-    "island, or one sample with two outcomes. Two run ids, a capped round, undeclared rounds of unequal size, "
+    "island, or one sample with two outcomes. Two runs, attempts in no known order, an island that missed a "
+    "restart, an unfinished push, a capped round, undeclared rounds of unequal size, "
     "and less than `min_completeness` are inconclusive.",
 )
 def complete(judged: Candidate, settings: CompleteSettings) -> Outcomes:
     yield from flaws_found(judged, [mark for mark in judged.run.flaws if mark.event.check == complete.id])
     if judged.is_secondary:
-        yield from _holes(
-            judged, CompleteSettings(uneven_rounds=settings.uneven_rounds, partial_rounds=settings.partial_rounds)
-        )
+        allowances = settings.model_dump(include={"uneven_rounds", "uneven_islands", "partial_rounds"})
+        yield from _holes(judged, CompleteSettings(**allowances))
     else:
         yield from _holes(judged, settings)
         yield from _at_least(judged, settings.terms.min_completeness)
@@ -61,15 +62,23 @@ def _holes(judged: Candidate, settings: CompleteSettings) -> Outcomes:
             ),
         )
         return
+    yield from doubts(judged)
     if not judged.run.everything.size:
         yield not_applicable("there is no sample to count", "See has-samples.")
         return
     yield from _repeats(judged)
     yield from _islands(judged)
+    if not settings.uneven_islands:
+        yield from missed_restarts(judged)
     yield from _declared_counts(judged, settings)
     yield from _undeclared_rounds(judged)
     yield from structure.holes(judged, settings)
     yield holds(f"nothing is missing or in conflict; completeness is {judged.run.completeness}")
+
+
+def doubts(judged: Candidate) -> Outcomes:
+    """Whether the files are one run, in a known order. `push` asks this before it sends them."""
+    yield from flaws_found(judged, [mark for island in judged.run.islands.values() for mark in island.doubts])
 
 
 def _at_least(judged: Candidate, wanted: Completeness) -> Outcomes:

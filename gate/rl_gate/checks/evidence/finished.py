@@ -19,7 +19,8 @@ from rl_gate_tape.text import shorten
     settings=EvidenceSettings,
     question="Did the run end well?",
     rule="Fails if the last attempt, or the last that trained, failed or was interrupted. A start with no end, or "
-    "fewer rounds than planned with no `stop_reason`, is inconclusive. A source that cannot mark its end warns.",
+    "fewer rounds than it or a later attempt planned with no `stop_reason`, is inconclusive. "
+    "A source that cannot mark its end warns.",
 )
 def finished(judged: Candidate, _: Settings) -> Outcomes:
     if not judged.run.islands:
@@ -69,9 +70,8 @@ def _ending(judged: Candidate, island: Island, attempt: Attempt) -> Outcomes:
 
 
 def _planned_rounds(judged: Candidate, island: Island) -> Outcomes:
-    attempt = island.last_trained
-    planned = attempt.header.rounds
-    if planned is None or not attempt.ends or any(mark.event.stop_reason for mark in attempt.ends):
+    attempt = _with_the_plan(island)
+    if attempt is None or (planned := attempt.header.rounds) is None or not attempt.ends:
         return
     numbers = [each.number for each in judged.run.trained_rounds[island.id]]
     done = len(numbers) + (_rounds_before(numbers) if island.attempts[0].header.resumed_from is not None else 0)
@@ -79,6 +79,20 @@ def _planned_rounds(judged: Candidate, island: Island) -> Outcomes:
         message = f"{judged.run.name_island(island.id)}{done:,} of the {planned:,} planned rounds were trained"
         remedy = "Resume the run. If it stopped on purpose, give rl_run_end a stop_reason (Recorder.stop_early)."
         yield one(Kind.UNDECIDED, message, judged.finding(message, remedy, attempt.ends[0].position))
+
+
+def _with_the_plan(island: Island) -> Attempt | None:
+    """The last attempt that trained, or a later one that planned more. None if that plan was given up on purpose.
+
+    An eval or export repeats the header of the training that it follows, so the same plan again is no new one.
+    """
+    planner, is_given_up = island.last_trained, False
+    for attempt in island.attempts[island.attempts.index(planner) :]:
+        if attempt.ends and (attempt.header.rounds or 0) > (planner.header.rounds or 0):
+            planner, is_given_up = attempt, False
+        if attempt is planner or planner is not island.last_trained:
+            is_given_up |= any(mark.event.stop_reason for mark in attempt.ends)
+    return None if is_given_up else planner
 
 
 def _rounds_before(numbers: Sequence[int]) -> int:

@@ -21,6 +21,7 @@ from rl_gate_tape.text import plural
 
 class CompleteSettings(EvidenceSettings):
     uneven_rounds: bool = Field(default=False, description="Allow uneven steps, unsampled versions and unequal rounds.")
+    uneven_islands: bool = Field(default=False, description="Allow an island to stay out of another's restart.")
     partial_rounds: bool = Field(default=False, description="Accept rounds that the engine wrote only up to its cap.")
     rounds: Positive | None = Field(default=None, description="The fewest training rounds.", examples=[100])
     groups_per_round: Positive | None = Field(default=None, description="The fewest groups in a round.", examples=[8])
