@@ -54,9 +54,12 @@ def _run_command(arguments: list[str]) -> int:
     import typer
 
     from rl_gate.cli.app import app
+    from rl_gate.cli.repeats import refuse_repeats
 
+    command = typer.main.get_command(app)
+    refuse_repeats(command, arguments)
     try:
-        app(arguments, prog_name="rl-gate")
+        command(arguments, prog_name="rl-gate")
     except SystemExit as ending:
         # typer exits 1 by itself on an EOFError or a broken pipe. Only a command may say "fail".
         if ending.code == 1 and not isinstance(ending.__context__, typer.Exit):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from rl_gate.evidence.table import Table, concat
+from rl_gate.ingest.lost_parts import blank, lost_parts
 from rl_gate.ingest.scan import Scanner
 from rl_gate.ingest.summary import Summary, merge
 from rl_gate.ingest.tasks import ImportTask, Piece, RangeTask, StreamTask, Task
@@ -15,6 +16,7 @@ from rl_gate_adapters.formats.catalog import FORMATS, is_job_log
 from rl_gate_tape import storage
 from rl_gate_tape.digests import BLOCK_BYTES, BlockHasher, digest_of
 from rl_gate_tape.errors import InputError
+from rl_gate_tape.events import Flaw
 from rl_gate_tape.streams import Stream, is_plain
 from rl_gate_tape.text import plural, printable, quote
 
@@ -63,6 +65,7 @@ class Plan:
     format: str | None = None
     imports: list[ImportTask] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    lost: dict[str, Flaw] = field(default_factory=dict)  # by name: parts of the run with nothing left to read
 
 
 def plan(paths: Sequence[str], format_name: str | None = None, *, tapes: Sequence[str] = ()) -> Plan:
@@ -71,7 +74,10 @@ def plan(paths: Sequence[str], format_name: str | None = None, *, tapes: Sequenc
         raise InputError(f"there is no format {quote(str(format_name))}. The formats are: {_format_names()}.")
     result, ignored, seen = Plan(), [], set()
     foreign: dict[str, dict[str, Stream]] = {}
-    for path, wanted in [*((path, format_name) for path in paths), *((path, TAPE) for path in tapes)]:
+    given = [*((path, format_name) for path in paths), *((path, TAPE) for path in tapes)]
+    if paths and tapes:  # A shell expands `--tape-events part-*` so, and the first part must not come last.
+        given.sort(key=lambda each: storage.natural_order(each[0]))
+    for path, wanted in given:
         files, named = storage.find(path)
         formats = {}
         for file in [file for file in files if file not in seen]:
@@ -84,15 +90,17 @@ def plan(paths: Sequence[str], format_name: str | None = None, *, tapes: Sequenc
         for stream, name in formats.items():
             # An engine writes its own logs beside the tape that records it, and the tape knows more.
             if name is None or (has_a_tape and name != TAPE):
-                ignored.append(stream.name)
+                ignored.append(stream)
             elif name == TAPE:
                 result.tapes.append(stream)
             else:
                 foreign.setdefault(name, {})[stream.path] = stream
+    unrecognised = list(ignored)
     _plan_imports(result, foreign, ignored)
-    if ignored:
-        more = f" and {len(ignored) - 5:,} more" if len(ignored) > 5 else ""
-        result.notes.append(printable(f"Not read: {', '.join(ignored[:5])}{more}"))
+    _find_lost_parts(result, unrecognised)
+    if names := [stream.name for stream in ignored if stream.name not in result.lost]:
+        more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+        result.notes.append(printable(f"Not read: {', '.join(names[:5])}{more}"))
     return result
 
 
@@ -106,7 +114,7 @@ def read(planned: Plan, workers: Workers, progress: Callable[[int, int], None] |
     if planned.format is not None:
         scanned.append(_join(planned.imports[0].streams[0].name, planned.format, list(pieces)))
     pieces.close()
-    return scanned
+    return scanned + [_join(name, TAPE, [Piece(Summary(damage=flaw), {})]) for name, flaw in planned.lost.items()]
 
 
 def _format_of(stream: Stream, wanted: str | None, *, named: bool) -> str | None:
@@ -128,7 +136,17 @@ def _format_of(stream: Stream, wanted: str | None, *, named: bool) -> str | None
     return wanted or detected or TAPE
 
 
-def _plan_imports(result: Plan, foreign: dict[str, dict[str, Stream]], ignored: list[str]) -> None:
+def _find_lost_parts(result: Plan, unrecognised: list[Stream]) -> None:
+    # A shell's glob names an empty part, which would otherwise be read as a tape with nothing wrong in it.
+    empty = set(blank(result.tapes) if len(result.tapes) > 1 else ())
+    tapes = [stream for stream in result.tapes if stream not in empty]
+    imported = [stream for task in result.imports for stream in task.streams]
+    suspects = [*unrecognised, *(stream for stream in result.tapes if stream in empty)]
+    result.lost = {stream.name: flaw for stream, flaw in lost_parts(suspects, tapes, imported)}
+    result.tapes = [stream for stream in result.tapes if stream.name not in result.lost]
+
+
+def _plan_imports(result: Plan, foreign: dict[str, dict[str, Stream]], ignored: list[Stream]) -> None:
     if len(foreign) > 1 or (foreign and result.tapes):
         examples = {name: next(iter(streams.values())) for name, streams in foreign.items()}
         examples |= {TAPE: result.tapes[0]} if result.tapes else {}
@@ -141,7 +159,7 @@ def _plan_imports(result: Plan, foreign: dict[str, dict[str, Stream]], ignored: 
         result.format = name
         parts = FORMATS[name].plan(sorted(streams, key=storage.natural_order))
         used = {path for part in parts for path in part.paths}
-        ignored += [stream.name for path, stream in streams.items() if path not in used]
+        ignored += [stream for path, stream in streams.items() if path not in used]
         for part in parts:
             result.imports.append(
                 ImportTask(part, tuple(streams.pop(path) if path in streams else Stream(path) for path in part.paths))

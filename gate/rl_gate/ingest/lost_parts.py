@@ -1,0 +1,103 @@
+"""Tell a part of a run that was ruined in copying from an unrelated file that lies beside the run.
+
+Such a part holds no event to know it by, so its name and what is left of it have to tell.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import Literal
+
+from rl_gate_tape.events import Flaw
+from rl_gate_tape.streams import HEAD_BYTES, Stream
+
+_Damage = Literal["empty", "cut", "zeros", "error page", "text"]
+
+_CAUSES: dict[_Damage, str] = {
+    "empty": "is empty",
+    "cut": "is cut short before its first event",
+    "zeros": "begins with zero bytes",
+    "error page": "holds an error page",
+    "text": "holds no event",
+}
+_REMEDY = "Copy it again. If it is no part of the run, move it away, or name the run's files in place of the folder."
+_EVENT_OPENING = b'{"event":"rl_'
+_ERROR_KEYS = {"error", "errors", "message", "detail"}
+_WORDS_FOR_A_PART = {"part", "island", "attempt", "resume", "resumed", "restart", "tape"}
+
+
+def lost_parts(
+    unread: Sequence[Stream], tapes: Sequence[Stream], imported: Sequence[Stream]
+) -> Iterator[tuple[Stream, Flaw]]:
+    """Those of the `unread` files that seem to belong with the `tapes` or the `imported` ones."""
+    patterns = {_pattern(stream) for stream in (*tapes, *imported)}
+    words = {word for stream in tapes for word in _words(stream)[:1]}
+    suspects = [each for each in unread if _pattern(each) in patterns or (tapes and _is_json_lines(each))]
+    damages = {stream: _damage_of(stream) for stream in suspects}
+    # An engine's own dumps can lie beside the tape, and a ruined one of those is no loss.
+    other_series = {_pattern(stream) for stream, damage in damages.items() if damage is None}
+    for stream, damage in damages.items():
+        if damage is None:
+            continue
+        if _pattern(stream) in patterns:
+            is_part = damage != "text" or _is_json_lines(stream)  # A job's log may hold no event.
+        else:
+            is_named_alike = bool(words & set(_words(stream)[:1]) or _WORDS_FOR_A_PART & set(_words(stream)))
+            is_ruined = damage not in ("empty", "text") and _pattern(stream) not in other_series
+            is_part = is_named_alike or is_ruined
+        if is_part:
+            message = f"this file {_CAUSES[damage]}, and seems to be a part of the run"
+            yield stream, Flaw("readable", "inconclusive" if damage in ("empty", "cut") else "fail", message, _REMEDY)
+
+
+def blank(streams: Iterable[Stream]) -> list[Stream]:
+    """Of the files that can be read again, those with nothing in them."""
+    found = []
+    for stream in streams:
+        if stream.size is not None and stream.size < HEAD_BYTES:
+            found += [stream] if len(stream.head) < HEAD_BYTES and not stream.head.strip() else []
+            stream.rewind()
+    return found
+
+
+def _damage_of(stream: Stream) -> _Damage | None:
+    head = stream.head.strip()
+    stream.rewind()
+    if not head:
+        return "cut" if stream.size and _is_compressed(stream) else "empty"
+    if head.startswith(b"\0\0\0\0") or not head.strip(b"\0"):
+        return "zeros"
+    if _EVENT_OPENING.startswith(head.replace(b" ", b"").rstrip(b"\0")):
+        return "cut"
+    if head.startswith(b"<"):
+        return "error page"
+    if not head.startswith((b"{", b"[", b'"')):
+        return "text"
+    try:
+        whole = json.loads(head)
+    except (ValueError, RecursionError):
+        # An event's keys come in any order, so a first line that is cut may not have got to its name.
+        return "text" if b"\n" not in head and len(head) < HEAD_BYTES // 2 else None
+    return "text" if isinstance(whole, dict) and _ERROR_KEYS & {key.lower() for key in whole} else None
+
+
+def _is_compressed(stream: Stream) -> bool:
+    return stream.name.endswith((".gz", ".zst", ".zstd"))
+
+
+def _name(stream: Stream) -> str:
+    """In lower case, without the endings that compression and log rotation add."""
+    return re.sub(r"(\.[0-9]+)?(\.(gz|zst|zstd))?$", "", PurePosixPath(stream.name).name.lower(), count=1)
+
+
+def _pattern(stream: Stream) -> str:
+    return re.sub(r"[0-9]+", "#", _name(stream))
+
+
+def _words(stream: Stream) -> list[str]:
+    return re.findall(r"[a-z]+", _name(stream).partition(".")[0])
+
+
+def _is_json_lines(stream: Stream) -> bool:
+    return _name(stream).endswith((".jsonl", ".ndjson"))
