@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Mapping
-from typing import Any
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.events import Commit
@@ -14,6 +16,7 @@ RUN_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 
 _CONNECT_SECONDS = 10.0
 _APPEND_SECONDS = 60.0
+_SCAN_SECONDS = 900.0
 
 
 class ServerError(Exception):
@@ -28,6 +31,14 @@ class ServerError(Exception):
     def is_refusal(self) -> bool:
         """Whether asking again would give the same answer. A proxy's errors may pass, whatever their status."""
         return self.status is not None and self.status < 500
+
+
+class Beginning(NamedTuple):
+    """Where an island's training begins, in a file whose run id nobody chose."""
+
+    key: str  # of its first batch
+    island: int
+    version: int
 
 
 class Client:
@@ -86,6 +97,41 @@ class Client:
 
     def close(self) -> None:
         self._http.close()
+
+
+class Push:
+    """Keeps a run from passing until all that was announced has arrived. Each call is safe to repeat."""
+
+    def __init__(self, client: Client, run: str) -> None:
+        self._client, self._path = client, f"/v1/runs/{run}/pushes/{secrets.token_hex(8)}"
+        self.is_tracked = False  # A server of release 0.1 has no such route.
+
+    def begin(self, sizes: Mapping[str, int], beginnings: Sequence[Beginning]) -> None:
+        body = {"sizes": sizes, "beginnings": [each._asdict() for each in beginnings]}
+        try:
+            self._client.request("PUT", self._path, _SCAN_SECONDS, json=body)
+        except ServerError as error:
+            if error.status != 404:
+                raise
+        else:
+            self.is_tracked = True
+
+    def end(self, *, sent: bool = True, imported: str | None = None) -> bool:
+        """Whether the run still waits for another push."""
+        if not self.is_tracked:
+            return False
+        answer = self._client.request(
+            "POST", f"{self._path}/end", _SCAN_SECONDS, json={"sent": sent, "imported": imported}
+        )
+        if not isinstance(unfinished := answer.get("unfinished"), bool):
+            raise self._client.not_rl_gate()
+        return unfinished
+
+
+def sealed_sizes(commits: Iterable[Commit]) -> dict[str, int]:
+    """What a push announces of a sealed file: how many batches each island has, under the key of its first."""
+    names: dict[int, str] = {}
+    return Counter(names.setdefault(commit.island_id, key_of(commit)) for commit in commits)
 
 
 def check_run_name(run: str, remedy: str) -> None:

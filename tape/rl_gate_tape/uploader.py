@@ -10,11 +10,16 @@ import os
 import shlex
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
+import msgspec
+
 from rl_gate_tape import framing
-from rl_gate_tape.client import Client, ServerError, key_of
+from rl_gate_tape.client import Beginning, Client, Push, ServerError, key_of, sealed_sizes
+from rl_gate_tape.events import RunStart
 
 _CLOSE_SECONDS = 60.0
 _STALLED_SECONDS = 10.0
@@ -59,13 +64,7 @@ class Uploader:
 
     def _upload(self) -> None:
         try:
-            for batch in framing.committed_batches(self._lines()):
-                if batch.commit.island_id == self._island and not self._send(batch):
-                    return
-                self._sent_up_to = self._file.tell()
-                if self._sent_up_to >= self._end:  # Other islands may go on writing.
-                    break
-            self._is_done = True
+            self._is_done = self._send_all()
         except Exception as error:  # Nothing that goes wrong here may reach the trainer.
             self._failure = error
             _log.warning("rl-gate: uploading %s has stopped, and training goes on: %s", self._path, error)
@@ -73,6 +72,36 @@ class Uploader:
             self._closing.wait()  # `close` needs the file until then.
             self._file.close()
             self._client.close()
+
+    def _send_all(self) -> bool:
+        written = framing.committed_batches(line[:-1] for line in self._file if line.endswith(b"\n"))
+        backlog = [batch.commit for batch in written if batch.commit.island_id == self._island]
+        self._file.seek(0)
+        batches = self._own_batches()
+        opening = list(islice(batches, 1))
+        if opening and _start_of(opening[0][0]).default_run_id:
+            opening += islice(batches, 1)  # It shows whether this tape begins the run or resumes it.
+        push, beginnings = Push(self._client, self._run), _beginnings([batch for batch, _ in opening])
+        # An earlier attempt that ended well must not pass while this one's start is still on its way.
+        is_announced = bool(beginnings) or len({commit.writer for commit in backlog}) > 1
+        if is_announced and not self._retried(partial(push.begin, sealed_sizes(backlog), beginnings)):
+            return False
+        for count, (batch, end) in enumerate(chain(opening, batches), 1):
+            if not self._retried(partial(self._client.append, self._run, batch.data, key_of(batch.commit))):
+                return False
+            if count == len(backlog) and not self._retried(push.end):
+                return False
+            self._sent_up_to = end
+        return True
+
+    def _own_batches(self) -> Iterator[tuple[framing.Batch, int]]:
+        """Each with the offset at which it ends."""
+        for batch in framing.committed_batches(self._lines()):
+            end = self._file.tell()
+            if batch.commit.island_id == self._island:
+                yield batch, end
+            if end >= self._end:  # Other islands may go on writing.
+                return
 
     def _lines(self) -> Iterator[bytes]:
         """Each whole line, waiting for more until the Recorder closes."""
@@ -90,13 +119,15 @@ class Uploader:
                 return
             self._grown.wait()
 
-    def _send(self, batch: framing.Batch) -> bool:
+    def _retried(self, request: Callable[[], object]) -> bool:
         pause = _FIRST_PAUSE
         while not self._abandoned:
             is_closing = self._closing.is_set()
             try:
-                self._client.append(self._run, batch.data, key_of(batch.commit))
+                request()
             except ServerError as error:
+                if error.status == 409:
+                    raise
                 if self._failure is None:
                     _log.warning("rl-gate: %s Training goes on, and the upload is retried.", error)
                 self._failure = error
@@ -116,3 +147,16 @@ class Uploader:
         command = shlex.join(["rl-gate", "push", str(self._path), "--server", self._client.server])
         message = "rl-gate: the last %s bytes of the tape may not be on the server. %s To send them, run: %s"
         _log.warning(message, f"{left:,}", cause, command)
+
+
+def _start_of(batch: framing.Batch) -> RunStart:
+    return msgspec.json.decode(batch.data.partition(b"\n")[0], type=RunStart)
+
+
+def _beginnings(opening: list[framing.Batch]) -> list[Beginning]:
+    """From an island's first two batches: its start, and what it wrote next."""
+    if len(opening) < 2:
+        return []
+    start, after = _start_of(opening[0]), msgspec.json.decode(opening[1].data.partition(b"\n")[0])
+    version = after.get("policy_version") if start.resumed_from is None else start.resumed_from
+    return [] if version is None else [Beginning(key_of(opening[0].commit), start.island_id, version)]

@@ -52,3 +52,12 @@ def test_a_stored_pass_stays_fresh_and_says_which_release_made_it(database):
 def test_another_policy_still_makes_it_stale(database):
     with serve_process("--database", database) as (_, url):
         assert Api(url, new_token(open_database(database))).command("status", "resumed").out.startswith("STALE")
+
+
+def test_its_runs_wait_for_a_push_that_was_announced(database):
+    with serve_process("--database", database, "--policy", OLD / "policy.toml") as (_, url):
+        server = Api(url, new_token(open_database(database)))
+        server.http.put("/v1/runs/resumed/pushes/p1", json={"sizes": {"more.jsonl": 1}}).raise_for_status()
+        assert server.gate("resumed") == 412
+        server.post("/v1/runs/resumed/pushes/p1/end", json={"sent": False}).raise_for_status()
+        assert server.gate("resumed") == 200

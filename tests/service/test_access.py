@@ -10,6 +10,8 @@ from support.server import Api, in_thread, new_token, open_database, serving, un
 
 ROUTES = {
     ("POST", "/v1/runs/{run}/events"): "append",
+    ("PUT", "/v1/runs/{run}/pushes/{push}"): "append",
+    ("POST", "/v1/runs/{run}/pushes/{push}/end"): "append",
     ("POST", "/v1/runs/{run}/verdicts"): "judge",
     ("GET", "/v1/runs/{run}/events"): "read",
     ("GET", "/v1/runs/{run}/verdict"): "read",
@@ -27,7 +29,7 @@ PUBLIC = [("GET", "/healthz"), ("GET", "/openapi.json")]
 def call(url, route, token=None, **options):
     method, path = route
     with Api(url, token).http as http:
-        return http.request(method, path.format(run="absent", id=2**40), **options)
+        return http.request(method, path.format(run="absent", id=2**40, push="p1"), **options)
 
 
 def test_these_are_all_the_routes(server):

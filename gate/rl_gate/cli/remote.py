@@ -50,14 +50,14 @@ def push(
         if not upload.is_safe:
             for line in (line for check in upload.faults for line in terminal.check_lines(check)):
                 print_bytes(terminal.to_bytes(line))
-            tell("nothing was sent, because the server would not see this damage, and could pass the rest.")
+            tell("nothing was sent, because the server might not see this, and could pass the rest.")
             raise typer.Exit(EXIT_CODES[decide(upload.faults)])
         if (name := upload.run_id if run is None else run) is None:
             raise InputError("the tape has no run_id. Name the run with --run.")
         check_run_name(name, "Choose a name with --run.")
         pusher = pushing.Pusher(client, name)
         pusher.push(upload)
-    for note in [*upload.plan.notes, *(f"not sent: {check.summary}" for check in upload.faults)]:
+    for note in [*upload.plan.notes, *pusher.notes, *(f"not sent: {check.summary}" for check in upload.faults)]:
         tell(note)
     if not pusher.sent_bytes + pusher.known_bytes:
         tell("there is no whole event to send yet.")

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+import numpy as np
+
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.table import METRIC, PART, Table, concat
-from rl_gate_tape.events import Event, Flaw
+from rl_gate_tape.events import Event, Flaw, Publication
 
 MAX_NAMES = 256  # of reward parts, and of metrics
 
@@ -23,6 +25,15 @@ class Summary:
     overfull: frozenset[str] = frozenset()  # the prefixes of maps with too many names, which are left out
     misfits: frozenset[str] = frozenset()  # the keys of which some values were left out for their type
     damage: Flaw | None = None  # why reading stopped early
+
+    def first_version(self, island: int) -> int | None:
+        """The oldest version that an island's training went on from. None if it has no training sample."""
+        own = (self.samples["island"].astype(np.int64) == island) & ~self.samples["eval"]
+        if not own.any():
+            return None
+        events = (mark.event for mark in self.marks if mark.event.island_id == island)
+        published = (event.policy_version for event in events if isinstance(event, Publication))
+        return min([int(self.samples["version"][own].min()), *published])
 
 
 def merge(summaries: Sequence[Summary]) -> Summary:

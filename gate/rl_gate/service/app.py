@@ -10,11 +10,11 @@ import uvicorn
 from fastapi import FastAPI
 
 from rl_gate.policy import Policy
-from rl_gate.service import api, pages
+from rl_gate.service import api, pages, push_routes
 from rl_gate.service.access import is_loopback
 from rl_gate.service.database import Database
 from rl_gate.service.metrics import Responses
-from rl_gate.service.models import Problem
+from rl_gate.service.models import Beginning, Problem
 from rl_gate.service.problems import handle_errors
 from rl_gate.service.routing import SECURITY_SCHEMES
 from rl_gate.service.state import Service
@@ -31,6 +31,7 @@ class _App(FastAPI):
         document = super().openapi()
         document["components"]["securitySchemes"] = SECURITY_SCHEMES
         document["components"]["schemas"]["Problem"] = Problem.model_json_schema()
+        document["components"]["schemas"]["Beginning"] = Beginning.model_json_schema()
         return document
 
 
@@ -47,7 +48,7 @@ def create_app(service: Service) -> FastAPI:
         openapi_url=None,
         redirect_slashes=False,
         lifespan=lifespan,
-        routes=[*api.router.routes, *pages.router.routes],
+        routes=[*api.router.routes, *push_routes.router.routes, *pages.router.routes],
     )
     app.state.service = service
     app.add_middleware(Responses, metrics=service.metrics)

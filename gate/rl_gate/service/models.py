@@ -8,6 +8,8 @@ from rl_gate.served import DIGEST_PATTERN
 from rl_gate.verdict import Decision
 
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
+Name = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
+Whole = Annotated[int, Field(ge=0, le=2**63 - 1)]
 
 
 class Problem(BaseModel):
@@ -32,6 +34,37 @@ class JudgeRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     checkpoint: Digest | None = Field(default=None, description="Judge the version that this was recorded for.")
+
+
+class Beginning(BaseModel):
+    """Where an island's training begins, in a file whose run id nobody chose."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    key: Name = Field(description="The Idempotency-Key of its first batch.")
+    island: Whole
+    version: Annotated[int, Field(ge=-(2**61), le=2**61)]
+
+
+class PushStart(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    sizes: dict[Name, Whole] = Field(
+        min_length=1, description="By a name for each file: how much of it is coming, in any unit that grows with it."
+    )
+    beginnings: list[Beginning] = Field(default=[], description="Refused if another file began the run there.")
+
+
+class PushEnd(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    sent: bool = Field(description="False takes the announcement back, for a push that stored nothing.")
+    imported: Name | None = Field(default=None, description="For an import: its keys, without their offset.")
+
+
+class Push(BaseModel):
+    run: str
+    unfinished: bool = Field(description="Whether the run still waits for this push or another.")
 
 
 class VerdictItem(BaseModel):

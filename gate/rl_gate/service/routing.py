@@ -35,7 +35,7 @@ _ERRORS = {
     401: "The token is missing, unknown or revoked.",
     403: "The token lacks the scope. With no token defined: a foreign Host or Origin.",
     404: "There is no such run or verdict.",
-    409: "The Idempotency-Key was used with another body.",
+    409: "It conflicts with what the run already holds; `detail` says how.",
     412: "The run may not be promoted; `detail` says why.",
     413: "The body is over the limit.",
     415: "The Content-Encoding is not gzip.",

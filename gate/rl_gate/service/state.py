@@ -14,6 +14,7 @@ from rl_gate.service.bodies import Unpacker
 from rl_gate.service.database import Database
 from rl_gate.service.metrics import Metrics
 from rl_gate.service.problems import unknown_run
+from rl_gate.service.pushes import Pushes
 from rl_gate.service.tapes import Tapes
 from rl_gate.service.tokens import Tokens
 from rl_gate.service.verdicts import Verdicts
@@ -28,6 +29,7 @@ class Service:
     def __init__(self, database: Database, policy: Policy, *, on_loopback: bool) -> None:
         self.database, self._policy = database, policy
         self.tapes = Tapes(database)
+        self.pushes = Pushes(database)
         self.verdicts = Verdicts(database, policy.digest)
         self.access = Access(Tokens(database), on_loopback=on_loopback)
         self.metrics = Metrics()
@@ -42,13 +44,15 @@ class Service:
     async def judge(self, run: str, checkpoint: str | None) -> Row[Any]:
         if await self.look_up(self.tapes.size, run) is None:
             raise unknown_run(run)
-        # A run always goes to the worker that holds its scan.
-        worker = self._judges[zlib.crc32(run.encode()) % _JUDGES]
-        arguments = (self.database.address, self._policy, run, checkpoint)
-        columns, scanned_bytes = await worker.call("rl_gate.service.judging", "judge", *arguments)
+        columns, scanned_bytes = await self.with_scan(run, "judge", self._policy, run, checkpoint)
         self.metrics.scanned.inc(scanned_bytes)
         self.metrics.verdicts.labels(columns["verdict"]).inc()
         return await run_in_threadpool(self.verdicts.store, columns)
+
+    async def with_scan(self, run: str, function: str, *arguments: Any) -> Any:
+        """Call a function of `judging`. A run always goes to the worker that holds its scan."""
+        worker = self._judges[zlib.crc32(run.encode()) % _JUDGES]
+        return await worker.call("rl_gate.service.judging", function, self.database.address, *arguments)
 
     def stop(self) -> None:
         for worker in (self.painter, *self._judges):

@@ -14,6 +14,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 
 metadata = MetaData()
@@ -56,8 +57,27 @@ verdicts = Table(
     Column("checkpoints", Text, nullable=False),  # the digests that the verdict speaks for, with spaces between
     Column("created_at", Text, nullable=False),
     Column("body", LargeBinary, nullable=False),
+    Column("mid_push", Boolean, nullable=False, server_default=false()),
     Index("verdicts_by_run", "run", "id"),
     sqlite_autoincrement=True,
+)
+
+# What pushes have announced and not yet delivered. A run with a row here cannot pass.
+awaited = Table(
+    "awaited",
+    metadata,
+    Column("run", Text, ForeignKey("runs.name", ondelete="CASCADE"), primary_key=True),
+    Column("push", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+)
+
+# Imports that were stored, and then proved to be of another run. They are not judged.
+refused_imports = Table(
+    "refused_imports",
+    metadata,
+    Column("run", Text, ForeignKey("runs.name", ondelete="CASCADE"), primary_key=True),
+    Column("file", Text, primary_key=True),
 )
 
 # A revoked token keeps its row, so that revoking the last one does not open the server.

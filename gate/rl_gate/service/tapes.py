@@ -4,9 +4,9 @@ A batch with no final newline is followed by a gap of one byte, which reads as a
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Boolean, and_, bindparam, case, func, select
+from sqlalchemy import Boolean, Row, and_, bindparam, case, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from rl_gate.service.database import Database
@@ -18,11 +18,12 @@ _of_run = batches.c.run == bindparam("run")
 _later = and_(_of_run, batches.c.ends_at > bindparam("after"))
 _next_end = select(func.min(batches.c.ends_at)).where(_later).scalar_subquery().correlate(None)
 _SOME_BATCHES = (
-    select(batches.c.ends_at, batches.c.data)
+    select(batches.c.ends_at, batches.c.data, batches.c.idempotency_key)
     .where(_later, batches.c.ends_at <= _next_end + _READ_BYTES)
     .order_by(batches.c.ends_at)
 )
 _BY_KEY = select(batches.c.ends_at, batches.c.data).where(_of_run, batches.c.idempotency_key == bindparam("key"))
+_HAS_KEY = _BY_KEY.with_only_columns(batches.c.ends_at)
 _STAMP = select(batches.c.created_at).where(_of_run, batches.c.ends_at == bindparam("offset"))
 _SIZE = select(runs.c.size).where(runs.c.name == bindparam("run"))
 
@@ -71,22 +72,37 @@ class Tapes:
         found = self._database.row(_SIZE, run=run)
         return None if found is None else int(found.size)
 
+    def has_key(self, run: str, key: str) -> bool:
+        return self._database.row(_HAS_KEY, run=run, key=key) is not None
+
     def stamp(self, run: str, offset: int) -> str | None:
         """Tells the batch that ends here from one that took its place after a run was deleted or restored."""
         found = self._database.row(_STAMP, run=run, offset=offset)
         return None if found is None else str(found.created_at)
 
+    def batches(self, run: str, after: int, until: int) -> Iterator[tuple[str | None, bytes]]:
+        """Each batch with its key, as it was sent. Both offsets must be where a batch ends."""
+        for row in (row for rows in self._rows(run, after, until) for row in rows if row.ends_at <= until):
+            yield row.idempotency_key, row.data
+
     def read(self, run: str, after: int, until: int) -> Iterator[bytes]:
         """The tape between two offsets. No connection is held between pieces, however slow the reader is."""
-        while after < until:
-            rows = self._database.rows(_SOME_BATCHES, run=run, after=after)
+        for rows in self._rows(run, after, until):
             pieces, start = [], after
             for row in rows:
                 gap = row.ends_at - len(row.data) - after
-                if gap > 1:
-                    break
                 pieces += [b"\n" * gap, row.data[max(-gap, 0) :]]
                 after = row.ends_at
-            if after == start:
-                raise LookupError(f"the database has lost the batch at byte {after:,} of run {run}")
             yield b"".join(pieces)[: until - start]
+
+    def _rows(self, run: str, after: int, until: int) -> Iterator[list[Row[Any]]]:
+        while after < until:
+            unbroken = []
+            for row in self._database.rows(_SOME_BATCHES, run=run, after=after):
+                if row.ends_at - len(row.data) - after > 1:
+                    break
+                unbroken.append(row)
+                after = row.ends_at
+            if not unbroken:
+                raise LookupError(f"the database has lost the batch at byte {after:,} of run {run}")
+            yield unbroken

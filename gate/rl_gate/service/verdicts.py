@@ -6,16 +6,18 @@ import orjson
 from sqlalchemy import Row, bindparam, func, insert, select
 
 from rl_gate.service.database import Database
+from rl_gate.service.pushes import PUSH_AGAIN, UNFINISHED, is_being_pushed
 from rl_gate.service.tables import runs, verdicts
 
 _JUDGE_AGAIN = "Judge the run again."
 
 _brief = [column for column in verdicts.c if column is not verdicts.c.body]
-_WHOLE = select(verdicts, runs.c.size).join_from(verdicts, runs)
+_now = (runs.c.size, is_being_pushed)
+_WHOLE = select(verdicts, *_now).join_from(verdicts, runs)
 _BY_ID = _WHOLE.where(verdicts.c.id == bindparam("id"))
 _latest_id = select(func.max(verdicts.c.id)).where(verdicts.c.run == runs.c.name).correlate(runs).scalar_subquery()
 _runs_with_latest = runs.outerjoin(verdicts, verdicts.c.id == _latest_id)
-_LATEST = select(verdicts, runs.c.size).select_from(_runs_with_latest).where(runs.c.name == bindparam("run"))
+_LATEST = select(verdicts, *_now).select_from(_runs_with_latest).where(runs.c.name == bindparam("run"))
 
 
 class Standing(NamedTuple):
@@ -46,7 +48,7 @@ class Verdicts:
 
     def runs(self, run: str | None, verdict: str | None, before: int | None, limit: int) -> list[Row[Any]]:
         """Newest first, each with its latest verdict."""
-        own = (runs.c.name, runs.c.size, runs.c.created_at.label("began_at"), runs.c.updated_at)
+        own = (runs.c.name, *_now, runs.c.created_at.label("began_at"), runs.c.updated_at)
         query = select(*_brief, *own, runs.c.id.label("cursor")).select_from(_runs_with_latest)
         return self._filtered(query.order_by(runs.c.id.desc()), runs.c.name, runs.c.id, run, verdict, before, limit)
 
@@ -54,6 +56,10 @@ class Verdicts:
         """What `gate` says if this is the latest verdict. The row has the tape's size from the same snapshot."""
         if row.id is None:
             return Standing(False, "The run has not been judged.")
+        if row.is_being_pushed:
+            return Standing(True, f"{UNFINISHED.capitalize()}. {PUSH_AGAIN}")
+        if row.mid_push:
+            return Standing(True, f"This verdict was reached in the middle of a push. {_JUDGE_AGAIN}")
         if row.size != row.tape_size:
             return Standing(True, f"The tape has grown since this verdict. {_JUDGE_AGAIN}")
         if row.policy_digest != self._policy_digest:

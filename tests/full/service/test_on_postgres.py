@@ -4,6 +4,7 @@
 from service.test_access import *
 from service.test_events import *
 from service.test_push import *
+from service.test_push_tracking import *
 from service.test_schema import *
 from service.test_status import *
 from service.test_uploads import *

@@ -1,0 +1,139 @@
+"""What `push` sends of each file, and what it announces about it beforehand."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from rl_gate.evidence.islands import has_default_id
+from rl_gate.ingest import sources
+from rl_gate.ingest.seals import Chains
+from rl_gate.ingest.summary import Summary
+from rl_gate_adapters.formats.catalog import logged_json
+from rl_gate_tape import framing
+from rl_gate_tape.client import Beginning, key_of, sealed_sizes
+from rl_gate_tape.errors import DamagedFile
+from rl_gate_tape.events import Commit, Flaw, RunStart
+from rl_gate_tape.streams import LineSplitter, Stream
+
+# Stands for a line that the judge forgives, and that a server would refuse.
+_TORN = Flaw("readable", "warn", "a crash cut this line short, and the run then restarted", "Nothing to do.")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    name: str
+    lines: Callable[[], Iterator[bytes]]
+    sizes: dict[str, int]
+    beginnings: list[Beginning]
+    # What the keys of its batches start with. None for a sealed tape, whose commits give the keys.
+    prefix: str | None = None
+    # For an import, whose earlier lines change as its files grow: the prefix under which it can be sent anew.
+    anew: str | None = None
+
+
+def parcels_of(plan: sources.Plan, scanned: list[sources.Scanned]) -> list[Parcel]:
+    # A copy of a file is not another part of the run.
+    tapes = list(
+        {
+            each.sources[0].digest or each.name: (stream, each)
+            for stream, each in zip(plan.tapes, scanned, strict=False)
+        }.values()
+    )
+    if tapes and is_sealed(tapes[0][1].summary):
+        return [_sealed(stream, each.summary) for stream, each in _oldest_first(tapes)]
+    first_lines: Counter[str] = Counter()
+    parcels = [_plain(stream, each.summary, first_lines) for stream, each in tapes]
+    return [*parcels, _import(plan, scanned[len(plan.tapes)])] if plan.imports else parcels
+
+
+def is_sealed(summary: Summary) -> bool:
+    return Chains().verify(summary) is not None
+
+
+def _oldest_first(tapes: list[tuple[Stream, sources.Scanned]]) -> list[tuple[Stream, sources.Scanned]]:
+    """Tapes of release 0.1 have no id, so a server knows their order only if it agrees with their times."""
+    openings = [each.summary.marks[0].event if each.summary.marks else None for _, each in tapes]
+    times = [each.time_unix for each in openings if isinstance(each, RunStart) and each.time_unix is not None]
+    if len(times) < len(tapes):
+        return tapes  # A piece that was cut from a tape must stay behind it.
+    return [tapes[number] for number in sorted(range(len(tapes)), key=times.__getitem__)]
+
+
+def _sealed(stream: Stream, summary: Summary) -> Parcel:
+    commits = [mark.event for mark in summary.marks if isinstance(mark.event, Commit)]
+    first_keys = {commit.island_id: key_of(commit) for commit in reversed(commits)}
+    return Parcel(stream.name, partial(_lines, stream), sealed_sizes(commits), _beginnings(stream, summary, first_keys))
+
+
+def _plain(stream: Stream, summary: Summary, first_lines: Counter[str]) -> Parcel:
+    """A batch's key is its file's first line and its offset, which stay as the file grows or moves."""
+
+    def lines() -> Iterator[bytes]:
+        return _admitted(_lines(stream), summary)
+
+    if (identity := _identity(lines())) is None:
+        return Parcel(stream.name, lambda: iter(()), {}, [], "")
+    first_lines[identity] += 1
+    prefix = f"{identity}-{first_lines[identity]}"
+    first_keys = {mark.event.island_id: f"{prefix}-0" for mark in summary.marks}
+    size = summary.samples.size + len(summary.marks)
+    return Parcel(stream.name, lines, {identity: size}, _beginnings(stream, summary, first_keys), prefix)
+
+
+def _import(plan: sources.Plan, scanned: sources.Scanned) -> Parcel:
+    content = framing.sha256(" ".join(source.digest or "" for source in scanned.sources).encode())[:32]
+    lines, sizes = partial(_imported, plan), {"import": scanned.summary.samples.size}
+    return Parcel(scanned.name, lines, sizes, [], f"{_identity(lines()) or content}-1", f"{content}-1")
+
+
+def _identity(lines: Iterator[bytes]) -> str | None:
+    first = next(filter(None, map(framing.canonical, lines)), None)
+    return None if first is None else framing.sha256(first)[:32]
+
+
+def _beginnings(stream: Stream, summary: Summary, first_keys: dict[int, str]) -> list[Beginning]:
+    starts = {mark.event.island_id: mark.event for mark in reversed(summary.marks) if isinstance(mark.event, RunStart)}
+    beginnings = []
+    for island, start in starts.items():
+        if has_default_id(start, stream.name) and (version := summary.first_version(island)) is not None:
+            resumed_from = version if start.resumed_from is None else start.resumed_from
+            beginnings += [Beginning(first_keys[island], island, resumed_from)] if island in first_keys else []
+    return beginnings
+
+
+def _lines(stream: Stream) -> Iterator[bytes]:
+    """With their newlines, up to the size at which the file was scanned."""
+    stream.rewind()
+    splitter = LineSplitter()
+    # The scan met the same cut in compressed data, and `prepare` has weighed it.
+    with suppress(DamagedFile):
+        for chunk in stream.text():
+            yield from (line + b"\n" for line in splitter.whole_lines(chunk).split(b"\n")[:-1])
+        yield from [bytes(splitter.unfinished)] if splitter.unfinished else []
+
+
+def _admitted(lines: Iterator[bytes], summary: Summary) -> Iterator[bytes]:
+    """A plain tape's lines as they are, or the events that a job log echoes, each once."""
+    logged = summary.logged_lines
+    echoes = set(logged["position"][np.unique(logged["hash"], return_index=True)[1]].tolist()) if logged.size else None
+    torn = set(summary.bad_lines["position"].tolist())
+    for number, line in enumerate(lines, 1):
+        if echoes is not None and number not in echoes:
+            continue
+        if number not in torn:
+            yield line if echoes is None else (logged_json(framing.trim(line.rstrip(b"\n"))) or b"") + b"\n"
+        elif line.endswith(b"\n"):
+            yield msgspec.json.encode(_TORN) + b"\n"
+
+
+def _imported(plan: sources.Plan) -> Iterator[bytes]:
+    for task in plan.imports:
+        for stream in task.streams:
+            stream.rewind()
+        for _, lines in task.batches():
+            yield from lines.splitlines(keepends=True)

@@ -1,0 +1,76 @@
+"""A run's batches, sorted back into the files that they were pushed from, so that it is judged as those files are."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from rl_gate.evidence.table import Table
+from rl_gate.ingest.sources import GrowingTape, Scanned
+from rl_gate_tape.events import RunStart
+
+# How `push` names the batches of a plain file or an import, in every release: the file, and an offset in it.
+_PUSHED = re.compile(r"([0-9a-f]{32}-[0-9]+)-[0-9]+")
+# Sealed batches say themselves whose they are, and what curl sends is in the order that its user chose.
+_ALL_ELSE = ""
+
+
+class StoredRun:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._files: dict[str, GrowingTape] = {}
+        self._mid_line: set[str] = set()
+        self.size = 0  # on the server
+
+    def feed(self, batches: Iterable[tuple[str | None, bytes]], size: int) -> None:
+        for file, own in groupby(batches, lambda batch: _file_of(batch[0])):
+            if file not in self._files:
+                number = len(self._files) + 1
+                self._files[file] = GrowingTape(self._name if number == 1 else f"{self._name} (file {number})")
+            # Most batches are small, and a scan is fast only on many lines at once.
+            pending = bytearray()
+            for _, data in own:
+                if file in self._mid_line and not data.startswith((b"\n", b"\r\n")):
+                    pending += b"\n"
+                pending += data
+                (self._mid_line.discard if data.endswith(b"\n") else self._mid_line.add)(file)
+                if len(pending) >= 1 << 22:
+                    self._files[file].feed(bytes(pending))
+                    pending.clear()
+            self._files[file].feed(bytes(pending))
+        self.size = size
+
+    def scanned(self, left_out: Collection[str]) -> dict[str, Scanned]:
+        """By file. An import that has grown is sent whole again, and takes the place of the one that it holds."""
+        files = {file: tape.scanned() for file, tape in self._files.items() if file not in left_out}
+        imports = [file for file, each in files.items() if is_import(each)]
+        if len(imports) > 1:
+            # The sort is stable, so of two with the same samples the later one stays.
+            *smaller, largest = sorted(imports, key=lambda file: files[file].summary.samples.size)
+            held = _outcomes(files[largest].summary.samples)
+            for file in smaller:
+                if _outcomes(files[file].summary.samples) <= held:
+                    del files[file]
+        if len(files) == 1:
+            ((file, only),) = files.items()
+            sources = [source.model_copy(update={"path": self._name}) for source in only.sources]
+            return {file: replace(only, name=self._name, sources=sources)}
+        return files
+
+
+def is_import(scanned: Scanned) -> bool:
+    starts = [mark.event for mark in scanned.summary.marks if isinstance(mark.event, RunStart)]
+    return len(starts) == 1 and starts[0].imported_from is not None
+
+
+def _file_of(key: str | None) -> str:
+    return found[1] if key and (found := _PUSHED.fullmatch(key)) else _ALL_ELSE
+
+
+def _outcomes(samples: Table) -> Counter[tuple[int, int, str]]:
+    """What stays of each sample as an engine's files grow. Its number does not: workers' episodes are merged."""
+    rewards = [repr(each) for each in samples["reward"].astype(np.float64).tolist()]
+    return Counter(zip(samples["round"].tolist(), samples["length"].tolist(), rewards, strict=True))
