@@ -93,6 +93,17 @@ def test_a_piece_with_no_start_is_not_handed_to_the_wrong_attempt():
         assert not judge_bytes(*order).passed
 
 
+def test_a_killed_attempt_is_not_handed_the_end_of_another():
+    first, killed = Run().events, Run(first=4).drop("rl_run_end").to_bytes()
+    for order in permutations([to_bytes(first[:-1]), to_bytes(first[-1:]), killed]):
+        assert not judge_bytes(*order).passed
+
+
+def test_a_log_that_was_rotated_twice_around_a_restart_passes():
+    events = Run(6).drop("rl_run_end").then(Run(6, first=4)).events
+    assert judge_bytes(*(to_bytes(events[start : start + 50]) for start in range(0, len(events), 50))).passed
+
+
 def test_a_log_that_was_rotated_at_any_line_is_one_tape():
     events = broken(Run()).drop("rl_run_end").then(Run(seed=1)).events
     for cut in range(1, len(events)):

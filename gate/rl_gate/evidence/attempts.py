@@ -105,7 +105,9 @@ def _frozen(island_id: int, logs: list[AttemptLog], history: History, doubts: li
     for log in logs:
         if log.start or not attempts:
             attempts.append(Attempt(log.start, tuple(log.ends), history.takeovers.get(log)))
-        else:  # Lines with no start of their own belong to the attempt before them.
+        elif (
+            not log.completed
+        ):  # Lines whose start is lost may show that an attempt failed, but not that it ended well.
             attempts[-1] = replace(attempts[-1], ends=(*attempts[-1].ends, *log.ends))
         last_trained = len(attempts) - 1 if log.trained else last_trained
         header = attempts[-1].header

@@ -6,7 +6,8 @@ from itertools import islice
 from rl_gate.evidence.attempt_log import AttemptLog
 from rl_gate.evidence.islands import has_default_id
 from rl_gate.evidence.marks import Locator, Mark
-from rl_gate.evidence.ordering import Order, stray_lines
+from rl_gate.evidence.ordering import Order
+from rl_gate.evidence.pieces import stray_lines
 from rl_gate.evidence.superseding import History
 from rl_gate_tape.events import Flaw
 from rl_gate_tape.text import shorten
@@ -36,7 +37,7 @@ def doubts_about(ordered: Order, history: History, files: Locator) -> Iterator[M
         message = f"the tapes do not show whether this attempt ran before or after the one at {place(pair[1])}"
         yield doubt(pair[0].position, message, _JOIN)
     for position in islice(stray_lines(ordered.attempts, files), 1):
-        message = "this file has no rl_run_start, and whether a restart superseded it depends on the order of the files"
+        message = "this file begins in the middle of an attempt, and only the order of the files says which"
         yield doubt(position, message, "Join the pieces into one file, in the order in which they were written.")
 
 

@@ -151,22 +151,3 @@ def _undecided(tapes: Sequence[Tape], in_order: Sequence[AttemptLog]) -> Iterato
         # Only the run's last attempt has to end well, and this one may be it.
         if tape[-1].start and not tape[-1].trained and not tape[-1].completed:
             yield tape[-1], tapes[number - 1][-1]
-
-
-def stray_lines(attempts: Sequence[AttemptLog], files: Locator) -> Iterator[int]:
-    """Positions that a restart made harmless, in a file with no start that may belong to that restart instead."""
-    with_a_start = {files.source_of(each.start.position) for each in attempts if each.start}
-    may_take_lines = False
-    for attempt in reversed(attempts):
-        own_file = files.source_of(attempt.position)
-        last_file = files.source_of(attempt.ends[0].position) if attempt.ends else len(files.names)
-        forgotten = [marks.last_position for marks in attempt.rounds.values() if marks.superseded]
-        if attempt is not attempts[-1] and not attempt.completed:
-            forgotten += [mark.position for mark in attempt.ends]
-        # The checksums of a sealed tape tie each piece to its attempt.
-        for position in [] if attempt.header.sealed else forgotten:
-            file = files.source_of(position)
-            is_outside = attempt.start is not None and not own_file <= file <= last_file
-            if file not in with_a_start and (may_take_lines or is_outside):
-                yield position
-        may_take_lines |= files.source_of(attempt.last_position) != own_file
