@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import given, note, settings
+from hypothesis import assume, given, note, settings
 from hypothesis import strategies as st
 
 from rl_gate import watching
@@ -85,8 +85,7 @@ def _break(run, fault, at):
     elif fault == "killed":
         run.drop("rl_run_end")
     else:
-        # Told apart from any other file of one line, since a file that is given twice counts once.
-        run.events[:] = [run.events[0] | {"attempt_id": "last"}]
+        del run.events[1:]
 
 
 def _write(story, folder, data):
@@ -100,6 +99,7 @@ def _write(story, folder, data):
         lines = contents.pop(data.draw(st.integers(0, len(contents) - 1))).splitlines(keepends=True)
         cuts = sorted({0, len(lines), *data.draw(st.lists(st.integers(0, len(lines)), min_size=1, max_size=2))})
         contents += [b"".join(lines[start:end]) for start, end in pairwise(cuts)]
+    assume(len(set(contents)) == len(contents))  # A file that is given twice counts once.
     paths = []
     for number, content in enumerate(data.draw(st.permutations(contents), "files")):
         name = data.draw(st.sampled_from([f"part-{9 + number}.jsonl", f"{number}/run.jsonl", f"{number}.jsonl.gz"]))
