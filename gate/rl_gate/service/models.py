@@ -2,14 +2,16 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from rl_gate.served import DIGEST_PATTERN
 from rl_gate.verdict import Decision
 
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
 Name = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
-Whole = Annotated[int, Field(ge=0, le=2**63 - 1)]
+# In JSON Schema, 2.0 is an integer.
+_AS_INTEGER = BeforeValidator(lambda value: int(value) if type(value) is float and value.is_integer() else value)
+Whole = Annotated[int, Field(ge=0, le=2**63 - 1), _AS_INTEGER]
 
 
 class Problem(BaseModel):
@@ -43,14 +45,16 @@ class Beginning(BaseModel):
 
     key: Name = Field(description="The Idempotency-Key of its first batch.")
     island: Whole
-    version: Annotated[int, Field(ge=-(2**61), le=2**61)]
+    version: Annotated[int, Field(ge=-(2**61), le=2**61), _AS_INTEGER]
 
 
 class PushStart(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     sizes: dict[Name, Whole] = Field(
-        min_length=1, description="By a name for each file: how much of it is coming, in any unit that grows with it."
+        min_length=1,
+        json_schema_extra={"additionalProperties": False},
+        description="By a name for each file: how much of it is coming, in any unit that grows with it.",
     )
     beginnings: list[Beginning] = Field(default=[], description="Refused if another file began the run there.")
 
