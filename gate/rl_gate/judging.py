@@ -117,8 +117,7 @@ class Reader:
     def evidence(
         self, paths: Sequence[str], format_name: str | None = None, tapes: Sequence[str] = (), run: str | None = None
     ) -> Evidence:
-        log = LogChoices(dict(self.policy.metrics.items()), list(self.policy.guards), run)
-        plan = sources.plan(paths, format_name, tapes=tapes, log=log)
+        plan = sources.plan(paths, format_name, tapes=tapes, log=log_choices(self.policy, run))
         scanned = sources.read(plan, self.workers, self.progress)
         return build_evidence(scanned, self.policy.success_threshold, plan.notes)
 
@@ -142,6 +141,10 @@ class Reader:
             return queue, None
         run = self.evidence(paths, format_name, tapes, name)
         return run, None if queue is None else Candidate(queue, is_secondary=bool(run.everything.size))
+
+
+def log_choices(policy: Policy, run: str | None) -> LogChoices:
+    return LogChoices({str(name): key for name, key in policy.metrics.items()}, list(policy.guards), run)
 
 
 def _check_weight_flags(before: object, after: object, checkpoint: object) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rl_gate.cli import serve
-from rl_gate.cli.options import AsJson, FormatName, finish, print_bytes
+from rl_gate.cli.options import AsJson, FormatName, Metrics, finish, print_bytes
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable, tell
 
@@ -33,31 +33,41 @@ def register(app: typer.Typer) -> None:
 def push(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="What `judge` takes: the files of one run.")],
     run: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The name on the server; default: its run_id.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The name on the server; default: its run_id. Among several logged runs, it picks one."
+        ),
     ] = None,
     format_name: FormatName = None,
+    metric: Metrics = None,
+    policy: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For a log: a policy whose metrics and guards name keys to send.")
+    ] = None,
     server: Server = None,
     token: Token = None,
 ) -> None:
     """Send a run to a server. Safe to repeat, also after the tape has grown."""
     from rl_gate.client import pushing
+    from rl_gate.judging import log_choices
+    from rl_gate.policy import load_policy
     from rl_gate.reports import terminal
     from rl_gate.verdict import EXIT_CODES, decide
     from rl_gate_tape.client import check_run_name
 
+    log = log_choices(load_policy(policy).with_flags(metric=metric or ()), run)._replace(run_may_be_new=True)
     with _connected(server, token, "Push again: what arrived is not stored twice.") as client, ExitStack() as cleanup:
-        upload = pushing.prepare(paths, format_name, cleanup)
+        upload = pushing.prepare(paths, format_name, cleanup, log)
         if not upload.is_safe:
             for line in (line for check in upload.faults for line in terminal.check_lines(check)):
                 print_bytes(terminal.to_bytes(line))
-            tell("nothing was sent, because the server would not see this damage, and could pass the rest.")
+            tell("nothing was sent, because the server might not see this, and could pass the rest.")
             raise typer.Exit(EXIT_CODES[decide(upload.faults)])
         if (name := upload.run_id if run is None else run) is None:
             raise InputError("the tape has no run_id. Name the run with --run.")
         check_run_name(name, "Choose a name with --run.")
         pusher = pushing.Pusher(client, name)
         pusher.push(upload)
-    for note in [*upload.plan.notes, *(f"not sent: {check.summary}" for check in upload.faults)]:
+    for note in [*upload.plan.notes, *pusher.notes, *(f"not sent: {check.summary}" for check in upload.faults)]:
         tell(note)
     if not pusher.sent_bytes + pusher.known_bytes:
         tell("there is no whole event to send yet.")

@@ -34,7 +34,12 @@ def roles_of_means(series: RoundSeries) -> Mapping[str, PartRole]:
     is_known = len(reward) >= _FEWEST_ROUNDS_TO_FIT + len(columns)
     return MappingProxyType(
         {
-            name: PartRole(_counts_passes(columns[PART + name]), *(role[1:] if is_known else (None, None)))
+            name: role._replace(
+                is_pass_fail=_counts_passes(columns[PART + name]),
+                direction=role.direction if is_known else None,
+                weight=role.weight if is_known else None,
+                lowest=0.0,
+            )
             for name, role in fitted.items()
         }
     )

@@ -7,6 +7,7 @@ from itertools import islice
 
 from rl_gate.evidence.table import Table, concat
 from rl_gate.ingest.log_sources import TAPE_EVENT, LogChoices, find_log, holds_events, log_formats, may_be_a_tape
+from rl_gate.ingest.lost_parts import blank, lost_parts
 from rl_gate.ingest.scan import Scanner
 from rl_gate.ingest.summary import Summary, merge
 from rl_gate.ingest.tasks import ImportTask, Piece, RangeTask, StreamTask, Task
@@ -16,6 +17,7 @@ from rl_gate_adapters.formats.catalog import FORMATS, is_job_log
 from rl_gate_tape import storage
 from rl_gate_tape.digests import BLOCK_BYTES, BlockHasher, digest_of
 from rl_gate_tape.errors import InputError
+from rl_gate_tape.events import Flaw
 from rl_gate_tape.streams import Stream, is_plain
 from rl_gate_tape.text import plural, printable, quote
 
@@ -65,6 +67,7 @@ class Plan:
     format: str | None = None
     imports: list[ImportTask] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    lost: dict[str, Flaw] = field(default_factory=dict)  # by name: parts of the run with nothing left to read
 
 
 def plan(
@@ -77,7 +80,10 @@ def plan(
     result, ignored, seen = Plan(), [], set()
     foreign: dict[str, dict[str, Stream]] = {}
     undetected, unknown_paths = [], []
-    for path, wanted in [*((path, format_name) for path in paths), *((path, TAPE) for path in tapes)]:
+    given = [*((path, format_name) for path in paths), *((path, TAPE) for path in tapes)]
+    if paths and tapes:  # A shell expands `--tape-events part-*` so, and the first part must not come last.
+        given.sort(key=lambda each: storage.natural_order(each[0]))
+    for path, wanted in given:
         files, named = storage.find(path)
         formats = {}
         for file in [file for file in files if file not in seen]:
@@ -104,10 +110,13 @@ def plan(
         raise InputError(f"{storage.shown(unknown_paths[0])} holds no file of a known format: {_format_names()}.")
     if result.format is None and log and log.run is not None and not log.run_may_be_new:
         raise InputError("--run picks one run among logs of step averages, and these paths hold a tape or samples.")
+    # The readers of logs judge their own ruined files, and a run's other checkpoints and ranks are no parts of it.
+    unrecognised = [] if result.format else list(ignored)
     _plan_imports(result, foreign, ignored)
-    if ignored:
-        more = f" and {len(ignored) - 5:,} more" if len(ignored) > 5 else ""
-        result.notes.append(printable(f"Not read: {', '.join(stream.name for stream in ignored[:5])}{more}"))
+    _find_lost_parts(result, unrecognised)
+    if names := [stream.name for stream in ignored if stream.name not in result.lost]:
+        more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+        result.notes.append(printable(f"Not read: {', '.join(names[:5])}{more}"))
     return result
 
 
@@ -121,7 +130,7 @@ def read(planned: Plan, workers: Workers, progress: Callable[[int, int], None] |
     if planned.format is not None:
         scanned.append(_join(planned.imports[0].streams[0].name, planned.format, list(pieces)))
     pieces.close()
-    return scanned
+    return scanned + [_join(name, TAPE, [Piece(Summary(damage=flaw), {})]) for name, flaw in planned.lost.items()]
 
 
 def _format_of(stream: Stream, wanted: str | None, *, named: bool) -> str | None:
@@ -157,6 +166,16 @@ def _plan_log(result: Plan, ignored: list[Stream], format_name: str | None, choi
             else "is in no known format, or logs no training step"
         )
         raise InputError(f"{unknown[0].name} {cause}. Check the path. The formats are: {_format_names()}.")
+
+
+def _find_lost_parts(result: Plan, unrecognised: list[Stream]) -> None:
+    # A shell's glob names an empty part, which would otherwise be read as a tape with nothing wrong in it.
+    empty = set(blank(result.tapes) if len(result.tapes) > 1 else ())
+    tapes = [stream for stream in result.tapes if stream not in empty]
+    imported = [stream for task in result.imports for stream in task.streams]
+    suspects = [*unrecognised, *(stream for stream in result.tapes if stream in empty)]
+    result.lost = {stream.name: flaw for stream, flaw in lost_parts(suspects, tapes, imported)}
+    result.tapes = [stream for stream in result.tapes if stream.name not in result.lost]
 
 
 def _plan_imports(result: Plan, foreign: dict[str, dict[str, Stream]], ignored: list[Stream]) -> None:

@@ -14,6 +14,8 @@ from rl_gate.statistics.points import MAX_CHARTED_PARTS, MAX_POINTS, Bounds, cha
 from rl_gate.verdict import EvalSeries, Series
 from rl_gate_tape.text import printable
 
+_MOST_EVAL_SETS = 4
+
 
 def series_of(judged: Candidate, named_parts: Sequence[str] = (), guards: Mapping[str, Bounds] | None = None) -> Series:
     """The parts that findings name are drawn, however many there are."""
@@ -133,10 +135,14 @@ def _by_point(curve: Curve | None, training: Cohort, point: Array, firsts: Array
 def _evals(judged: Candidate, named_parts: Sequence[str]) -> EvalSeries:
     if judged.run.eval_only:
         return EvalSeries()
-    evals = judged.evals[:: -math.ceil(len(judged.evals) / MAX_POINTS) or -1][::-1]
-    lines: dict[str, list[float | None]] = {}
-    for name in ("reward", "success", *(PART + each for each in named_parts)):
-        means = [float(f"{scores.mean:.6g}") if (scores := each.scores(name)) else None for each in evals]
-        if any(mean is not None for mean in means) and (name != "success" or means != lines.get("reward")):
-            lines[name.replace(PART, "part ", 1)] = means
-    return EvalSeries(versions=[each.version for each in evals], scores=labelled(lines))
+    versions = sorted({each.version for each in judged.evals})
+    versions = versions[:: -math.ceil(len(versions) / MAX_POINTS) or -1][::-1]
+    sets, lines = judged.eval_sets()[-_MOST_EVAL_SETS:], dict[str, list[float | None]]()
+    for number, own in enumerate(sets, 1):
+        drawn: list[list[float | None]] = []
+        for name in ("reward", "success", *(PART + each for each in named_parts)):
+            by_version = {each.version: float(f"{scores.mean:.6g}") for each, scores in own.scored(name)}
+            if by_version and (means := [by_version.get(version) for version in versions]) not in drawn:
+                drawn.append(means)
+                lines[(f"set {number}, " if len(sets) > 1 else "") + name.replace(PART, "part ", 1)] = means
+    return EvalSeries(versions=versions, scores=labelled(dict(list(lines.items())[:MAX_CHARTED_PARTS])))

@@ -1,8 +1,8 @@
 """Gains and falls in evals that are known only as means."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from rl_gate.checks.eval_gains import Answer
 from rl_gate.checks.findings import curve_finding
 from rl_gate.checks.objective import in_words
 from rl_gate.checks.outcome import Kind, Outcome, holds, one
@@ -12,41 +12,37 @@ from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import PART
 from rl_gate.statistics.falls import Limits
-from rl_gate.statistics.intervals import Interval
 from rl_gate.statistics.mean_evals import change_of, fall_of
 
 _EVALUATE = "Evaluate more often, on more tasks, and at the first step and the last."
 
 
-class MeanGain(NamedTuple):
-    outcome: Outcome
-    gain: Interval | None = None
-    is_final: bool = True  # False where training may still show what the evals could not
-
-
-def gain_in_mean_evals(judged: Candidate, objective: str, alpha: float) -> MeanGain | None:
+def gain_in_mean_evals(judged: Candidate, objective: str, alpha: float) -> Answer | None:
     """None if they say nothing against a gain, and cannot show one."""
     curve, training = judged.curve(eval_of(objective)), judged.curve("reward")
     if curve is None or training is None or len(curve) < 2:
         return None
     what = _in_words(objective)
     is_from_the_start = curve.rounds[0] <= training.rounds[min(len(training) // 20 + 1, len(training) - 1)]
-    if (change := change_of(curve.values, 0.75 * alpha)) is None:
+    fall = fall_of(curve.values, Limits())
+    if fall and fall.is_far and fall.is_sure and not had_collapsed_at(judged, objective, int(curve.versions[-1])):
+        return Answer(_undecided(judged, curve, f"{what} fell from {fall.high:.4g} to {fall.low:.4g}"))
+    if (change := change_of(curve.values, 0.5 * alpha)) is None:
         if curve.values[-1] > curve.values[0]:
             return None
         message = f"{what} went from {curve.values[0]:.4g} to {curve.values[-1]:.4g}, in too few evals to tell"
-        return MeanGain(_undecided(judged, curve, message), is_final=bool(is_from_the_start))
+        return Answer(_undecided(judged, curve, message), is_final=bool(is_from_the_start))
     gain, late = change.gain, len(curve) - change.late
     message = f"{what} changed by {gain} from {curve.in_words(0, change.early)} to {curve.in_words(late)}"
     if gain.high < 0:
         remedy = "The policy got worse on the eval. Check what the reward favours, and the learning rate."
-        return MeanGain(one(Kind.VIOLATION, message, curve_finding(judged, curve, late, len(curve), message, remedy)))
+        return Answer(one(Kind.VIOLATION, message, curve_finding(judged, curve, late, len(curve), message, remedy)))
     if gain.low > 0:
         if is_of_the_judged_version(judged, curve):
-            return MeanGain(holds(message), gain)
+            return Answer(holds(message), gain)
         message += f", and there is none of version {judged.version}"
-        return MeanGain(_undecided(judged, curve, message, "the last eval is of an earlier version"), is_final=False)
-    return MeanGain(_undecided(judged, curve, message), is_final=bool(is_from_the_start))
+        return Answer(_undecided(judged, curve, message, "the last eval is of an earlier version"), is_final=False)
+    return Answer(_undecided(judged, curve, message), is_final=bool(is_from_the_start))
 
 
 def falls_in_mean_evals(judged: Candidate, names: list[str], limits: Limits) -> Iterator[tuple[Outcome, str, int]]:
