@@ -55,12 +55,11 @@ def write_events(folder, steps):
     """One event for each value, as SummaryWriter writes them."""
     levels = LEVELS | {f"timing/part_{number}": 1.0 for number in range(KEYS - len(LEVELS))}
     path, draw = folder / f"events.out.tfevents.1700000000.host.{steps}", random.Random(0)
-    event = Event()
-    value = event.summary.value.add()
     with path.open("wb") as file:
         file.write(framed(Event(wall_time=1.7e9, file_version="brain.Event:2")))
         for step in range(1, steps + 1):
-            event.step, event.wall_time = step, 1.7e9 + step
+            event = Event(step=step, wall_time=1.7e9 + step)
+            value = event.summary.value.add()
             for value.tag, level in levels.items():
                 gain = 0.4 * step / steps if level == 0.3 else 0
                 value.simple_value = level * draw.uniform(0.9, 1.1) + gain

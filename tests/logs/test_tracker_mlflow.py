@@ -133,6 +133,10 @@ def test_another_programs_database_is_not_claimed(tmp_path):
     assert runs_at(mlflow, tmp_path) == {}
 
 
+def test_another_programs_metrics_in_a_folder_named_by_a_hash_are_not_claimed(tmp_path):
+    assert runs_at(mlflow, save(tmp_path / RUN_ID / "metrics/train.csv", b"step,reward\n1,0.5\n")) == {}
+
+
 def test_a_database_cut_anywhere_is_inconclusive(database):
     content = database.read_bytes()
     for size in [*range(102), *range(102, len(content), 61), len(content) - 1]:

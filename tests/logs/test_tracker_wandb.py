@@ -148,9 +148,10 @@ def test_a_resumed_run_is_one_run_with_the_last_ending(tmp_path):
     assert found.ending == "completed"
 
 
-def test_resuming_a_failed_run_to_log_nothing_leaves_it_failed(tmp_path):
+@pytest.mark.parametrize("logged", [[], [history(3, {"eval/reward": 1, "_runtime": 9})]])
+def test_resuming_a_failed_run_without_training_leaves_it_failed(tmp_path, logged):
     save(tmp_path / WANDB_FILE, wandb_file(*rewards([1, 2]), exited(1)))
-    save(tmp_path / RESUMED_FILE, wandb_file(exited(0)))
+    save(tmp_path / RESUMED_FILE, wandb_file(*logged, exited(0)))
     assert read(wandb, tmp_path).ending == "failed"
 
 

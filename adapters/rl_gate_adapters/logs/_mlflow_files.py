@@ -9,7 +9,7 @@ from rl_gate_adapters.formats.importing import Located, flaw
 from rl_gate_adapters.formats.outcomes import damaged
 from rl_gate_adapters.formats.rows import MAX_BAD_LINES, lines_of, too_many_bad_lines, torn
 from rl_gate_adapters.logs._mlflow_runs import RunRecord, rows_in_time_order
-from rl_gate_adapters.logs._tracking import COPY_AGAIN, Point, empty_file, full_path
+from rl_gate_adapters.logs._tracking import COPY_AGAIN, Point, empty_file, exists, full_path
 from rl_gate_adapters.logs.reading import LoggedRun, Row, Status
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.streams import Stream
@@ -28,9 +28,11 @@ def is_in_run_folder(path: str) -> bool:
 
 
 def claims(path: str, head: bytes) -> bool:
-    if is_in_run_folder(path):
-        return True
     place = _place(path)
+    if named := _IN_RUN_FOLDER.match(place):
+        # Other programs name folders by a hash too. Beside a run's record, even a ruined file is MLflow's.
+        compression = full_path(path)[len(place) :]
+        return _FIRST_LINE.match(head) is not None or exists(f"{named[1]}/meta.yaml{compression}")
     if _LOGGED_MODEL.search(place):  # It repeats some of its run's values.
         return False
     if place.endswith("/meta.yaml"):

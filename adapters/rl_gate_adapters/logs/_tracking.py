@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from rl_gate_adapters.logs.reading import Row
 from rl_gate_tape import storage
-from rl_gate_tape.errors import DamagedFile
+from rl_gate_tape.errors import DamagedFile, InputError
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_KEYS = 10_000
@@ -48,6 +48,17 @@ def rows_of(points: Iterable[Point]) -> Iterator[Row]:
 def full_path(path: str) -> str:
     """Folders' names have meaning, and a relative path may leave them out."""
     return storage.shown(path) if storage.is_remote(path) else os.path.abspath(path)  # noqa: PTH100
+
+
+def exists(path: str) -> bool:
+    if path.startswith("http") and "?" in path:  # A signed address gives access to one file.
+        return False
+    try:
+        return storage.stat(path)[0] is not None
+    except InputError as error:
+        if "no such file" in str(error):
+            return False
+        raise  # An outage must not pass for a file that is not there.
 
 
 def bad_checksum(offset: int) -> DamagedFile:

@@ -9,7 +9,7 @@ from rl_gate_adapters.formats.importing import Located
 from rl_gate_adapters.formats.outcomes import damaged
 from rl_gate_adapters.logs import _mlflow_files
 from rl_gate_adapters.logs._mlflow_runs import RunRecord
-from rl_gate_adapters.logs._tracking import LFS_POINTER, lfs_pointer
+from rl_gate_adapters.logs._tracking import LFS_POINTER, exists, lfs_pointer
 from rl_gate_adapters.logs.reading import LogFormat, LoggedRun
 from rl_gate_tape import storage
 from rl_gate_tape.errors import DamagedFile, InputError
@@ -50,7 +50,7 @@ def _database_runs(path: str) -> list[tuple[RunRecord, LoggedRun]]:
 
     # The newest values may be only in the write-ahead log, even when the user names the database alone.
     stem, compression = re.findall(r"(?s)^(.*?)(\.gz|\.zstd?|)$", path)[0]
-    paths = (path, *filter(_exists, [f"{stem}-wal{compression}", f"{stem}-journal{compression}"]))
+    paths = (path, *filter(exists, [f"{stem}-wal{compression}", f"{stem}-journal{compression}"]))
     database, streams = Database(), [Stream(each) for each in paths]
     if streams[0].size is None:
         raise InputError(f"{streams[0].name}: an MLflow database cannot be read from a pipe. Give its path.")
@@ -62,17 +62,6 @@ def _database_runs(path: str) -> list[tuple[RunRecord, LoggedRun]]:
         unreadable = RunRecord(streams[0].name, "", None, is_deleted=False)
         return [(unreadable, LoggedRun(unreadable.label, paths, partial(_report, damaged(streams[0].name, damage))))]
     return [(each, LoggedRun(each.label, paths, partial(database.read, each.run_id))) for each in records]
-
-
-def _exists(path: str) -> bool:
-    if path.startswith("http") and "?" in path:  # A signed address gives access to one file.
-        return False
-    try:
-        return storage.stat(path)[0] is not None
-    except InputError as error:
-        if "no such file" in str(error):
-            return False
-        raise  # An outage must not pass for a database with nothing pending.
 
 
 def _report(found: Located, streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[Located]:

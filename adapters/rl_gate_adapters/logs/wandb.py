@@ -1,5 +1,6 @@
 """Read the history in a W&B run folder. Only `run-*.wandb` holds it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from rl_gate_adapters.formats.importing import Located, flaw
@@ -44,31 +45,24 @@ def _only_a_summary(file: str) -> Located:
 def _read(streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[Row | Status | Located]:
     keys, counters = Keys(wanted), Keys(may_count_steps)
     ending, cut = "running", None
+    training_keys: set[str] = set()
     for stream in streams:
         if is_summary(stream.path):
             yield _only_a_summary(stream.name)
             continue
-        history, exit_code, damage = History(stream.name), None, None
-        try:
-            for record in records_in(stream.content()):
-                if record.HasField("history"):
-                    history.entries.append(entry_of(record.history, keys, counters))
-                elif record.metric.step_metric:
-                    declared = (record.metric.name or record.metric.glob_name).decode(errors="replace")
-                    history.declared[declared] = record.metric.step_metric.decode(errors="replace")
-                elif record.HasField("exit"):
-                    exit_code = record.exit.exit_code
-        except DamagedFile as error:
-            damage = error
+        history, exit_code, damage = _read_file(stream, keys, counters)
         last_step = None
         for row in rows_of(history.points()):
             if cut:
                 yield _cut_then_resumed(*cut, row)
             cut, last_step = None, row.step
             yield row
-        # Resuming a run only to attach a file or a note does not finish its training.
-        if last_step is not None or exit_code != 0 or stream is streams[0]:
+        # Resuming a run only to evaluate it, or to attach a file, does not finish its training.
+        logged = Counter(key for entry in history.entries for key in entry.values if _is_metric(key))
+        if exit_code != 0 or not training_keys or training_keys & logged.keys():
             ending = "running" if exit_code is None else _ENDINGS.get(exit_code, "failed")
+        most = max(logged.values(), default=0)
+        training_keys = training_keys or {key for key, count in logged.items() if 2 * count > most}
         if damage and damage.cut_short and last_step is not None:
             cut = stream.name, damage, last_step
         elif damage:
@@ -76,6 +70,27 @@ def _read(streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[
     if cut:
         yield damaged(*cut[:2])
     yield Status(ending)
+
+
+def _read_file(stream: Stream, keys: Keys, counters: Keys) -> tuple[History, int | None, DamagedFile | None]:
+    """What one process logged, its exit code, and the damage that stopped the reading."""
+    history, exit_code = History(stream.name), None
+    try:
+        for record in records_in(stream.content()):
+            if record.HasField("history"):
+                history.entries.append(entry_of(record.history, keys, counters))
+            elif record.metric.step_metric:
+                declared = (record.metric.name or record.metric.glob_name).decode(errors="replace")
+                history.declared[declared] = record.metric.step_metric.decode(errors="replace")
+            elif record.HasField("exit"):
+                exit_code = record.exit.exit_code
+    except DamagedFile as error:
+        return history, exit_code, error
+    return history, exit_code, None
+
+
+def _is_metric(key: str) -> bool:
+    return not key.startswith("_") and not may_count_steps(key)
 
 
 def _cut_then_resumed(file: str, damage: DamagedFile, last_step: int, next_row: Row) -> Located:

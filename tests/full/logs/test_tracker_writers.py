@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from rl_gate_adapters.logs import mlflow, tensorboard, wandb
+from support.command import rl_gate
 from support.trackers import read, runs_at
 
 OFFLINE = {
@@ -128,3 +129,19 @@ def test_an_mlflow_store(written, store):
     assert runs["healthy"].series("train/reward") == REWARDS
     assert str(runs["killed"].series("kl")) == "[(0, nan), (1, inf), (2, -inf), (3, 0.0)]"
     assert runs["healthy"].flaws == []
+
+
+@pytest.mark.parametrize(
+    ("path", "flags"),
+    [
+        ("torch", []),
+        ("native", []),
+        ("wandb", ["--run", "grpo"]),
+        ("mlflow.db", ["--run", "healthy"]),
+        ("mlruns", ["--run", "healthy"]),
+    ],
+)
+def test_the_judge_finds_the_same_rewards_in_each(written, path, flags):
+    stats = rl_gate("judge", written / path, "--accept-metrics", "--json", *flags).json()["stats"]
+    assert stats["rounds"] == len(STEPS)
+    assert stats["reward_mean"] == pytest.approx(np.mean([reward for _, reward in REWARDS]))
