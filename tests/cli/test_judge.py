@@ -110,7 +110,8 @@ def test_a_folder_or_glob_is_read_in_natural_order(folder, given):
 def test_a_file_of_no_known_format_says_so(folder):
     (folder / "notes.txt").write_text("hello\nworld\n")
     done = rl_gate("judge", "notes.txt")
-    assert (done.code, "no other known format" in done.out) == (1, True)
+    assert done.code == 2
+    assert "no known format" in done.err
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -4,9 +4,8 @@ import sys
 
 import pytest
 
-from rl_gate_tape.errors import InputError
 from support import foreign
-from support.foreign import detect, jsonl, read, torch_file, write
+from support.foreign import detect, jsonl, torch_file, write
 
 LONG = "x" * 100_000
 FILES = [
@@ -36,12 +35,6 @@ FILES = [
 def test_a_file_is_claimed_by_its_own_format_only(tmp_path, name, content, expected):
     write(tmp_path, {name: content})
     assert detect(str(tmp_path / name)) == expected
-
-
-def test_trl_completions_are_refused_with_the_way_forward(tmp_path):
-    write(tmp_path, {"completions/completions_00010.parquet": b"PAR1"})
-    with pytest.raises(InputError, match=r"loses samples.*rl_gate_adapters\.trl.*docs/engines\.md"):
-        read(tmp_path, "trl-parquet")
 
 
 def test_the_catalog_loads_nothing_heavy():

@@ -66,7 +66,7 @@ def choose(logged: Sequence[str], wishes: Wishes) -> dict[str, Chosen]:
     own = [each for each in ENGINES.values() if any(key.match(reward.keys[0]) for key in _keys_of([each], "reward"))]
     tables = [*(own or [each for name, each in ENGINES.items() if name != "slime"]), USUAL]
     chosen = {name: found for name in _NAMES if (found := _find(name, tables, logged, wishes))}
-    parts = {found[1]: key for each in _keys_of(tables, PART) for key in logged if (found := each.match(key))}
+    parts = {part[1]: key for each in _keys_of(tables, PART) for key in logged if (part := each.match(key))}
     chosen |= {f"{PART}:{name}": Chosen((key,)) for name, key in list(parts.items())[:MAX_PARTS]}
     for name, each in list(chosen.items()):
         twin = next((key for key in keys.eval_twins(each.keys[0]) if key in logged), None)

@@ -14,6 +14,7 @@ from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import PART
 from rl_gate.statistics.falls import Fall, Limits, final_fall, wipeout
 from rl_gate.statistics.mean_falls import plain_fall
+from rl_gate.statistics.running_means import may_be_smoothed_noise
 from rl_gate.verdict import Finding
 
 # In a run of fewer than ten rounds, only a wipeout is conclusive, and only among more groups than this.
@@ -30,7 +31,10 @@ class Watched(NamedTuple):
     def final_fall(self) -> Fall | None:
         if self.curve.is_long_enough:
             fall = final_fall(self.curve.values, self.limits)
-            return fall or (plain_fall(self.curve.values, self.limits) if self.curve.unit == "round" else None)
+            if self.curve.unit != "round":
+                return fall
+            fall = fall or plain_fall(self.curve.values, self.limits)
+            return None if fall and may_be_smoothed_noise(fall, self.curve.values) else fall
         has_enough = self.curve.unit == "group" and len(self.curve) > _GROUPS_FOR_A_WIPEOUT
         return wipeout(self.curve.values, self.limits) if has_enough else None
 

@@ -46,7 +46,7 @@ def roles_of_means(series: RoundSeries) -> Mapping[str, PartRole]:
 
 
 def _counts_passes(means: Array) -> bool:
-    """The means of a part that is 0 or one positive value are all multiples of one step, which a shaped one's are not."""
+    """The means of a part that is 0 or one positive value are multiples of one step. A shaped one's are not."""
     levels = np.unique(np.append(means[np.isfinite(means)], 0))
     if levels[0] < 0 or len(levels) < 2:
         return False

@@ -49,7 +49,7 @@ def signal_lasts(judged: Candidate, min_groups: int, is_a_dry_spell: Callable[[i
         yield from _stuck_at_the_bottom(judged, min_groups, is_a_dry_spell)
         yield no_data("the log does not say whether groups vary", "Name that key with --metric flat_groups=KEY.")
         return
-    varying = np.flatnonzero([known[number] for number in curve.rounds.tolist()])
+    varying = np.flatnonzero([bool(known[number]) for number in curve.rounds.tolist()])
     began = int(varying[-1]) + 1 if len(varying) else 0
     needed = max(len(curve) - curve.last_window_start, math.ceil(min_groups / _fewest_groups(judged)))
     if not len(varying) and len(curve) >= MIN_WINDOW_ROUNDS:
@@ -109,7 +109,7 @@ def updates_shown(judged: Candidate, max_share: float, remedy: str) -> Outcomes:
     is_exact = judged.run.averages is not None and judged.run.averages.every_step
     idle = [it for it in due if it.reading("lr") == 0 or _overflowed(it) or (is_exact and _surely_idle(it))]
     if len(idle) < 2 or len(idle) <= max_share * len(due):
-        idle = _idle_to_the_end([it for it in due if "grad_norm" in it.readings])
+        idle = list(_idle_to_the_end([it for it in due if "grad_norm" in it.readings]))
     if any(it.reading("lr") == 0 for it in idle):
         remedy += " If the log rounds the rate to 0, leave it out with --metric lr=."
     yield from each(

@@ -150,7 +150,9 @@ def _eval_finding(judged: Candidate, name: str, fall: EvalFall, remedy: str, has
 
 def _way_back(judged: Candidate, last_good: int) -> str:
     if judged.run.averages:
-        return f"A log records no checkpoints. Use one from step {last_good} or earlier, or find the cause and train again."
+        return (
+            f"Use a checkpoint from step {last_good} or earlier, if one was kept. Or find the cause, and train again."
+        )
     places = judged.run.checkpoint_paths
     earlier = [mark for mark in judged.run.checkpoints if mark.event.policy_version <= last_good]
     usable = [mark for mark in earlier if mark.event.path is None or places[mark.position]]
