@@ -66,6 +66,30 @@ def test_a_running_mean_that_sinks_is_a_collapse(status):
     assert status("no-collapse", rows) == "fail"
 
 
+def test_a_second_crash_of_a_smooth_curve_is_a_collapse(status):
+    means = [
+        0.9,
+        0.8,
+        0.9,
+        0.8,
+        0.9,
+        0.7,
+        0.4,
+        0.1,
+        0.05,
+        0.5,
+        *[0.88, 0.9, 0.92, 0.9] * 3,
+        0.8,
+        0.8,
+        0.6,
+        0.4,
+        0.2,
+        0.1,
+    ]
+    rows = [{"step": step, "reward": mean} for step, mean in enumerate([*means, *[0.0, 0.01] * 6])]
+    assert status("no-collapse", rows) == "fail"
+
+
 def test_a_running_mean_of_noise_is_no_gain(status):
     noise, statuses = random.Random(0), []
     for _ in range(20):

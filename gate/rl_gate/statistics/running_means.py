@@ -11,7 +11,9 @@ from rl_gate.statistics.intervals import t_quantile
 from rl_gate.statistics.trends import Trend
 
 _WINDOW = 100  # episodes, and so at most as many rounds
-_FEWEST_POINTS, _FEWEST_BENDS = 20, 3
+_FEWEST_POINTS = 20
+_OPENING = 10
+_LUCKY = 2  # deviations of one episode
 _MEDIAN_DEVIATION = 0.6745
 _ERRORS_FOR_A_FALL = 2.5
 # Neighbouring changes correlate at -0.5 where each point has noise of its own, and at 0 in a running mean.
@@ -31,16 +33,25 @@ def allowing_for_smoothing(trend: Trend, values: Array, alpha: float) -> Trend:
 
 def may_be_smoothed_noise(fall: Fall, values: Array) -> bool:
     """For a curve that wanders as a running mean does, both before the fall and after it."""
-    before, after = values[: fall.began], values[fall.began :]
+    before, after, is_positive = values[: fall.began], values[fall.began :], values.min() >= 0
     # A crash is one long move itself, and would make any curve look smooth as a whole.
     sides = [side for side in (before, after) if len(side) >= _FEWEST_POINTS]
-    if len(before) < _FEWEST_BENDS + 2 or not sides or any(_changes_if_smooth(side) is None for side in sides):
+    if not sides or any(_changes_if_smooth(side) is None for side in sides):
         return False
+    if fall.began <= _OPENING:  # The first means are of a few episodes, which may have been lucky.
+        return not (is_positive and fall.is_total) and fall.high - fall.low < _LUCKY * _one_draw(after)
+    if is_positive:
+        return False  # Noise does not halve such a mean. Around 0, a level has no size to measure a fall against.
     # Bends leave out a steady climb, and have twice the variance of a change.
     bends = np.diff(values[: fall.began], 2) / math.sqrt(2)
     usual = (float(np.median(np.abs(bends))) / _MEDIAN_DEVIATION) ** 2 * min(len(values), _WINDOW)
     at_its_best = float((bends[fall.best[0] : max(fall.best[1] - 2, 0)][:_WINDOW] ** 2).sum())
     return fall.high - fall.low < _ERRORS_FOR_A_FALL * math.sqrt(max(usual, at_its_best))
+
+
+def _one_draw(values: Array) -> float:
+    """At most the deviation of one episode, each of which moves a full window's mean by a hundredth of itself."""
+    return float(np.diff(values[len(values) // 2 :]).std()) * _WINDOW / math.sqrt(2)
 
 
 def _changes_if_smooth(values: Array) -> Array | None:
