@@ -97,3 +97,10 @@ def test_a_path_from_a_tape_stays_text(folder):
         printed = rl_gate("checkpoints", "run.jsonl", *flags).out
         assert "\x1b" not in printed
         assert not any(line.startswith(("::", "x")) for line in printed.splitlines())
+
+
+def test_a_tape_that_cannot_be_read_is_not_blamed_on_the_objective(folder):
+    (folder / "run.jsonl").write_bytes(Run(12, 4).to_bytes().replace(b"}\n", b",}\n"))
+    result = rl_gate("checkpoints", "run.jsonl", "--objective", "success")
+    assert result.code == 1
+    assert "`rl-gate judge` shows where" in result.err

@@ -35,6 +35,7 @@ def checkpoints(
     as_json: AsJson = False,
 ) -> None:
     """List a run's recorded checkpoints, each with its score and verdict. Exits 0 if one passes, else 1."""
+    from rl_gate.checks.catalog import CHECKS
     from rl_gate.checks.objective import not_recorded, objective_of
     from rl_gate.evidence.candidate import Candidate
     from rl_gate.ingest.workers import Workers
@@ -42,6 +43,7 @@ def checkpoints(
     from rl_gate.policy import load_policy
     from rl_gate.ranking import rank_checkpoints
     from rl_gate.reports import terminal
+    from rl_gate.running import run_check
 
     if best and as_json:
         raise InputError("--best and --json each choose what is printed. Give one.")
@@ -53,11 +55,15 @@ def checkpoints(
         success_threshold=success_threshold,
     )
     judged = Candidate(Reader(rules, Workers()).evidence(paths))
-    if rules.objective is not None and (missing := not_recorded(objective_of(rules, judged), judged)):
+    readable = run_check(CHECKS["readable"], judged, rules)
+    has_samples = not readable.blocks and judged.scored.size > 0
+    if rules.objective and has_samples and (missing := not_recorded(objective_of(rules, judged), judged)):
         raise InputError(f"{missing.summary}. {missing.findings[0].remedy}")
     ranked = rank_checkpoints(judged, rules)
     if as_json:
         print_json(ranked.model_dump_json().encode() + b"\n")
+    elif not ranked.checkpoints and readable.blocks:
+        tell(f"no checkpoint was found, but {readable.summary}. `rl-gate judge` shows where.")
     elif not ranked.checkpoints:
         tell("the run records no checkpoint. Call Recorder.checkpoint(path) after each save, or use an adapter.")
     elif best:
