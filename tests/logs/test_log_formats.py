@@ -124,6 +124,11 @@ def test_a_spreadsheet_changes_nothing(tmp_path, resave):
     assert_is_the_run(judge(save(tmp_path, "log.csv", resave(as_csv(ROWS)))))
 
 
+def test_a_header_may_be_in_words(tmp_path):
+    content = as_csv(ROWS).replace("step", "Global Step").replace("grad_norm", "Grad Norm")
+    assert judge(save(tmp_path, "log.csv", content)).evidence.metrics["grad_norm"] == "Grad Norm"
+
+
 def test_a_row_of_totals_is_named(tmp_path):
     (finding,) = judge(save(tmp_path, "log.csv", as_csv(ROWS) + "Total,0,0,0,15,0,0\n")).check("readable").findings
     assert (finding.line, finding.message) == (32, 'the row\'s "step" is "Total", not a whole number')

@@ -16,7 +16,8 @@ class Key(NamedTuple):
 
     def match(self, key: str) -> re.Match[str] | None:
         # Trackers put "train/" before the keys that a trainer's own files have bare.
-        return re.fullmatch(f"(?:train/)?(?:{self.pattern})", key, re.IGNORECASE)
+        pattern = re.compile(f"(?:train/)?(?:{self.pattern})", re.IGNORECASE)
+        return pattern.fullmatch(key) or pattern.fullmatch(key.replace(" ", "_"))
 
 
 def _rest_of(pattern: str) -> Key:
@@ -161,10 +162,10 @@ ENGINES: Mapping[str, Mapping[str, list[str | Key]]] = {
 # Names that loops of people's own tend to have. They are tried after the engine's.
 USUAL: Mapping[str, list[str | Key]] = {
     "reward": [
-        "(?:mean|avg|average)[_ ]reward",
-        "rewards?[_/ ](?:mean|avg)",
+        "(?:mean|avg|average)_reward",
+        "rewards?[_/](?:mean|avg)",
         "train_reward",
-        "(?:total|episode)[_ ]reward",
+        "(?:total|episode)_reward",
         "(?:mean_|avg_|episode_|episodic_)?return",
     ],
     "success": ["success_rate"],

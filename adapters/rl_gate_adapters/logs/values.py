@@ -35,7 +35,7 @@ def from_json(value: object) -> float | None:
 
 
 def step_key(names: Iterable[str]) -> str | None:
-    by_lower_case = {name.lower(): name for name in names}
+    by_lower_case = {name.lower().replace(" ", "_"): name for name in names}
     return next((by_lower_case[each] for each in STEPS if each in by_lower_case), None)
 
 

@@ -14,7 +14,8 @@ _ALPHA = 1e-3
 _FEWEST_BENDS = 3
 # A score between 0 and 1 is taken to be no noisier than a pass rate on this many tasks, unless its series is.
 _SMALL_EVAL = 30
-_SMALLEST_LOSS = 0.02
+_SMALLEST_LOSS, _WELL_BELOW = 0.02, 0.2
+_CHANCE_BY_RANK = 0.004
 _NOTHING = 0.02  # of the best score
 
 
@@ -65,7 +66,7 @@ def fall_of(values: Array, limits: Limits) -> MeanFall | None:
         return None
     falls = [fall for began in _beginnings(values) if (fall := _far_fall(values, began, limits))]
     sure = next((each for each in falls if each.is_sure), None)
-    return sure or _below_first(values, limits) or (falls[0] if falls else None)
+    return sure or _below_first(values, limits) or _stays_below_first(values, limits) or (falls[0] if falls else None)
 
 
 def _beginnings(values: Array) -> list[int]:
@@ -109,6 +110,15 @@ def _below_first(values: Array, limits: Limits) -> MeanFall | None:
     if not _is_clear((high - low) / weight, noise, values, (high + low) / 2, _ALPHA / limits.looks):
         return None
     return MeanFall((0, width), began, high, low, False, True)
+
+
+def _stays_below_first(values: Array, limits: Limits) -> MeanFall | None:
+    """Evals that swing as they sink look noisy. A count does not mind that: all late ones are below all early ones."""
+    began = int(np.flatnonzero(values >= values[0] - _WELL_BELOW * abs(values[0]))[-1]) + 1
+    early, late = values[:began], values[began:]
+    if not len(late) or late.max() >= early.min() or limits.looks / math.comb(len(values), began) > _CHANCE_BY_RANK:
+        return None
+    return MeanFall((0, 1), began, float(values[0]), float(late.mean()), False, True) if len(late) >= 3 else None
 
 
 def _is_clear(height: float, noise: Noise | None, values: Array, level: float, alpha: float) -> bool:
