@@ -47,7 +47,7 @@ def test_the_terminal_gives_the_verdict_then_the_place_and_remedy(folder):
         (["run.jsonl", "--skip", "any-sucess"], "Did you mean any-success?"),
         (["run.jsonl", "--skip", "complete"], "cannot be turned off"),
         (["run.jsonl", "--skip", "improved", "--require", "improved"], "both"),
-        (["run.jsonl", "--format", "csv"], "The formats are: tape"),
+        (["run.jsonl", "--format", "xlsx"], "The formats are: tape"),
         (["run.jsonl", "--adapter-after", "run.jsonl"], "needs --adapter-before"),
         (["run.jsonl", "--checkpoint", "nowhere"], "nowhere: no such file"),
         (["run.jsonl", "--flags-json", "run.jsonl"], "run.jsonl:2: not valid JSON"),
