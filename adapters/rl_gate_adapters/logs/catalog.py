@@ -120,6 +120,6 @@ def _no_reward(sources: Sequence[History], wishes: Wishes) -> InputError:
     fullest, given = max(sources, key=lambda each: len(each.rows)), wishes.metrics.get("reward")
     cause = f"has no values under {quote(given)}" if given else "has no key that is known to be the reward"
     return InputError(
-        f"{printable(fullest.name)} {cause}. Name the reward's with --metric reward=KEY. "
+        f"{printable(fullest.name)}, read in the {fullest.format} format, {cause}. Name it with --metric reward=KEY. "
         f"Its keys are: {in_a_list(fullest.seen, given or 'reward')}."
     )

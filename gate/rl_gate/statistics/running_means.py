@@ -60,4 +60,6 @@ def _changes_if_smooth(values: Array) -> Array | None:
     changes: Array = np.diff(values) - np.median(np.diff(values))
     late = changes[len(changes) // 4 :]  # The first few are of a few episodes, and would drown the rest.
     spread = (late**2).sum()
-    return changes if spread and (late[1:] * late[:-1]).sum() >= _SMOOTH * spread else None
+    # A few changes can look smooth by chance, so their correlation must be 4 standard errors above -0.5.
+    least = max(_SMOOTH, -0.5 + 4 * 0.7 / math.sqrt(len(late)))
+    return changes if spread and (late[1:] * late[:-1]).sum() >= least * spread else None
