@@ -28,7 +28,7 @@ _CONFIGURATION = re.compile(
 _ALSO_NEEDED = re.compile(
     r".*\.(tiktoken|model|spm|bpe|vocab|jinja2?|onnx[._]data)|.*\.index\..+\.json|.*vec_normalize.*\.pkl"
     r"|.*[._-](tokenizer|vocab|merges)\.(json|txt)|(tekken|params|modules|normalizer)\.json"
-    r"|bpe\.codes|dict\.txt|\.metadata"
+    r"|bpe\.codes|dict\.txt|\.metadata|.*\.(pt|pth|ckpt)\.tar|(model|policy|actor|params)([._-].*)?\.(pkl|pickle)"
 )
 _MODEL_CODE = re.compile(r"(modell?ing|configuration|tokenization|(\w+_)?processing|feature_extraction)(_.*)?\.py")
 # A trainer's output folder holds the final model beside its earlier checkpoints.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 import msgspec
 
-from rl_gate_tape import values
+from rl_gate_tape import endings, values
 from rl_gate_tape.appender import Appender
 from rl_gate_tape.checkpoints import FILE_RULES, checkpoint_digest, checkpoint_files
 from rl_gate_tape.client import Client, check_run_name
@@ -21,7 +21,6 @@ from rl_gate_tape.errors import InputError
 from rl_gate_tape.events import (
     FORMAT,
     Checkpoint,
-    Ending,
     Estimator,
     Event,
     Publication,
@@ -92,6 +91,7 @@ class Recorder:
         self._version = start.resumed_from
         self._sampled_since: int | None = None  # the newest version trained on since the last publication
         self._stop_reason: str | None = None
+        self._has_a_plan = start.rounds is not None
         # An exception that was being handled when the run began, or when it was stopped on purpose, is no crash.
         self._handled = sys.exception()
         self._queued: list[Sample] = []
@@ -186,16 +186,21 @@ class Recorder:
         `error` defaults to the exception that is on its way out, as in a `finally` block. If that exception is how
         the run stops on purpose, call `stop_early` first.
         """
-        if error is None and (error := _exception_in_flight()) is self._handled:
-            error = None
-        self._end(error)
+        self._end(self._cause_at_hand() if error is None else error)
+
+    def _cause_at_hand(self) -> BaseException | None:
+        error = endings.exception_in_flight()
+        if error is None or error is self._handled:
+            return None if self._stop_reason else endings.signal_being_handled()
+        # If a clean exit came too early, the plan shows that.
+        return None if self._has_a_plan and endings.is_clean_exit(error) else error
 
     def _end(self, error: BaseException | None) -> None:
         with self._mutex:
             # A forked child inherits this object, but the attempt is its parent's.
             if self._closed or self._process != os.getpid():
                 return
-            status = _ending(error)
+            status = endings.status_of(error)
             cause = None if error is None else values.to_error(f"{type(error).__name__}: {error}")
             try:
                 self._write(RunEnd(status, cause, self._stop_reason, _now(), island_id=self._island))
@@ -299,19 +304,6 @@ def _checked_start(**header: Any) -> RunStart:
     if header["island_id"] is not None and start.islands is None:
         raise InputError("island_id= needs islands=, so that the judge can tell when an island is missing")
     return start
-
-
-def _exception_in_flight() -> BaseException | None:
-    """In an exit handler, it is the one that ended the script. At a prompt, that one may be long past."""
-    has_exited = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
-    return sys.exception() or (getattr(sys, "last_value", None) if has_exited else None)
-
-
-def _ending(error: BaseException | None) -> Ending:
-    if error is None:
-        return "completed"
-    # Even sys.exit(0) is no clean end: that is how many jobs answer a pre-emption signal.
-    return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
 
 
 def _now() -> float:

@@ -29,7 +29,12 @@ _STATISTIC = re.compile(
     r"|(?<![a-z])(running|moving)_(mean|var|std|avg|average|min|max)"
     r"|(?<![a-z])(obs?|observations?|ret|returns?|rew|rewards?|value|state|input)_?"
     r"(rms|norm|mean|std|var|stats|scaler|filter|preprocessor)(?![a-z])"
+    # Quantisation observers, FP8 scaling, the load balancing of experts, and PopArt.
+    r"|activation_post_process|fake_quant|(?<![a-z])amax(?![a-z])|e_score_correction_bias|expert_bias|tokens_per_expert"
+    r"|pop_?art\.(mu|nu|sigma|mean|std)"
 )
+# Spectral normalisation's vectors move on each forward pass. Weight normalisation's `weight_v` is a learned matrix.
+_POWER_ITERATION = re.compile(r"(weight_|\._)[uv]$")
 _LAYER_PARAMETER = re.compile(r"(^|\.)(weight|bias|kernel|gamma|beta)$")
 _COUNTER = re.compile(
     r"(?<![a-z])(count|counter|steps?|timesteps?|iters?|iterations?|epochs?|episodes?|updates|frames|tracked)$"
@@ -63,6 +68,8 @@ def _role_of(name: str, dtype: str, shape: tuple[int, ...]) -> Role:
     if is_optimizer_slot(words) or _TRAINING_STATE.search(words):
         return Role.TRAINING_STATE
     if _STATISTIC.search(words) and not _LAYER_PARAMETER.search(words):
+        return Role.STATISTIC
+    if len(shape) == 1 and _POWER_ITERATION.search(words):
         return Role.STATISTIC
     is_whole = dtype.lower().removeprefix("torch.").startswith(("i", "u"))
     if math.prod(shape) == 1 and (is_whole or _COUNTER.search(words)):

@@ -130,3 +130,18 @@ def test_a_files_name_says_what_its_tensors_are(tmp_path):
 )
 def test_every_tensor_is_inspected(compare, name, status):
     assert compare(ACTOR, {"actor.weight": np.zeros((2, 2)), name: np.array([np.nan, 1])}).status == status
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "status"),
+    [
+        ("fc.weight_u", 4, "fail"),
+        ("fc.parametrizations.weight.0._v", 4, "fail"),
+        ("fc.weight_v", (4, 4), "pass"),
+        ("gate.e_score_correction_bias", 4, "fail"),
+        ("fc.activation_post_process.scale", 4, "fail"),
+        ("fc.amax_history", 4, "fail"),
+    ],
+)
+def test_state_that_a_forward_pass_moves_is_no_update(updated, name, shape, status):
+    assert updated(ACTOR | {name: np.zeros(shape)}, ACTOR | {name: np.ones(shape)}).status == status

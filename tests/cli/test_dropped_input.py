@@ -1,4 +1,5 @@
 import gzip
+import lzma
 
 import pytest
 import typer
@@ -31,6 +32,7 @@ def judge_beside(folder, name, content, *paths):
         ("second.jsonl", bytes(5000), 1),
         ("part-2.jsonl", bytes(1 << 17) + SECOND, 1),
         ("second.jsonl", PAGE, 1),
+        ("second.jsonl", b"404: Not Found", 1),
         ("part-2.jsonl", b"404: Not Found", 1),
         ("part-2.jsonl", b'{\n  "error": {"code": 403}\n}\n', 1),
     ],
@@ -46,6 +48,9 @@ def test_a_ruined_part_in_a_folder_blocks(folder, name, content, code):
     [
         ("stderr.log", b""),
         ("errors.jsonl", b""),
+        ("part_errors.jsonl", b""),
+        ("samples.jsonl", b"<think>2+2"),
+        ("part-1.jsonl.xz", lzma.compress(SECOND)),
         ("report.html", PAGE),
         ("part-2.bin", bytes(5000)),
         ("prompts.jsonl", b'{"prompt": "2+2"}\n{"prom'),
@@ -58,8 +63,8 @@ def test_an_unrelated_file_in_a_folder_is_harmless(folder, name, content):
     assert judge_beside(folder, name, content).code == 0
 
 
-@pytest.mark.parametrize(("name", "code"), [("part-2.jsonl", 3), ("stderr.log", 0)])
-def test_an_empty_file_that_a_glob_names_is_weighed_the_same(folder, name, code):
+@pytest.mark.parametrize(("name", "code"), [("part-2.jsonl", 3), ("finetune.jsonl", 3), ("stderr.log", 0)])
+def test_an_empty_file_that_is_named_blocks_unless_it_is_a_log(folder, name, code):
     assert judge_beside(folder, name, b"", "out/part-1.jsonl", f"out/{name}").code == code
 
 
@@ -95,3 +100,14 @@ def test_watch_reads_a_last_line_with_no_newline_after_an_attempt_has_ended(fold
     monkeypatch.setattr(watching, "_POLL_SECONDS", 0.001)
     (folder / "run.jsonl").write_bytes(Run().to_bytes() + tail)
     assert rl_gate("watch", "run.jsonl", "--idle-timeout", 0).code == rl_gate("judge", "run.jsonl").code == 3
+
+
+def test_a_part_in_another_compression_blocks(folder):
+    done = judge_beside(folder, "part-2.jsonl.xz", lzma.compress(SECOND))
+    assert (done.code, "Unpack it" in done.out) == (3, True)
+
+
+def test_an_empty_part_is_known_by_its_name_whatever_hash_that_holds(folder):
+    Run().save(folder / "20261225-a1b2c3.jsonl")
+    (folder / "20261226-ffe0d7.jsonl").touch()
+    assert rl_gate("judge", ".").code == 3

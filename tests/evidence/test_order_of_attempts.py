@@ -229,3 +229,24 @@ def test_a_pinned_checkpoint_and_one_of_an_earlier_publication_keep_their_versio
     for run in (saved_late(tmp_path, pinned=True), later):
         verdict = judged_with_its_checkpoint(run, tmp_path)
         assert (verdict.verdict, verdict.judged_version) == ("pass", 4)
+
+
+@pytest.mark.parametrize("first", [0, 4])
+def test_a_restart_that_all_islands_shared_does_not_cover_a_later_one(first):
+    def shared():
+        return Run().change({"status": "completed" if first else "failed"}, "rl_run_end"), Run(first=first, seed=1)
+
+    assert blocking(judge_bytes(island(0, *shared()), island(1, *shared()))) == {}
+    assert blocking(judge_bytes(island(0, *shared(), Run(first=first, seed=2)), island(1, *shared()))) == UNKNOWN
+
+
+@pytest.mark.parametrize(("run_id", "expected"), [(None, UNKNOWN), ("exp-7", {})])
+def test_under_a_default_id_only_a_hash_lets_another_file_redo_rounds(tmp_path, run_id, expected):
+    recorded(tmp_path / "a/run.jsonl", range(6), crashes=True, run_id=run_id)
+    (tmp_path / "b").mkdir()
+    with Recorder(tmp_path / "b/run.jsonl", run_id=run_id, resumed_from=3) as tape:
+        with tape.round(3, policy_version=3) as current:
+            current.add_group([0.0, 1.0], successes=[False, True])
+        tape.publish(4, "another")
+    found = blocking(rl_gate.judge(tmp_path))
+    assert found.get("complete") == expected.get("complete")

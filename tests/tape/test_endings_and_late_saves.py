@@ -78,3 +78,25 @@ def test_every_attempt_on_a_tape_repeats_its_id_and_whether_the_run_id_was_chose
     first, second, other = events(path, "run_start") + events(tmp_path / "other.jsonl", "run_start")
     assert first["tape_id"] == second["tape_id"] != other["tape_id"]
     assert column([first, second, other], "default_run_id") == [True, True, None]
+
+
+@pytest.mark.parametrize("arguments", ["*_", "number, frame"])
+@pytest.mark.parametrize(("first", "status"), [("None", "interrupted"), ("tape.stop_early('Enough.')", "completed")])
+def test_closing_in_a_signal_handler_is_an_interruption(path, arguments, first, status):
+    script = (
+        f"import signal, rl_gate_tape; tape = rl_gate_tape.Recorder({str(path)!r});"
+        f"signal.signal(signal.SIGTERM, lambda {arguments}: ({first}, tape.close())); signal.raise_signal(15)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert endings(path) == [status]
+
+
+@pytest.mark.parametrize(("rounds", "code", "status"), [(4, 0, "completed"), (4, 1, "failed"), (None, 0, "failed")])
+def test_a_clean_exit_is_an_end_only_where_a_plan_would_show_that_it_came_early(path, rounds, code, status):
+    tape = Recorder(path, rounds=rounds)
+    with suppress(SystemExit):
+        try:
+            sys.exit(code)
+        finally:
+            tape.close()
+    assert endings(path) == [status]

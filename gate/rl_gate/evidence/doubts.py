@@ -31,7 +31,11 @@ def doubts_about(ordered: Order, history: History, files: Locator) -> Iterator[M
         return shorten(file, 200) + (f":{line}" if line else "")
 
     if pair := next(_other_runs(ordered, history, files), None):
-        message = f"this starts from the beginning, and no run id of its own ties it to the run at {place(pair[1])}"
+        message = (
+            f"this starts from the beginning, and no run id of its own ties it to the run at {place(pair[1])}"
+            if history.takeovers[pair[0]].is_fresh
+            else f"this redoes rounds of the run at {place(pair[1])}, and no run id or weights hash ties it to that run"
+        )
         yield doubt(pair[0].position, message, _SEPARATE)
     elif pair := ordered.undecided:
         message = f"the tapes do not show whether this attempt ran before or after the one at {place(pair[1])}"
@@ -42,7 +46,7 @@ def doubts_about(ordered: Order, history: History, files: Locator) -> Iterator[M
 
 
 def _other_runs(ordered: Order, history: History, files: Locator) -> Iterator[tuple[AttemptLog, AttemptLog]]:
-    """A tape that begins with a fresh start replaces other tapes only under a run id that somebody chose."""
+    """A tape replaces training in other tapes only under a run id that somebody chose, or by a hash that they share."""
     tape_of = {attempt: tape[0] for tape in ordered.tapes for attempt in tape}
     is_default = {tape[0]: has_default_id(tape[0].header, files.locate(tape[0].position)[0]) for tape in ordered.tapes}
     have_trained: set[AttemptLog] = set()
@@ -54,6 +58,8 @@ def _other_runs(ordered: Order, history: History, files: Locator) -> Iterator[tu
                 if others_tape is not tape and (is_default[tape] or other.header.run_id is None):
                     yield attempt, other
             at_stake.clear()
+        elif takeover and takeover.is_unproven and tape not in have_trained and tape.header.default_run_id:
+            yield from ((attempt, other) for others_tape, other in at_stake.items() if others_tape is not tape)
         if attempt.trained:
             have_trained.add(tape)
         if attempt.trained or not attempt.completed:

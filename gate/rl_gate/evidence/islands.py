@@ -31,6 +31,7 @@ class Takeover(NamedTuple):
     version: int
     is_fresh: bool
     redoes_completed: bool  # whether it superseded training of an attempt that had ended well
+    is_unproven: bool  # whether it superseded training with no hash to show which weights it loaded
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from rl_gate.evidence.attempt_log import AttemptLog, RoundMarks
-from rl_gate.evidence.islands import Resume, RoundKey, Takeover
+from rl_gate.evidence.islands import Resume, RoundKey, Takeover, same_weights
 from rl_gate.evidence.marks import Mark
 from rl_gate_tape.events import Checkpoint, Publication
 
@@ -158,9 +158,10 @@ class History:
         is_fresh = (oldest := self._oldest_version()) is None or version <= oldest
         replaced = self._rounds.restart(version, attempt.first_round, is_fresh=is_fresh)
         redoes_completed = any(marks.attempt.completed and not marks.key.eval for marks in replaced)
-        self.takeovers[attempt] = Takeover(version, is_fresh, redoes_completed)
         if is_fresh or (published is not None and published > version):
             repeated = None  # The new attempt trained this version anew.
+        has_hashes = repeated is not None and same_weights(repeated[0].event, repeated[1].event) is not None
+        self.takeovers[attempt] = Takeover(version, is_fresh, redoes_completed, bool(replaced) and not has_hashes)
         stale_from = version if is_fresh else version + 1
         for stale in self._newest.take_from(stale_from):
             self.publications.pop(stale, None)

@@ -12,7 +12,7 @@ from typing import Literal
 from rl_gate_tape.events import Flaw
 from rl_gate_tape.streams import HEAD_BYTES, Stream
 
-_Damage = Literal["empty", "cut", "zeros", "error page", "text"]
+_Damage = Literal["empty", "cut", "zeros", "error page", "text", "packed"]
 
 _CAUSES: dict[_Damage, str] = {
     "empty": "is empty",
@@ -20,11 +20,16 @@ _CAUSES: dict[_Damage, str] = {
     "zeros": "begins with zero bytes",
     "error page": "holds an error page",
     "text": "holds no event",
+    "packed": "is packed in a format that rl-gate cannot read",
 }
-_REMEDY = "Copy it again. If it is no part of the run, move it away, or name the run's files in place of the folder."
+_IF_UNRELATED = "If it is no part of the run, move it away, or name only the run's files."
+_PACKED = re.compile(r"\.(xz|lzma|bz2|lz4|br|zip|7z)$")
+_ERROR_PAGE = re.compile(rb"<(!doctype|\?xml|html|head|body|error)|(http/\S+ )?[45]\d\d[: ]", re.IGNORECASE)
 _EVENT_OPENING = b'{"event":"rl_'
 _ERROR_KEYS = {"error", "errors", "message", "detail"}
 _WORDS_FOR_A_PART = {"part", "island", "attempt", "resume", "resumed", "restart", "tape"}
+# A healthy run leaves such files empty.
+_WORDS_FOR_A_SIDE_LOG = {"error", "errors", "failures", "warnings", "debug", "metrics", "completions", "prompts"}
 
 
 def lost_parts(
@@ -33,6 +38,9 @@ def lost_parts(
     """Those of the `unread` files that seem to belong with the `tapes` or the `imported` ones."""
     patterns = {_pattern(stream) for stream in (*tapes, *imported)}
     words = {word for stream in tapes for word in _words(stream)[:1]}
+    side_words = _WORDS_FOR_A_SIDE_LOG - {word for stream in tapes for word in _words(stream)}
+    read = {stream.name for stream in (*tapes, *imported)}
+    unread = [each for each in unread if _PACKED.sub("", each.name) not in read]  # An archived copy is no loss.
     suspects = [each for each in unread if _pattern(each) in patterns or (tapes and _is_json_lines(each))]
     damages = {stream: _damage_of(stream) for stream in suspects}
     # An engine's own dumps can lie beside the tape, and a ruined one of those is no loss.
@@ -44,24 +52,32 @@ def lost_parts(
             is_part = damage != "text" or _is_json_lines(stream)  # A job's log may hold no event.
         else:
             is_named_alike = bool(words & set(_words(stream)[:1]) or _WORDS_FOR_A_PART & set(_words(stream)))
-            is_ruined = damage not in ("empty", "text") and _pattern(stream) not in other_series
+            is_named_alike &= side_words.isdisjoint(_words(stream))
+            is_ruined = damage not in ("empty", "text", "packed") and _pattern(stream) not in other_series
             is_part = is_named_alike or is_ruined
         if is_part:
-            message = f"this file {_CAUSES[damage]}, and seems to be a part of the run"
-            yield stream, Flaw("readable", "inconclusive" if damage in ("empty", "cut") else "fail", message, _REMEDY)
+            yield stream, _flaw(damage, "and seems to be a part of the run")
 
 
-def blank(streams: Iterable[Stream]) -> list[Stream]:
-    """Of the files that can be read again, those with nothing in them."""
-    found = []
+def empty_tapes(streams: Iterable[Stream]) -> Iterator[tuple[Stream, Flaw]]:
+    """Those with nothing in them, of several that were named. A shell's glob may also name a job's empty log."""
     for stream in streams:
-        if stream.size is not None and stream.size < HEAD_BYTES:
-            found += [stream] if len(stream.head) < HEAD_BYTES and not stream.head.strip() else []
-            stream.rewind()
-    return found
+        is_blank = len(stream.head) < HEAD_BYTES and not stream.head.strip()
+        stream.rewind()
+        if is_blank and not _name(stream).endswith((".log", ".out", ".err", ".txt")):
+            yield stream, _flaw(_damage_of(stream) or "empty", "and was given as a part of the run")
+
+
+def _flaw(damage: _Damage, why: str) -> Flaw:
+    remedy = "Unpack it, or use gzip or zstd." if damage == "packed" else "Copy it again."
+    message = f"this file {_CAUSES[damage]}, {why}"
+    is_unknown = damage in ("empty", "cut", "packed")
+    return Flaw("readable", "inconclusive" if is_unknown else "fail", message, f"{remedy} {_IF_UNRELATED}")
 
 
 def _damage_of(stream: Stream) -> _Damage | None:
+    if _PACKED.search(stream.name):
+        return "packed"
     head = stream.head.strip()
     stream.rewind()
     if not head:
@@ -70,7 +86,7 @@ def _damage_of(stream: Stream) -> _Damage | None:
         return "zeros"
     if _EVENT_OPENING.startswith(head.replace(b" ", b"").rstrip(b"\0")):
         return "cut"
-    if head.startswith(b"<"):
+    if _ERROR_PAGE.match(head):
         return "error page"
     if not head.startswith((b"{", b"[", b'"')):
         return "text"
@@ -88,11 +104,13 @@ def _is_compressed(stream: Stream) -> bool:
 
 def _name(stream: Stream) -> str:
     """In lower case, without the endings that compression and log rotation add."""
-    return re.sub(r"(\.[0-9]+)?(\.(gz|zst|zstd))?$", "", PurePosixPath(stream.name).name.lower(), count=1)
+    name = _PACKED.sub("", PurePosixPath(stream.name).name.lower())
+    return re.sub(r"(\.[0-9]+)?(\.(gz|zst|zstd))?$", "", name, count=1)
 
 
 def _pattern(stream: Stream) -> str:
-    return re.sub(r"[0-9]+", "#", _name(stream))
+    """Its name without numbers, hashes and other ids in hex."""
+    return re.sub(r"(?<![a-z0-9])[0-9a-f]{4,}(?![a-z0-9])|[0-9]+", "#", _name(stream))
 
 
 def _words(stream: Stream) -> list[str]:

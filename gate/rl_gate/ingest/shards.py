@@ -18,6 +18,7 @@ _DISTRIBUTED_SHARD = re.compile(rb"__\d+_\d+\.distcp")
 _ONE_OF = re.compile(r"(?<!\d)(?P<number>\d{1,9})[-_]of[-_](?P<total>\d{1,9})(?!\d)")
 _RANK_OF = re.compile(r"world_size_(?P<total>\d{1,9})_rank_(?P<number>\d{1,9})(?!\d)")
 _RANK = re.compile(r"((?<![a-z])rank[-_]?|consolidated\.|(?<![^/])__(?=\d+_\d+\.distcp))(?P<number>\d{1,6})(?!\d)")
+_NEVER_EMPTY = re.compile(r"(.*config|tokenizer|vocab)\.json|tokenizer\.model")
 _SHOWN = 3
 
 
@@ -30,6 +31,8 @@ def gaps_in(files: Mapping[str, Path], held: Mapping[str, Collection[str]]) -> l
             gaps += _against_metadata(name, files, listed)
         elif (index := _INDEX.fullmatch(name)) and is_weight_file(index[1]):
             gaps += _against_index(name, files, held, listed)
+        elif _NEVER_EMPTY.fullmatch(file.name) and not file.stat().st_size:
+            gaps.append(Gap(str(file), "the file has no bytes"))
     for folder in sorted({file.parent for file in files.values() if file.suffix == ".distcp"}):
         if folder / DISTRIBUTED_METADATA not in files.values():
             gaps.append(Gap(str(folder), f"its .distcp files cannot be loaded without {DISTRIBUTED_METADATA}"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from rl_gate.evidence.table import Table, concat
-from rl_gate.ingest.lost_parts import blank, lost_parts
+from rl_gate.ingest.lost_parts import empty_tapes, lost_parts
 from rl_gate.ingest.scan import Scanner
 from rl_gate.ingest.summary import Summary, merge
 from rl_gate.ingest.tasks import ImportTask, Piece, RangeTask, StreamTask, Task
@@ -137,12 +137,12 @@ def _format_of(stream: Stream, wanted: str | None, *, named: bool) -> str | None
 
 
 def _find_lost_parts(result: Plan, unrecognised: list[Stream]) -> None:
-    # A shell's glob names an empty part, which would otherwise be read as a tape with nothing wrong in it.
-    empty = set(blank(result.tapes) if len(result.tapes) > 1 else ())
+    # An empty part would otherwise be read as a tape with nothing wrong in it.
+    empty = dict(empty_tapes(result.tapes) if len(result.tapes) > 1 else ())
     tapes = [stream for stream in result.tapes if stream not in empty]
     imported = [stream for task in result.imports for stream in task.streams]
-    suspects = [*unrecognised, *(stream for stream in result.tapes if stream in empty)]
-    result.lost = {stream.name: flaw for stream, flaw in lost_parts(suspects, tapes, imported)}
+    lost = [*lost_parts(unrecognised, tapes, imported), *(empty.items() if tapes else ())]
+    result.lost = {stream.name: flaw for stream, flaw in lost}
     result.tapes = [stream for stream in result.tapes if stream.name not in result.lost]
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import pickle
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,6 +37,8 @@ _FLOATS = {
 _BY_LIBRARY_NAME = {name: code for code, (name, _, _) in _FLOATS.items()}
 _TORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".zip")
 _LFS_POINTER = b"version https://git-lfs"
+_WEB_PAGE = re.compile(rb"\s*<(!doctype|\?xml|html|error>)", re.IGNORECASE)
+_START_BYTES = 1 << 14
 
 # A tensor's name, type, shape and bytes.
 Stored = tuple[str, str, tuple[int, ...], Iterable[bytes | memoryview]]
@@ -101,12 +104,16 @@ def _with_roles(held: Mapping[str, Mapping[str, Tensor]], *, in_folder: bool) ->
 
 def _open(file: Path) -> Iterator[Stored] | None:
     with file.open("rb") as opened:
-        start = opened.read(len(_LFS_POINTER))
+        start = opened.read(_START_BYTES)
     # A distributed checkpoint's metadata says which of its files may be empty.
     if not start and file.suffix != ".distcp":
         raise ValueError("the file has no bytes")
-    if start == _LFS_POINTER:
+    if start.startswith(_LFS_POINTER):
         raise ValueError("the file is a Git LFS pointer, and not the weights that it points to")
+    if _WEB_PAGE.match(start):
+        raise ValueError("the file is a web page, as a failed download leaves")
+    if start and not start.strip(b"\0") and file.suffix != ".distcp":
+        raise ValueError("the file begins with nothing but zero bytes")
     if file.suffix == ".safetensors" or start[8:9] == b"{":
         return _safetensors(file)
     if file.suffix in (".npz", ".npy"):

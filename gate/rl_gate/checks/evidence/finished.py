@@ -9,6 +9,11 @@ from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.islands import Attempt, Island
 from rl_gate_tape.text import shorten
 
+_FIX = "Fix the cause, then resume the run or train again."
+_CLOSE_FIRST = (
+    "If it was stopped from outside, resume it. If the script ends this way on purpose, close the tape first."
+)
+
 
 @check(
     "finished",
@@ -44,7 +49,7 @@ def _ending(judged: Candidate, island: Island, attempt: Attempt) -> Outcomes:
             lambda mark: judged.finding(
                 f"{who} ended as {mark.event.status}"
                 + (f": {shorten(mark.event.error, 200)}" if mark.event.error else ""),
-                "Fix the cause, then resume the run or train again.",
+                _CLOSE_FIRST if (mark.event.error or "").startswith(("SystemExit", "GeneratorExit")) else _FIX,
                 mark.position,
             ),
         )

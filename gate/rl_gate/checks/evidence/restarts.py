@@ -1,5 +1,6 @@
 """For `complete`: an island that stayed behind when another was restarted."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -44,7 +45,8 @@ class _Progress:
         self.stages = len(stages)
         redone = [each.takeover.version for each in stages[-1:] if each.takeover and each.takeover.redoes_completed]
         self.redone_from = redone[0] if redone else None
-        self.versions = {each.takeover.version for each in trained if each.takeover}
+        self.versions = Counter(each.takeover.version for each in trained if each.takeover)
+        self.completed_from = Counter(each.takeover.version for each in trained if each.takeover and each.completed)
 
 
 def _behind(islands: list[_Progress]) -> Iterator[tuple[_Progress, _Progress]]:
@@ -59,7 +61,8 @@ def _has_missed(island: _Progress, other: _Progress) -> bool:
     if island.stages >= other.stages > 0 or _was_running(island.attempt, other.attempt):
         return False
     if other.redone_from is not None:
-        return other.redone_from not in island.versions
+        # An earlier restart from the same version, which both took part in, does not stand for this one.
+        return island.versions[other.redone_from] < max(other.completed_from[other.redone_from], 1)
     took_part = island.resumed_from is not None and island.resumed_from >= (other.resumed_from or 0)
     # One that crashed only caught up with its own plan, if both had one all along.
     was_planned = bool(_plan(island.attempt) and _plan(other.attempt) and other.versions and not other.stages)
