@@ -39,6 +39,6 @@ def test_the_demo_passes_and_reports_render(venv, tmp_path, source):
     assert run("rl-gate", "judge", "kept/run.jsonl", "--html", "report.html").returncode == 0
     assert run("rl-gate", "token", "list").returncode == 0  # needs the migrations
 
-    (tmp_path / "weights.pt").write_bytes(b"")
+    (tmp_path / "weights.pt").write_bytes(b"PK")
     needs_torch = run("rl-gate", "judge", "kept/run.jsonl", "--checkpoint", "weights.pt")
     assert (needs_torch.returncode, "pip install '.[torch]'" in needs_torch.stderr) == (2, True)

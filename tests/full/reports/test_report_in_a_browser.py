@@ -67,7 +67,9 @@ def test_text_from_a_tape_stays_text(show, text):
 
 
 def test_long_texts_wrap_on_a_phone_and_further_findings_unfold(show):
-    with show(verdicts.largest("x" * 90), NARROW) as page:
+    largest = verdicts.largest("x" * 90)
+    # The room for findings is shared, so with every check failing each shows fewer.
+    with show(largest.model_copy(update={"checks": largest.checks[:9]}), NARROW) as page:
         findings = page.locator("#readable li:visible")
         assert findings.count() == 3
         page.click("#readable summary")
