@@ -51,7 +51,13 @@ def _find_local(path: str) -> tuple[list[str], bool]:
     for match in set(matches) - found:
         for folder, names in folders.walk(match, _is_hidden, on_error=_refuse_folder):
             found.update(str(Path(folder, name)) for name in names if not _is_hidden(name))
-    return list(found), False
+    return [file for file in found if not _is_a_stale_shortcut(Path(file))], False
+
+
+def _is_a_stale_shortcut(file: Path) -> bool:
+    """Trainers leave links such as `latest-run`, which a copy breaks. Any other broken link may be lost evidence."""
+    is_a_shortcut = not file.suffix or ("wandb" in file.parts and file.suffix not in (".wandb", ".jsonl"))
+    return is_a_shortcut and file.is_symlink() and not file.exists()
 
 
 def _expand(pattern: str) -> Iterator[str]:

@@ -127,3 +127,24 @@ def test_loading_the_readers_imports_nothing_heavy():
     script = "import sys; from rl_gate_adapters.logs import mlflow, tensorboard, wandb; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"google.protobuf", "google_crc32c", "sqlite3", "tensorboard", "wandb", "mlflow"} & set(loaded)
+
+
+@pytest.mark.parametrize(("link", "code"), [("wandb/latest-run", 0), ("wandb/debug.log", 0), ("part-2.jsonl", 2)])
+def test_only_a_broken_link_that_could_be_evidence_is_an_error(tmp_path, link, code):
+    wandb(tmp_path, rising())
+    (tmp_path / link).symlink_to(tmp_path / "gone")
+    assert rl_gate("judge", tmp_path, "--accept-metrics").code == code
+
+
+@pytest.mark.parametrize(("day", "expected"), [("20241201", "pass"), ("20250201", "fail")])
+def test_an_old_run_does_not_stand_in_for_a_later_one_that_is_ruined(tmp_path, day, expected):
+    healthy = wandb(tmp_path, rising())
+    save(tmp_path / f"wandb/run-{day}_120000-xyz/run-xyz.wandb", flipped(healthy.read_bytes(), 20))
+    assert judge(tmp_path)["verdict"] == expected
+    assert judge(tmp_path, "--run", "abc")["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(("scoring", "expected"), [((20, 60), "fail"), ((78, 79, 80), "pass")])
+def test_a_reward_that_hardly_ever_leaves_zero_fails_unless_it_is_taking_off(tmp_path, scoring, expected):
+    tensorboard(tmp_path, [(step, 0.01 * (step in scoring)) for step in STEPS])
+    assert judge(tmp_path)["verdict"] == expected

@@ -1,6 +1,7 @@
 """All that the gate knows of logs: the `LOG_FORMAT` of each module in this package, and how to get one run of them."""
 
 import pkgutil
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from importlib import import_module
@@ -97,10 +98,18 @@ def _sources(name: str, files: Mapping[Stream, str], wishes: Wishes) -> Iterator
 
 
 def _carry_damage(log: History, sources: Sequence[History]) -> None:
-    """A trainer's file that is ruined before its first step may be the end of this run."""
-    if log.status.ending is None:
-        ruined = (each for each in sources if each.format == log.format and each.flaws and not each.rows)
-        log.flaws += [each.flaws[0] for each in ruined if each.format not in _LAST and log.wishes.run is None]
+    """A trainer's file that is ruined before its first reward may be the end of this run, or the run after it."""
+    if log.format in _LAST or log.wishes.run is not None:
+        return
+    for other in (each for each in sources if each.format == log.format and each.flaws and not each.rewards):
+        # W&B names each run's folder by the time of its start.
+        is_later = log.format == "wandb" and _started(other) > _started(log)
+        if is_later or (log.status.ending is None and not other.rows):
+            log.flaws.append(other.flaws[0])
+
+
+def _started(source: History) -> list[str]:
+    return max(re.findall(r"run-([0-9]{8}_[0-9]{6})", stream.path)[-1:] for stream in source.streams)
 
 
 def _replay(events: Sequence[Located], _: Sequence[Stream]) -> Iterator[Located]:

@@ -16,6 +16,7 @@ _ALL = 1 - 1e-6
 _MOST_GROUPS_A_ROUND = 1024
 # Where a row's gradient is that of one step in several, most can be 0. So many in a row cannot.
 _IDLE_IN_A_ROW = 30
+_NEXT_TO_NEVER = 0.05
 _CHECK_THE_GRADER = "Check that the grader runs and sees the answer, and that the tasks are not all too hard or easy."
 
 
@@ -78,6 +79,14 @@ def _stuck_at_the_bottom(judged: Candidate, rounds: int, is_a_dry_spell: Callabl
         message = f"the mean reward is {curve.values[-1]:.4g}, its lowest, in all of {curve.in_words(began)}"
         finding = curve_finding(judged, curve, began, len(curve), message, _CHECK_THE_GRADER)
         yield one(Kind.VIOLATION, "the learning signal died", finding)
+    elif (
+        len(curve) >= rounds
+        and len(above) <= _NEXT_TO_NEVER * len(curve)
+        and np.median(above) < curve.last_window_start
+    ):
+        message = f"the mean reward is at its lowest in all but {len(above):,} of {len(curve):,} rounds"
+        finding = curve_finding(judged, curve, 0, len(curve), message, _CHECK_THE_GRADER)
+        yield one(Kind.VIOLATION, "there was next to no learning signal", finding)
 
 
 def _why_flat(curve: Curve, began: int, *, is_sparse: bool) -> tuple[Kind, str, str]:
