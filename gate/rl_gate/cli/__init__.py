@@ -22,7 +22,9 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Start-up makes many objects and no garbage, so collecting at the usual rate only slows it down.
     gc.set_threshold(50_000)
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # Nor is there any use in collecting at exit.
+    sys.exit(code)
 
 
 def run(arguments: list[str]) -> int:

@@ -1,7 +1,7 @@
 """The one scan: whole lines in, a Summary out. Files, ranges, Ray tasks, `watch` and the service all use it."""
 
 from collections.abc import Callable
-from itertools import compress
+from itertools import compress, repeat
 
 import numpy as np
 
@@ -107,7 +107,7 @@ class Scanner:
         if len(lines) != len(ends):
             return None
         sample_type, reader = self._decoder.sample_type, LineReader()
-        is_sample = bytes([type(line) is sample_type for line in lines])
+        is_sample = bytes(map(isinstance, lines, repeat(sample_type)))
         flags = np.frombuffer(is_sample, bool)
         for number in np.flatnonzero(~flags).tolist():
             if (name := event_name(lines[number])) in TRAINED_SAMPLES:
