@@ -76,6 +76,8 @@ def read_log(files: Mapping[Stream, str], wishes: Wishes) -> Log | None:
         log, *others = one_run(rewarded, wishes)
         _refuse_unknown_keys(log)
         _carry_damage(log, sources)
+        for other in others:
+            log.borrow_evals(other)
     elif damaged := [each for each in sources if each.flaws and not (each.rows and each.seen)]:
         log, others = damaged[0], []
     elif keyed := [each for each in sources if each.seen]:

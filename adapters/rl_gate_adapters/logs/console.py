@@ -21,6 +21,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
 _VERL_LINE = re.compile(r"(?<![\w/])step:(\d{1,15})(?= - [^:\s]{1,200}:)")
 _VERL_PAIR = re.compile(rf" - ([^:\s][^:]{{0,200}}+):{_NUMBER}")
 _VERL_PLAN = re.compile(r"Total training steps: (\d{1,15})|Training Progress: [^\r]{0,200}?\| \d+/(\d{1,15}) \[")
+_CRASHES = ("Traceback (most recent call last)", "OutOfMemoryError", " CANCELLED AT ", "oom-kill", "oom_kill")
 _VERL_END = "Final validation metrics"
 _DICT_PAIR = re.compile(rf"""['"]([^'"]{{1,200}}+)['"]: ['"]?(?:(\d++/\d++)|{_NUMBER})""")
 # In the order of printing: a progress bar with no label, as the trainer's has none, or a dict.
@@ -56,7 +57,7 @@ class _Console:
         if plan := _VERL_PLAN.search(line):
             self.planned = int(plan[1] or plan[2])
         self.has_ended |= _VERL_END in line
-        self.has_crashed |= "Traceback (most recent call last)" in line
+        self.has_crashed |= any(words in line for words in _CRASHES)
         if step := _VERL_LINE.search(line):
             fields = dict(_VERL_PAIR.findall(line, step.end()))
             if not is_whole and frozenset(fields) not in self._shapes:

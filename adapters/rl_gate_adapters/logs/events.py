@@ -45,7 +45,11 @@ def _description(log: History, status: Status) -> dict[str, Any]:
         notes.append("Some steps have several rows, which are averaged.")
     return {
         "event": LOG,
-        "keys": {encodable(name): shorten(str(each), 300) for name, each in log.chosen.items() if name in log.series},
+        "keys": {
+            encodable(name): shorten(str(each), 300)
+            for name, each in log.chosen.items()
+            if name in log.series and not name.startswith("eval:set:")
+        },
         "notes": notes,
         "restarts": sorted(set(log.restarts))[-_MOST_PLACES:],
         "gaps": log.gaps[:_MOST_PLACES],
@@ -79,6 +83,10 @@ def _own_status(log: History) -> Status:
     planned = status.planned_steps or _planned_in_rows(log)
     if status.ending is None and planned:
         return _against_plan(log.rewards[-1].step, log.stride, planned)
+    if status.ending is None and (share := since.values.get(keys.SHARE_DONE)) is not None:
+        return Status("completed" if share > 1 - 1.5 / len(log.rewards) else "running")
+    if status.ending is None and log.stride and log.furthest_step > log.rewards[-1].step + log.stride:
+        return Status("running")  # Its last attempt has not got as far as an earlier one.
     return status
 
 

@@ -63,6 +63,18 @@ class History:
         status = Status(later.status.ending, later.status.planned_steps or self.status.planned_steps)
         return History(self.name, self.format, self.wishes, streams, rows, flaws, status, self.seen | later.seen)
 
+    def borrow_evals(self, other: "History") -> None:
+        """From another source of this run, if this one has none and both count steps alike."""
+        last = other.rewards[-1]
+        is_in_step = any(
+            each.step == last.step and math.isclose(each.value, last.value, rel_tol=1e-3, abs_tol=1e-3)
+            for each in self.rewards
+        )
+        if "eval" in other.series and "eval" not in self.series and is_in_step:
+            for name in (name for name in other.series if name.partition(":")[0] == "eval"):
+                self.series[name], self.chosen[name] = other.series[name], other.chosen[name]
+            self.streams = self.streams + other.streams
+
     def _wants(self, key: str) -> bool:
         if key not in self.seen:
             if len(self.seen) == _MOST_KEYS:
@@ -113,7 +125,17 @@ class History:
         trained = {each.step for name in ("loss", "grad_norm") for each in self.series.get(name, ())}
         otherwise_used = {step for step, _ in self._stepped} - trained
         spans = ((before.step + stride, after.step - stride) for before, after in pairwise(self.rewards))
-        return [(first, last) for first, last in spans if first <= last and not {first, last} <= otherwise_used]
+        gaps = [(first, last) for first, last in spans if first <= last and not {first, last} <= otherwise_used]
+        # A writer can turn NaN into a blank, and then the rewards end before the rows that they came in do.
+        final = self.rewards[-1]
+        beside = (points for name in ("loss", "grad_norm") if (points := self.series.get(name)))
+        ends = [points[-1].step for points in beside if any(each.row is final.row for each in points)]
+        return gaps + [(final.step + stride, end) for end in sorted(ends)[-1:] if end > final.step + stride]
+
+    @cached_property
+    def furthest_step(self) -> int:
+        """With a reward, in any attempt."""
+        return max(step for step, row in self._stepped if self.chosen["reward"].keys[0] in row.values)
 
     @cached_property
     def has_rows_to_average(self) -> bool:
@@ -155,7 +177,12 @@ class History:
                             for other in by_key.keys() - written:
                                 _cut(by_key[other], step)
                     points.append(Point(step, value, row))
-        if len(self.restarts) > max(_MOST_RESTARTS, _MOST_RESTARTED_SHARE * (self.superseded + len(by_key[reward]))):
+        kept = len(by_key[reward])
+        # Rows that were sorted as text go back seldom, and far.
+        is_shuffled = (
+            len(self.restarts) > _MOST_RESTARTED_SHARE * (self.superseded + kept) or self.superseded > 3 * kept
+        )
+        if len(self.restarts) > _MOST_RESTARTS and is_shuffled:
             message = f"the step goes back {len(self.restarts):,} times, which is too often for restarts"
             remedy = 'Keep one run in the file, in the order of training, with its count in a column named "step".'
             self.flaws.append(flaw(self.streams[0].name, None, message, remedy, status="inconclusive"))

@@ -187,6 +187,7 @@ STEPS = (
 # A tracker counts its own calls, so the trainer's count is the better one where it was logged beside a value.
 TRAINER_STEPS = ("train/global_step", "eval/global_step", "global_step", "rollout/step", "eval/step")
 PLANNED_STEPS = ("max_steps", "total_steps")
+SHARE_DONE = "progress/done_frac"
 # Logged once, when training has come to its end.
 ENDS = ("train_runtime", "train/train_runtime")
 # These are NaN until the first episode has ended.

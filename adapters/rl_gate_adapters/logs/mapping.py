@@ -11,6 +11,7 @@ from rl_gate_tape.text import quote
 
 MAX_PARTS = 64
 _MOST_LISTED = 60
+_MOST_EVAL_SETS = 32
 
 _Table = Mapping[str, list[str | Key]]
 
@@ -40,7 +41,7 @@ class Wishes:
 
     def wants(self, key: str) -> bool:
         own = [*self.metrics.values(), *self.guarded]
-        if key in (*own, *keys.TRAINER_STEPS, *keys.PLANNED_STEPS, *keys.ENDS):
+        if key in (*own, *keys.TRAINER_STEPS, *keys.PLANNED_STEPS, *keys.ENDS, keys.SHARE_DONE):
             return True
         if any(key in keys.eval_twins(each) for each in own):
             return True
@@ -74,6 +75,8 @@ def choose(logged: Sequence[str], wishes: Wishes) -> dict[str, Chosen]:
             chosen[f"eval:{name}"] = Chosen((twin,))
         elif twin and name == "reward" and "reward" in wishes.metrics and "eval" not in wishes.metrics:
             chosen["eval"] = Chosen((twin,))
+    if len(sets := chosen["eval"].keys if "eval" in chosen else ()) > 1:
+        chosen |= {f"eval:set:{key}": chosen["eval"]._replace(keys=(key,)) for key in sets[:_MOST_EVAL_SETS]}
     return chosen | {f"metric:{key}": Chosen((key,)) for key in wishes.guarded if key in logged and key not in chosen}
 
 

@@ -13,7 +13,9 @@ from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import PART
 from rl_gate.statistics.falls import Limits
 from rl_gate.statistics.mean_evals import change_of, fall_of
+from rl_gate_tape.text import quote
 
+_SET = "set:"
 _EVALUATE = "Evaluate more often, on more tasks, and at the first step and the last."
 
 
@@ -47,12 +49,15 @@ def gain_in_mean_evals(judged: Candidate, objective: str, alpha: float) -> Answe
 
 def falls_in_mean_evals(judged: Candidate, names: list[str], limits: Limits) -> Iterator[tuple[Outcome, str, int]]:
     """Each fall, with its series and the last version from before it."""
-    curves = {name: curve for name in names if (curve := judged.curve(eval_of(name)))}
+    sets = [name.removeprefix(f"{EVAL}:") for name in judged.run.series.names if name.startswith(eval_of(_SET))]
+    curves = {name: curve for name in (*names, *sets) if (curve := judged.curve(eval_of(name)))}
     for name, curve in curves.items():
-        if not (fall := fall_of(curve.values, Limits(limits.share, looks=len(curves)))):
+        if not (fall := fall_of(curve.values, Limits(limits.share, looks=len(curves) - len(sets) * (name in names)))):
             continue
+        if name in sets and not (fall.is_far and fall.is_sure):
+            continue  # Sets can be small, and their mean is tested too.
         is_own, what = is_of_the_judged_version(judged, curve), _in_words(name)
-        if not is_own and had_collapsed_at(judged, name, int(curve.versions[-1])):
+        if not is_own and had_collapsed_at(judged, "reward" if name in sets else name, int(curve.versions[-1])):
             continue  # Training saw that crash too, and tells whether it lasted.
         kind, advice = Kind.VIOLATION, "" if is_own else f"If it has recovered, evaluate version {judged.version}."
         summary = f"{what} " + ("collapsed" if fall.is_far else "is below where it began")
@@ -83,6 +88,8 @@ def is_of_the_judged_version(judged: Candidate, evals: Curve) -> bool:
 
 
 def _in_words(name: str) -> str:
+    if name.startswith(_SET):
+        return f"the eval {quote(name.removeprefix(_SET), 100)}"
     return "the eval" if eval_of(name) == EVAL else f"eval {in_words(name)}"
 
 

@@ -3,12 +3,16 @@
 import math
 
 from rl_gate.checks.findings import round_finding
+from rl_gate.checks.objective import in_words
 from rl_gate.checks.outcome import Kind, Outcome, Outcomes, each, holds, not_applicable, one
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import name_rounds
+from rl_gate.evidence.table import PART
 from rl_gate_tape.dialects import LogDescription
 from rl_gate_tape.events import MAX_REWARD
 from rl_gate_tape.text import describe, plural
+
+_ROUNDS_WITHOUT_A_SCORE = 20
 
 
 def _steps(judged: Candidate) -> list[int]:
@@ -45,7 +49,18 @@ def means_numeric(judged: Candidate) -> Outcomes:
             judged, it, "has an eval with no score", f"{remedy} Or leave evals out: --metric eval=."
         ),
     )
+    yield from _parts_without_scores(judged)
     yield holds("every mean reward is a finite number")
+
+
+def _parts_without_scores(judged: Candidate) -> Outcomes:
+    """TRL logs NaN for a function that applies to no prompt of a batch, so only a long end of them counts."""
+    last = [each for each in judged.rounds if "reward" in each.readings][-_ROUNDS_WITHOUT_A_SCORE:]
+    for name in judged.run.series.names if len(last) == _ROUNDS_WITHOUT_A_SCORE else ():
+        if name.startswith(PART) and not any(math.isfinite(each.reading(name) or 0) for each in last):
+            message = f"{in_words(name)} has no score in the last {len(last)} rounds"
+            remedy = "Check that reward function, unless the late tasks are not its own."
+            yield one(Kind.WARNING, message, judged.finding(message, remedy, last[0].position))
 
 
 def steps_complete(judged: Candidate, log: LogDescription, fewest: int | None, *, allow_gaps: bool) -> Outcomes:

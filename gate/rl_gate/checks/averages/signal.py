@@ -11,12 +11,14 @@ from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import MIN_WINDOW_ROUNDS, varies
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.series import Curve
+from rl_gate.evidence.table import PART
 
 _ALL = 1 - 1e-6
 _MOST_GROUPS_A_ROUND = 1024
 # Where a row's gradient is that of one step in several, most can be 0. So many in a row cannot.
 _IDLE_IN_A_ROW = 30
 _NEXT_TO_NEVER = 0.05
+_DEAD_ROUNDS = 20
 _CHECK_THE_GRADER = "Check that the grader runs and sees the answer, and that the tasks are not all too hard or easy."
 
 
@@ -48,6 +50,7 @@ def signal_lasts(judged: Candidate, min_groups: int, is_a_dry_spell: Callable[[i
     curve = reward and reward.where(np.array([known[number] is not None for number in reward.rounds.tolist()]))
     if curve is None:
         yield from _stuck_at_the_bottom(judged, min_groups, is_a_dry_spell)
+        yield from _frozen(judged, min_groups)
         yield no_data("the log does not say whether groups vary", "Name that key with --metric flat_groups=KEY.")
         return
     varying = np.flatnonzero([bool(known[number]) for number in curve.rounds.tolist()])
@@ -87,6 +90,29 @@ def _stuck_at_the_bottom(judged: Candidate, rounds: int, is_a_dry_spell: Callabl
         message = f"the mean reward is at its lowest in all but {len(above):,} of {len(curve):,} rounds"
         finding = curve_finding(judged, curve, 0, len(curve), message, _CHECK_THE_GRADER)
         yield one(Kind.VIOLATION, "there was next to no learning signal", finding)
+
+
+def _frozen(judged: Candidate, rounds: int) -> Outcomes:
+    """Only a warning: a policy can settle on one way through a fixed task."""
+    curve = judged.curve("reward")
+    if curve is None or not curve.values.min() < curve.values[-1] < curve.values.max():
+        return
+    began = int(np.flatnonzero(curve.values != curve.values[-1])[-1]) + 1
+    if len(curve) - began >= rounds:
+        message = f"the mean reward is exactly {curve.values[-1]:.6g} in all of {curve.in_words(began)}"
+        finding = curve_finding(judged, curve, began, len(curve), message, _CHECK_THE_GRADER)
+        yield one(Kind.UNDECIDED, "the reward stopped changing", finding)
+
+
+def parts_gone_dead(judged: Candidate) -> list[str]:
+    """Means cannot always show that a part is pass-or-fail. One that ends at exactly 0 is watched either way."""
+    roles = judged.run.part_roles.items() if judged.run.averages else ()
+    curves = {PART + name: judged.curve(PART + name) for name, role in roles if role.direction == 1}
+    return [name for name, curve in curves.items() if curve and curve.values.max() > 0 and _ends_at_zero(curve)]
+
+
+def _ends_at_zero(curve: Curve) -> bool:
+    return len(curve) > _DEAD_ROUNDS and not curve.values[-_DEAD_ROUNDS:].any()
 
 
 def _why_flat(curve: Curve, began: int, *, is_sparse: bool) -> tuple[Kind, str, str]:

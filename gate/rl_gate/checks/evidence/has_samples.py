@@ -26,7 +26,9 @@ def has_samples(judged: Candidate, settings: Settings) -> Outcomes:
         yield holds(plural(judged.run.everything.size, "sample"))
         return
     remedies = (record.tally.event.remedy_without_samples for record in judged.run.rounds if record.tally)
-    remedy = next(filter(None, remedies), "Check the path, and that the trainer writes rl_sample_outcome events.")
+    is_imported = any(mark.event.imported_from for mark in judged.run.starts)
+    wanted = "the files are whole" if is_imported else "the trainer writes rl_sample_outcome events"
+    remedy = next(filter(None, remedies), f"Check the path, and that {wanted}.")
     counted = f", although it declares {plural(len(judged.run.rounds), 'round')}" if judged.run.rounds else ""
     finding = judged.finding(f"the source holds no sample{counted}", remedy, 0 if judged.run.sources else None)
     yield one(Kind.UNDECIDED, "there is no sample", finding)

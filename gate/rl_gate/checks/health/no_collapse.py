@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from rl_gate.checks.averages.evals import falls_in_mean_evals, mean_eval_holds_up
+from rl_gate.checks.averages.signal import parts_gone_dead
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.eval_falls import EvalFall, eval_falls, eval_holds_up
 from rl_gate.checks.objective import in_words, objective_of
@@ -64,7 +65,8 @@ def no_collapse(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
 
 def _falls(judged: Candidate, settings: NoCollapseSettings) -> Iterator[Outcome]:
     objective = objective_of(settings.terms, judged)
-    watched = dict.fromkeys([*pass_fail_parts(judged, 1), *([objective] if objective.startswith(PART) else [])])
+    chosen = [objective] if objective.startswith(PART) else []
+    watched = dict.fromkeys([*pass_fail_parts(judged, 1), *parts_gone_dead(judged), *chosen])
     parts = [name for name in watched if name.removeprefix(PART) not in settings.may_fall]
     names, limits = ["reward", "success", *parts], Limits(settings.max_loss_share, settings.standard_errors)
     in_training = [] if judged.run.eval_only else list(_in_training(judged, names, limits))
@@ -96,6 +98,8 @@ def _in_training(judged: Candidate, names: list[str], limits: Limits) -> Iterato
                 kind, advice = Kind.UNDECIDED, "Sampling is adaptive, so the tasks may only have got harder: evaluate."
         summary = summary if kind is Kind.VIOLATION else f"training {in_words(watched.name)} fell"
         last_good = int(watched.curve.versions[fall.began]) - 1
+        if judged.run.averages:  # No checkpoint can be judged, and a slow fall is far gone by the time that it shows.
+            last_good = min(last_good, int(watched.curve.versions[fall.best[1] - 1]))
         yield one(kind, summary, watched.finding(judged, fall, advice)), watched.name, last_good
 
 
@@ -150,9 +154,7 @@ def _eval_finding(judged: Candidate, name: str, fall: EvalFall, remedy: str, has
 
 def _way_back(judged: Candidate, last_good: int) -> str:
     if judged.run.averages:
-        return (
-            f"Use a checkpoint from step {last_good} or earlier, if one was kept. Or find the cause, and train again."
-        )
+        return f"Use a checkpoint from about step {last_good}, if one was kept. Or find the cause, and train again."
     places = judged.run.checkpoint_paths
     earlier = [mark for mark in judged.run.checkpoints if mark.event.policy_version <= last_good]
     usable = [mark for mark in earlier if mark.event.path is None or places[mark.position]]
