@@ -32,7 +32,7 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/recorder.py
 	$(BIN)/python benchmarks/service.py
 	$(BIN)/python benchmarks/error_rates.py
-	$(BIN)/python benchmarks/log_error_rates.py --runs 200
+	-$(BIN)/python benchmarks/log_error_rates.py --runs 200
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
