@@ -50,9 +50,11 @@ class RangeTask:
             elif skipped := data.find(b"\n") + 1:
                 scanner = self._scanner_at(start + skipped)
                 scanner.feed(data[skipped:])
+            ends_a_line = data.endswith(b"\n")
+            del data  # Or two blocks are held while the next is read.
         if scanner is None:
             return Piece(Summary(), {self.path: (hasher.size, hasher.blocks())})
-        if not data.endswith(b"\n"):
+        if not ends_a_line:
             self._finish_line(scanner)
         return Piece(scanner.summary(), {self.path: (hasher.size, hasher.blocks())})
 
