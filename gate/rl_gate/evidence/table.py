@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -157,9 +156,8 @@ def _recoded(tables: Sequence[Table], name: str) -> tuple[list[Array], Sequence[
     books = {id(table.texts[name]): table.texts[name] for table in tables if name in table.texts}
     if len(books) == 1:
         return [table[name] for table in tables], next(iter(books.values()))
-    merged = list(dict.fromkeys(chain.from_iterable(books.values())))
-    codes = dict(zip(merged, count()))
-    # The NONE at the end is where a code of -1 lands.
-    new_codes = {key: narrow(np.array([*map(codes.__getitem__, texts), NONE])) for key, texts in books.items()}
+    codebook = Codebook()
+    # The None at the end is where a code of -1 lands.
+    new_codes = {key: narrow(codebook.codes([*texts, None])) for key, texts in books.items()}
     pieces = [new_codes[id(each.texts[name])][each[name]] if name in each.texts else each[name] for each in tables]
-    return pieces, merged
+    return pieces, codebook.texts
