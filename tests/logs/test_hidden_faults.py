@@ -75,3 +75,9 @@ def test_a_console_that_ends_in_a_kill_is_unfinished(tmp_path, last):
 def test_the_share_that_is_done_shows_an_early_end(tmp_path, planned, status):
     rows = [row | {"progress/done_frac": row["step"] / planned} for row in ROWS]
     assert judge_rows(tmp_path, rows).check("finished").status == status
+
+
+@pytest.mark.parametrize("last", [120, 199])
+def test_any_training_series_shows_that_rewards_ended_early(tmp_path, last):
+    rows = [{"step": row["step"], "reward": row["reward"], "kl": 0.1} for row in changed(ROWS, last, reward=None)]
+    assert judge_rows(tmp_path, rows).check("complete").findings[0].rounds == (last + 1, 200)

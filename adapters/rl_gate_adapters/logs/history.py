@@ -128,9 +128,9 @@ class History:
         gaps = [(first, last) for first, last in spans if first <= last and not {first, last} <= otherwise_used]
         # A writer can turn NaN into a blank, and then the rewards end before the rows that they came in do.
         final = self.rewards[-1]
-        beside = (points for name in ("loss", "grad_norm") if (points := self.series.get(name)))
+        beside = (points for name, points in self.series.items() if not name.startswith("eval"))
         ends = [points[-1].step for points in beside if any(each.row is final.row for each in points)]
-        return gaps + [(final.step + stride, end) for end in sorted(ends)[-1:] if end > final.step + stride]
+        return gaps + [(final.step + stride, end) for end in sorted(ends)[-1:] if end >= final.step + stride]
 
     @cached_property
     def furthest_step(self) -> int:
