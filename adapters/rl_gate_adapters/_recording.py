@@ -1,4 +1,4 @@
-"""One run's attempts, for adapters whose engine gives them no `with` block to hold a Recorder in."""
+"""The base of every adapter: the options that all take, and one run's attempts where no `with` block can hold them."""
 
 import atexit
 import os
@@ -7,13 +7,37 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
+from rl_gate_adapters._outcomes import Success, checked_success
 from rl_gate_tape import InputError, Recorder
+from rl_gate_tape.answers import text_share
+from rl_gate_tape.events import Estimator, Sampling
 from rl_gate_tape.weights import hash_weights
 
 # Above this many values, hashing all of them would take a good part of a training step.
 _FULL_HASH_VALUES = 50_000_000
+
+
+class Options(TypedDict, total=False):
+    """What every adapter takes. All but `success` are arguments of the Recorder."""
+
+    success: Success
+    text: bool | float
+    run_id: str | None
+    server: str | None
+    token: str | None
+    engine: str | None
+    attempt_id: str | int | None
+    resumed_from: int | None
+    island_id: int | None
+    islands: int | None
+    group_size: int | None
+    has_success: bool
+    rounds: int | None
+    estimator: Estimator | None
+    sampling: Sampling | None
+    reward_range: tuple[float, float] | None
 
 
 class Fingerprint(NamedTuple):
@@ -26,13 +50,25 @@ def fingerprint(weights: Mapping[str, Any]) -> Fingerprint:
     return Fingerprint(*hash_weights(weights, sampled=values > _FULL_HASH_VALUES))
 
 
+class _UnknownOption(InputError, TypeError):
+    """Earlier releases raised TypeError for it."""
+
+
 class Recording:
-    """`options` are the user's arguments for the Recorder. `unfinished` is the error of an attempt left open."""
+    """`options` are the user's `Options`. `unfinished` is the error of an attempt left open."""
 
     def __init__(self, path: str | os.PathLike[str], options: Mapping[str, Any], unfinished: str) -> None:
+        # Now, and not when training begins, which can be many minutes later.
+        if unknown := sorted(set(options) - set(Options.__annotations__)):
+            raise _UnknownOption(
+                f"there is no option {unknown[0]!r}. The options are: {', '.join(Options.__annotations__)}"
+            )
+        self.success = checked_success(options.get("success"))
+        self.keeps_text = text_share(options.get("text", False)) > 0
         self.path = Path(path).absolute()
         self.before_failure: Callable[[], object] = lambda: None
-        self._options, self._unfinished = dict(options), unfinished
+        self._options = {name: value for name, value in options.items() if name != "success"}
+        self._unfinished, self._has_warned = unfinished, False
         self._key = (self.path, options.get("island_id"))
         self._header: dict[str, Any] = {}
         self._tape: Recorder | None = None
@@ -66,6 +102,16 @@ class Recording:
             self.tape.publish(version, weights.weights_hash, finite=weights.finite, _learned_hash=learned_hash)
             self._published = version
             self.remember(version, weights)
+
+    def note_step(self, *, has_samples: bool) -> None:
+        """Call it after each optimizer step: an adapter that misses the samples must not stay silent until the end."""
+        if not (has_samples or self._has_warned):
+            self._has_warned = True
+            warnings.warn(
+                f"rl-gate saw an optimizer step go by with no samples, so {self.path} will not pass. This trainer does "
+                "not score its samples where the adapter looks. Use the adapter for it, or rl_gate_tape.Recorder.",
+                stacklevel=2,
+            )
 
     def remember(self, version: int, weights: Fingerprint) -> None:
         self._versions[weights.weights_hash] = version

@@ -1,7 +1,7 @@
 """The events of tape format 1, defined once: the Recorder, the reader and the JSON Schema all use these."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -18,6 +18,8 @@ Status = Literal["ok", "error", "timeout", "aborted"]
 Ending = Literal["completed", "failed", "interrupted"]
 Estimator = Literal["group", "other"]
 Sampling = Literal["fixed", "random", "adaptive", "filtered"]
+Text = str | list[dict[str, Any]]  # or chat messages
+TEXT_KEYS = ("prompt", "completion", "reference")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,9 @@ class Column:
     """How the judge keeps a field of a sample. A field without one has its type checked, and is then dropped."""
 
     name: str
-    storage: Literal["whole", "number", "metric", "flag", "choice", "label", "message", "hash", "scores", "metrics"]
+    storage: Literal[
+        "whole", "number", "metric", "flag", "choice", "label", "message", "hash", "scores", "metrics", "presence"
+    ]
     # The column whose value stands in where this field is null.
     falls_back_to: str | None = None
 
@@ -59,6 +63,11 @@ class Sample(Event, tag="rl_sample_outcome"):
     truncated: Annotated[bool | None, Column("truncated", "flag")] = None
     completion_hash: Annotated[str | None, Column("completion", "hash")] = None
     metrics: Annotated[Metrics, Column("metric:", "metrics")] = None
+    prompt: Annotated[Text | None, ADDED, Column("has_prompt", "presence")] = None
+    completion: Annotated[Text | None, ADDED, Column("has_completion", "presence")] = None
+    reference: Any = None
+    # Which of those three lost their middle to the Recorder's limit.
+    text_cut: Annotated[list[str] | None, ADDED] = None
 
 
 class Publication(Event, tag="rl_publication"):
@@ -91,6 +100,8 @@ class RunStart(Event, tag="rl_run_start"):
     time_unix: float | None = None
     tape_id: Annotated[str | None, ADDED] = None
     default_run_id: Annotated[bool | None, ADDED] = None
+    # The share of groups whose prompts and completions are kept.
+    text_share: Annotated[float | None, ADDED] = None
 
 
 class RoundEnd(Event, tag="rl_round_end"):

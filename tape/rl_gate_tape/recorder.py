@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 import msgspec
 
-from rl_gate_tape import endings, values
+from rl_gate_tape import answers, endings, values
 from rl_gate_tape.appender import Appender
 from rl_gate_tape.checkpoints import FILE_RULES, checkpoint_digest, checkpoint_files
 from rl_gate_tape.client import Client, check_run_name
@@ -49,6 +49,9 @@ class Recorder:
     The keyword arguments are the fields of `rl_run_start`. `run_id` defaults to the existing tape's, or else to
     the file's name. A failed write raises `OSError`.
 
+    `text=True` also keeps the prompts, completions and references that it is given, and a number from 0 to 1 keeps
+    those of that share of the groups.
+
     With `server`, the tape is also uploaded in the background; `token` defaults to RL_GATE_TOKEN. An outage never
     stops training: `close` waits a minute at most, and logs what is left for `rl-gate push`.
     """
@@ -69,9 +72,11 @@ class Recorder:
         estimator: Estimator | None = None,
         sampling: Sampling | None = None,
         reward_range: tuple[float, float] | None = None,
+        text: bool | float = False,
         server: str | None = None,
         token: str | None = None,
     ) -> None:
+        self._text_share = answers.text_share(text)
         start = _checked_start(
             run_id=run_id,
             engine=engine,
@@ -85,6 +90,7 @@ class Recorder:
             estimator=estimator,
             sampling=sampling,
             reward_range=reward_range and [values.plain(bound) for bound in reward_range],
+            text_share=self._text_share or None,
         )
         self._path = Path(path)
         self._island = start.island_id
@@ -152,6 +158,7 @@ class Recorder:
             policy_version=number if policy_version is None else values.to_whole(policy_version, "policy_version"),
             split=split,
             samples=None if samples is None else values.to_whole(samples, "samples"),
+            text_share=self._text_share,
         )
 
     def checkpoint(self, path: str | os.PathLike[str], *, policy_version: int | None = None) -> str:

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress
 from types import TracebackType
 from typing import Any, Self, get_args
 
-from rl_gate_tape import values
+from rl_gate_tape import answers, values
 from rl_gate_tape.errors import InputError
-from rl_gate_tape.events import MAX_REWARD, Event, RoundEnd, Sample, Split, Status
+from rl_gate_tape.events import MAX_REWARD, TEXT_KEYS, Event, RoundEnd, Sample, Split, Status
 
 _MIN_REWARD = -MAX_REWARD
 _PLAIN_SUCCESS = {bool, type(None)}
@@ -27,9 +28,10 @@ class Round:
         policy_version: int,
         split: Split,
         samples: int | None,
+        text_share: float = 0.0,
     ) -> None:
         self._queue, self._write, self._island, self._split = queue, write, island, split
-        self._version, self._declared = policy_version, samples
+        self._version, self._declared, self._text_share = policy_version, samples, text_share
         self._round_field = None if number == policy_version else number
         self._end = RoundEnd(number, 0, split, island_id=island)
         self._next_index: dict[int | None, int] = {}
@@ -49,8 +51,14 @@ class Round:
         completion_hashes: Iterable[str | None] | None = None,
         trained: bool = True,
         metrics: Iterable[Mapping[str, Any] | None] | None = None,
+        prompt: Any = None,
+        completions: Iterable[Any] | None = None,
+        reference: Any = None,
     ) -> None:
-        """Record the samples drawn for one task. Each list has one entry per reward."""
+        """Record the samples drawn for one task. Each list has one entry per reward.
+
+        `prompt`, `completions` and `reference` are written only if the Recorder was given `text=`.
+        """
         scores = _as_list(rewards)
         size, group = len(scores), self._next_group
         outcomes = [None] * size if successes is None else _per_sample(successes, size, "successes")
@@ -69,8 +77,12 @@ class Round:
                 if column is not None:
                     for sample, value in zip(samples, _per_sample(column, size, name), strict=True):
                         _set_detail(sample, name, value)
-        if samples:
-            self._add(samples, group, size - 1)
+        if not samples:
+            return
+        if self._text_share and self._keeps_text(group, 0):
+            texts = [None] * size if completions is None else _per_sample(completions, size, "completions")
+            _set_texts(samples, prompt, texts, reference)
+        self._add(samples, group, size - 1)
 
     def add_sample(
         self,
@@ -90,6 +102,9 @@ class Round:
         truncated: Any = None,
         completion_hash: str | None = None,
         metrics: Mapping[str, Any] | None = None,
+        prompt: Any = None,
+        completion: Any = None,
+        reference: Any = None,
     ) -> None:
         """Record one sample. Without `index`, it is the next of its group."""
         if status not in _STATUSES:
@@ -119,6 +134,8 @@ class Round:
             details = (parts, advantage, length, truncated, completion_hash, metrics)
             for name, value in zip(_DETAILS, details, strict=True):
                 _set_detail(sample, name, value)
+        if self._text_share and self._keeps_text(group, index):
+            _set_texts((sample,), prompt, (completion,), reference)
         self._add((sample,), group, index)
 
     def add_episode(
@@ -177,6 +194,10 @@ class Round:
         if error is None:
             self.end()
 
+    def _keeps_text(self, group: int | None, index: int) -> bool:
+        share, place = self._text_share, index if group is None else group
+        return share == 1 or answers.is_chosen(share, self._island, self._split, self._end.round, place)
+
     def _add(self, samples: Sequence[Sample], group: int | None, last_index: int) -> None:
         if self._ended:
             raise InputError(f"round {self._end.round} has ended; add its samples before that")
@@ -210,6 +231,16 @@ def _set_detail(sample: Sample, name: str, value: Any) -> None:
         setattr(sample, name, _DETAILS[name](value))
 
 
+def _set_texts(samples: Sequence[Sample], prompt: Any, completions: Sequence[Any], reference: Any) -> None:
+    prompt, prompt_is_cut = answers.to_text(prompt)
+    reference, reference_is_cut = answers.to_reference(reference)
+    for sample, completion in zip(samples, completions, strict=True):
+        sample.prompt, sample.reference = prompt, reference
+        sample.completion, is_cut = answers.to_text(completion)
+        if is_cut or prompt_is_cut or reference_is_cut:
+            sample.text_cut = list(compress(TEXT_KEYS, (prompt_is_cut, is_cut, reference_is_cut)))
+
+
 def _set_reward(sample: Sample, given: Any) -> None:
     reward = values.to_reward(given)
     if isinstance(reward, values.Unscored):
@@ -229,8 +260,9 @@ def _as_list(column: Any) -> list[Any]:
 
 
 def _per_sample(column: Iterable[Any], size: int, name: str) -> list[Any]:
-    if isinstance(column, Mapping):
-        raise InputError(f"{name} takes a list with one entry for each reward, not a single mapping")
+    if isinstance(column, Mapping | str):
+        kind = "string" if isinstance(column, str) else "mapping"
+        raise InputError(f"{name} takes a list with one entry for each reward, not a single {kind}")
     entries = _as_list(column)
     if len(entries) != size:
         raise InputError(f"the group has {size} rewards, but {len(entries)} entries for {name}; give one per reward")

@@ -31,6 +31,8 @@ class SampleField(NamedTuple):
                 return np.float32("nan")
             case "choice", _:
                 return np.False_ if len(self.choices) == 2 else np.int8(0)
+            case "presence", _:
+                return np.False_
             case "flag", bool(default):
                 return np.bool_(default)
             case _, None:

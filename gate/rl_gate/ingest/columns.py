@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,8 @@ class ColumnMaker:
                 stored = _numbers([math.inf if type(it) is str or it != it else it for it in values], "d", math.nan)
             case "flag":
                 stored = _numbers(values, field.column_default.dtype.char, NONE)
+            case "presence":
+                stored = _packed(list(map(operator.is_not, values, repeat(None))), "?")
             case "choice":
                 stored = _packed(list(map(field.choices.index, values)), field.column_default.dtype.char)
             case "hash":
