@@ -3,8 +3,12 @@ VENV ?= .venv
 # Outside a mirror of CPU wheels, add: --index-url https://download.pytorch.org/whl/cpu
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
+ENGINE_VENVS ?= .tools/engines
+# More arguments for pytest on the engines, such as: -m 'not slow'
+ENGINE_TESTS ?=
+ENGINES := $(patsubst tests/engines/%/requirements.txt,%,$(wildcard tests/engines/*/requirements.txt))
 
-.PHONY: demo docs lint test test-all benchmark
+.PHONY: demo docs lint test test-all test-engines benchmark $(ENGINES:%=engine-%) $(ENGINES:%=test-engine-%)
 .NOTPARALLEL:
 
 demo: $(VENV)/.installed
@@ -20,11 +24,19 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --ignore tests/full
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --ignore tests/full --ignore tests/engines
 
 # Also needs PostgreSQL, Chromium and actionlint: see docs/development.md.
 test-all: test $(VENV)/.dev-all
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/full
+
+test-engines: $(ENGINES:%=test-engine-%)
+
+$(ENGINES:%=test-engine-%): test-engine-%: engine-% $(VENV)/.dev
+	RL_GATE_ENGINE_PYTHON=$(abspath $(ENGINE_VENVS))/$*/bin/python OMP_NUM_THREADS=1 \
+		$(BIN)/pytest -q tests/engines/$* $(ENGINE_TESTS)
+
+$(ENGINES:%=engine-%): engine-%: $(ENGINE_VENVS)/%/.installed
 
 benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/judge.py
@@ -49,4 +61,12 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 $(VENV)/.dev-all: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable '.[dev-all]'
+	touch $@
+
+# The engines pin versions that exclude each other. Each gets only what a user adds to a trainer's environment.
+$(ENGINE_VENVS)/%/.installed: tests/engines/%/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet $(TORCH)
+	$(@D)/bin/pip install --quiet --requirement $< msgspec
+	$(@D)/bin/pip install --quiet --no-deps --editable .
 	touch $@
