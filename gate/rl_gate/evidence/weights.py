@@ -19,6 +19,8 @@ class Tensor(NamedTuple):
     finite: bool
     zero: bool
     role: Role = Role.LEARNED
+    # The shards that `sha256` covers, where those are not all of the values in their order.
+    layout: tuple[object, ...] = ()
 
     @property
     def size(self) -> int:
@@ -53,7 +55,8 @@ class Weights:
         comparable = {
             name: new
             for name, new in self.tensors.items()
-            if (old := before.tensors.get(name)) and (new.dtype, new.shape) == (old.dtype, old.shape)
+            if (old := before.tensors.get(name))
+            and (new.dtype, new.shape, new.layout) == (old.dtype, old.shape, old.layout)
         }
         moved = {name: new for name, new in comparable.items() if new.sha256 != before.tensors[name].sha256}
         return Change(

@@ -1,4 +1,4 @@
-"""Read weight files tensor by tensor. safetensors and numpy files need no torch."""
+"""Read weight files tensor by tensor. safetensors, numpy files and FSDP's shards need no torch."""
 
 import hashlib
 import io
@@ -16,6 +16,8 @@ import numpy as np
 import orjson
 
 from rl_gate.evidence.weights import Offered, Tensor, Weights
+from rl_gate.ingest.fsdp_files import Share, Unfamiliar, read_shares
+from rl_gate.ingest.fsdp_tensors import join_ranks
 from rl_gate.ingest.shards import gaps_in
 from rl_gate_tape import checkpoints, weights
 from rl_gate_tape.errors import InputError, missing_extra
@@ -67,6 +69,7 @@ def _read(path: str, digest: str, *, must_be_whole: bool) -> Weights:
     root = Path(path)
     files = checkpoints.weight_files(root)
     held: dict[str, dict[str, Tensor]] = {}
+    shares: dict[str, dict[str, Share]] = {}
     damaged, uninspected = {}, []
     if not files:
         damaged[path] = "it holds no weight file"
@@ -74,18 +77,24 @@ def _read(path: str, digest: str, *, must_be_whole: bool) -> Weights:
         try:
             if (stored := _open(file)) is None:
                 uninspected.append(str(file))
+            elif isinstance(stored, dict):
+                shares[name] = stored
             else:
                 held[name] = _inspect_all(str(file), stored)
+        except Unfamiliar:
+            uninspected.append(str(file))
         except InputError:
             raise
         except PermissionError as error:
             raise InputError(f"{file}: {error.strerror}. Check the file's permissions.") from None
         except Exception as error:  # Each library raises its own kinds for a damaged file.
             damaged[str(file)] = shorten(str(error).partition("\n")[0] or type(error).__name__, 120)
+    joined = join_ranks(shares, files, files.keys() - held.keys() - shares.keys(), _inspect)
+    held |= joined.held
     tensors = _with_roles(held, in_folder=root.is_dir())
     if not (damaged or uninspected) and all(map(is_optimizer_slot, tensors)):
         damaged[path] = "it holds no tensor of a model"
-    gaps = gaps_in(checkpoints.list_files(root), held) if must_be_whole else []
+    gaps = [*gaps_in(checkpoints.list_files(root), held), *joined.gaps] if must_be_whole else []
     return Weights(path, digest, MappingProxyType(tensors), MappingProxyType(damaged), tuple(uninspected), tuple(gaps))
 
 
@@ -102,7 +111,7 @@ def _with_roles(held: Mapping[str, Mapping[str, Tensor]], *, in_folder: bool) ->
     return {name: tensor._replace(role=role) for (name, tensor), role in roles}
 
 
-def _open(file: Path) -> Iterator[Stored] | None:
+def _open(file: Path) -> Iterator[Stored] | dict[str, Share] | None:
     with file.open("rb") as opened:
         start = opened.read(_START_BYTES)
     # A distributed checkpoint's metadata says which of its files may be empty.
@@ -119,7 +128,9 @@ def _open(file: Path) -> Iterator[Stored] | None:
     if file.suffix in (".npz", ".npy"):
         loaded = np.load(file, mmap_mode="r", allow_pickle=False)
         return _in_memory({"array": loaded} if file.suffix == ".npy" else loaded)
-    return _torch_tensors(file) if file.suffix in _TORCH_SUFFIXES else None
+    if file.suffix not in _TORCH_SUFFIXES:
+        return None
+    return read_shares(file) or _torch_tensors(file)
 
 
 def _safetensors(file: Path) -> Iterator[Stored]:
@@ -164,7 +175,7 @@ def _in_memory(tree: Any) -> Iterator[Stored]:
             dtype = str(tensor.dtype).removeprefix("torch.")
             data = weights.raw_bytes(weights.flatten(tensor))
             chunks = (data[at : at + _CHUNK_BYTES] for at in range(0, len(data), _CHUNK_BYTES))
-            yield name, _BY_LIBRARY_NAME.get(dtype, dtype), tuple(tensor.shape), chunks
+            yield name, dtype, tuple(tensor.shape), chunks
 
 
 def _inspect_all(file: str, stored: Iterable[Stored]) -> dict[str, Tensor]:
@@ -176,6 +187,7 @@ def _inspect_all(file: str, stored: Iterable[Stored]) -> dict[str, Tensor]:
 
 
 def _inspect(file: str, dtype: str, shape: tuple[int, ...], chunks: Iterable[bytes | memoryview]) -> Tensor:
+    dtype = _BY_LIBRARY_NAME.get(dtype, dtype)
     _, width, not_finite = _FLOATS.get(dtype, ("", 1, 0))
     magnitude = (1 << (8 * width - bool(not_finite))) - 1  # Minus zero is zero too.
     digest, finite, zero = hashlib.sha256(), True, True
