@@ -64,7 +64,7 @@ $(VENV)/.dev-all: pyproject.toml | $(BIN)/pip
 	touch $@
 
 # The engines pin versions that exclude each other. Each gets only what a user adds to a trainer's environment.
-$(ENGINE_VENVS)/%/.installed: tests/engines/%/requirements.txt
+$(ENGINE_VENVS)/%/.installed: tests/engines/%/requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet $(TORCH)
 	$(@D)/bin/pip install --quiet --requirement $< msgspec

@@ -1,0 +1,128 @@
+"""One round of verl's rollouts. A failed one leaves no row in verl's queue, so rows are matched to what was asked."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rl_gate_adapters._outcomes import Success, short_hash, succeeded, to_score
+from rl_gate_adapters._verl_tasks import Task
+from rl_gate_tape import Round, Unscored, values
+
+Row = Mapping[str, Any]
+"""One output of an agent loop: those of `FIELDS` that verl's queue has for it."""
+
+FIELDS = (
+    *("responses", "response_mask", "loss_mask", "rm_scores", "token_level_rewards", "advantages"),
+    *("old_log_probs", "rollout_log_probs", "num_turns", "extra_fields"),
+)
+
+_FAILED = Unscored("verl has no result for this rollout: its reward function or agent loop raised, or gave nothing")
+
+
+@dataclass
+class SampleReader:
+    success: Success
+    tokenizer: Any
+    keeps_text: bool
+    max_length: int
+    _has_warned: bool = False
+
+    def sample(self, outputs: Sequence[Row], *, is_eval: bool, updated: bool) -> dict[str, Any]:
+        """Arguments of `Round.add_sample`. An agent loop can give several outputs, and verl scores the last."""
+        last, tokens = outputs[-1], [row["responses"].tolist() for row in outputs]
+        extra = last.get("extra_fields") or {}
+        details = extra.get("reward_extra_info") or {}
+        reward = _total(last["rm_scores"]) if "rm_scores" in last else Unscored("verl dropped it before scoring it")
+        metrics = {"turns": last.get("num_turns")}
+        if "token_level_rewards" in last:
+            metrics["shaped_reward"] = float(last["token_level_rewards"].sum())
+        # Rejection sampling and agent loops take tokens out of the loss through this mask.
+        masked = (row["advantages"][row["response_mask"] != 0] for row in outputs if "advantages" in row)
+        advantages = [value for each in masked for value in each.tolist()]
+        return {
+            "reward": reward,
+            "success": self._succeeded(reward, details),
+            "parts": {name: score for name, score in details.items() if _is_number(score)} or None,
+            "policy_version": extra.get("min_global_steps"),
+            "trained": is_eval or (updated and bool(advantages)),
+            "advantage": sum(advantages) / len(advantages) if advantages else None,
+            "length": sum(map(len, tokens)),
+            "truncated": len(tokens[-1]) >= self.max_length and tokens[-1][-1] != self.tokenizer.eos_token_id,
+            "completion_hash": short_hash(tokens),
+            "metrics": metrics,
+            "completion": self.tokenizer.decode(tokens[-1], skip_special_tokens=True) if self.keeps_text else None,
+        }
+
+    def _succeeded(self, reward: float | Unscored, details: Mapping[str, Any]) -> Any:
+        rule = self.success
+        if isinstance(rule, str) and rule not in details and isinstance(reward, float) and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"rl_gate.success={rule} is not among the keys that the reward function returned for a sample "
+                f"({', '.join(map(str, details)) or 'none'}), so its success is unknown and the run will not pass.",
+                stacklevel=2,
+            )
+        return succeeded(rule, reward, details)
+
+
+@dataclass
+class Rollouts:
+    """`updated` is false where verl does not train the actor on them."""
+
+    reader: SampleReader
+    is_eval: bool
+    updated: bool
+    _tasks: dict[str, Task] = field(default_factory=dict)
+    _samples: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict)
+    _gap: float = 0.0
+    _tokens: int = 0
+
+    def expect(self, tasks: Iterable[tuple[str, Task]]) -> None:
+        self._tasks.update(tasks)
+
+    def own(self, keys: Iterable[str]) -> list[str]:
+        """The keys that are `{uid}_{rollout}_{output}` for a task of this round. Padding has a uid of its own."""
+        return [key for key in keys if len(parts := key.rsplit("_", 2)) == 3 and parts[0] in self._tasks]
+
+    def add(self, rows: Mapping[str, Row]) -> None:
+        outputs: dict[tuple[str, int], dict[int, Row]] = defaultdict(dict)
+        for key, row in rows.items():
+            uid, rollout, number = key.rsplit("_", 2)
+            outputs[uid, int(rollout)][int(number)] = row
+            if "old_log_probs" in row and "rollout_log_probs" in row:
+                # Not the response mask, from which rejection sampling removes just the tokens that drifted.
+                gaps = abs(row["old_log_probs"] - row["rollout_log_probs"])[row["loss_mask"] != 0]
+                self._gap, self._tokens = self._gap + float(gaps.sum()), self._tokens + len(gaps)
+        for place, own in outputs.items():
+            in_order = [own[number] for number in sorted(own)]
+            self._samples[place] = self.reader.sample(in_order, is_eval=self.is_eval, updated=self.updated)
+
+    @property
+    def has_samples(self) -> bool:
+        return bool(self._samples)
+
+    @property
+    def logprob_gap(self) -> float | None:
+        """The mean over tokens of the distance between the sampler's log-probability and the trainer's."""
+        return self._gap / self._tokens if self._tokens else None
+
+    def write(self, current: Round) -> None:
+        sizes = {uid: task.rollouts for uid, task in self._tasks.items()}
+        for uid, rollout in self._samples:
+            sizes[uid] = max(sizes[uid], rollout + 1)
+        failed = {"reward": _FAILED, "trained": self.is_eval}
+        for group, (uid, task) in enumerate(self._tasks.items()):
+            shared = {"group_index": group, "task_id": task.task_id, "prompt": task.prompt, "reference": task.reference}
+            for rollout in range(sizes[uid]):
+                current.add_sample(**self._samples.get((uid, rollout), failed), **shared)
+
+
+def _total(scores: Any) -> float | Unscored:
+    # verl keeps scores as float32, in which 0.9 is below a success threshold of 0.9.
+    return to_score(float(f"{float(scores.sum()):.7g}"), "the reward function")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(values.plain(value), int | float)

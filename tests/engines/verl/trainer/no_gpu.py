@@ -1,0 +1,118 @@
+"""What verl's real trainer lacks on a machine with no GPU: a device, and an inference server.
+
+verl loads this module in each of its processes. Everything else in a run is verl's own.
+"""
+
+import contextlib
+
+import ray
+import torch
+from ray._private.node import Node
+from verl.plugin.platform import platform_manager
+from verl.plugin.platform.platform_cuda import PlatformCUDA
+
+# Even with usage statistics off, Ray's dashboard process asks cloud metadata addresses. Nothing here needs it.
+Node.start_api_server = lambda *arguments, **options: None
+
+
+class CpuAsDevice:
+    """Answers what verl asks of `torch.cuda`."""
+
+    get_rng_state, set_rng_state = staticmethod(torch.get_rng_state), staticmethod(torch.set_rng_state)
+
+    def current_device(self):
+        return torch.device("cpu")
+
+    def is_available(self):
+        return True
+
+    def get_device_name(self, *_):
+        return "CPU"
+
+    def mem_get_info(self, *_):
+        return 1 << 30, 1 << 30
+
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return lambda *arguments, **options: 0  # Memory counters, caches, seeds and waiting for the device.
+
+
+class CpuPlatform(PlatformCUDA):
+    device_name, vendor_name, device_module = "cpu", "cpu", CpuAsDevice()
+
+    def communication_backend_name(self):
+        return "gloo"
+
+    def nvtx_range(self, message):
+        return contextlib.nullcontext()
+
+
+for call in ("current_device", "is_available", "set_device", "synchronize", "empty_cache", "set_allocator_settings"):
+    setattr(CpuPlatform, call, staticmethod(getattr(CpuPlatform.device_module, call)))
+platform_manager.set_platform(CpuPlatform())
+
+
+def join_on_gloo(backend, join=torch.distributed.init_process_group, **options):
+    """verl names a backend for the CPU and one for the device, which is the CPU again."""
+    join("gloo", **options)
+
+
+torch.distributed.init_process_group = join_on_gloo
+
+# These read the platform as they load.
+from verl.workers.rollout import base, replica  # noqa: E402
+
+
+class Sampler:
+    """Draws from a Hugging Face copy of the model, with the weights that verl last sent."""
+
+    def __init__(self, model_path, limit, seed):
+        from transformers import AutoModelForCausalLM
+
+        self.model, self.limit, self.version = AutoModelForCausalLM.from_pretrained(model_path), limit, None
+        torch.manual_seed(seed)
+
+    def take_weights(self, weights, version):
+        self.model.load_state_dict(weights)
+        self.version = version
+
+    @torch.inference_mode()
+    def generate(self, prompt_ids, sampling_params, **_):
+        tokens, log_probs = [], []
+        for _ in range(self.limit):
+            logits = self.model(torch.tensor([[*prompt_ids, *tokens]])).logits[0, -1]
+            choices = torch.distributions.Categorical(logits=logits)
+            token = choices.sample() if sampling_params["temperature"] > 0 else choices.mode
+            tokens.append(token.item())
+            log_probs.append(choices.log_prob(token).item())
+            if tokens[-1] == self.model.config.eos_token_id:
+                break
+        return replica.TokenOutput(token_ids=tokens, log_probs=log_probs, extra_fields={"global_steps": self.version})
+
+
+class SamplerReplica(replica.RolloutReplica):
+    """One for the whole run, so its tensor parallel size is the number of ranks."""
+
+    async def launch_servers(self):
+        sampler = ray.remote(num_cpus=0)(Sampler).options(name="sampler")
+        self._server_handle = sampler.remote(self.model_config.path, self.config.response_length, self.config.seed)
+        self._server_address = "127.0.0.1:0"
+
+
+class SamplerClient(base.BaseRollout):
+    async def update_weights(self, weights, global_steps=None, **_):
+        # Every rank has to take part in gathering them.
+        whole = {name: tensor.detach().to(torch.float32, copy=True) for name, tensor in weights}
+        if torch.distributed.get_rank() == 0:
+            await ray.get_actor("sampler").take_weights.remote(whole, global_steps)
+
+    async def resume(self, tags):
+        """The sampler never gives up its memory."""
+
+    async def release(self):
+        """The sampler never gives up its memory."""
+
+
+replica.RolloutReplicaRegistry.register("no_gpu", lambda: SamplerReplica)
+base._ROLLOUT_REGISTRY["no_gpu", "async"] = "no_gpu.SamplerClient"
