@@ -32,7 +32,7 @@ def test_groups_are_found_in_any_order_of_rows(tmp_path, data, uid):
     places = sorted(zip(found.column("group_index"), found.column("index"), strict=True))
     assert places == [(group, index) for group in range(3) for index in range(4)]
     assert len(set(zip(found.column("group_index"), found.column("task_id"), strict=True))) == 3
-    assert "question" not in str(found.events)
+    assert "question" not in str(found.without_text)
 
 
 def test_a_repeated_prompt_is_two_groups(tmp_path):

@@ -10,6 +10,8 @@ import numpy as np
 
 from rl_gate_adapters.formats.catalog import FORMATS
 from rl_gate_tape import storage
+from rl_gate_tape.answers import MAX_TEXT_CHARS
+from rl_gate_tape.events import TEXT_KEYS
 from rl_gate_tape.streams import Stream
 
 
@@ -27,6 +29,10 @@ class Imported:
     def column(self, name, split=None):
         samples = [event.fields for event in self.of("rl_sample_outcome")]
         return [fields.get(name) for fields in samples if split in (None, fields.get("split", "train"))]
+
+    @property
+    def without_text(self):
+        return [{key: value for key, value in event.fields.items() if key not in TEXT_KEYS} for event in self.events]
 
     @property
     def flaws(self):
@@ -50,14 +56,17 @@ def detect(path):
 
 
 def read(path, name, *, unasked=False):
-    """The events of the files at a path. Whatever they hold, there is one header and every event is short JSON."""
+    """The events of the files at a path. Whatever they hold, there is one header, and all but text is short JSON."""
     paths = [file for file in storage.find(str(path))[0] if unasked or detect(file) == name]
     assert paths, f"no file was detected as {name}"
     parts = pickle.loads(pickle.dumps(FORMATS[name].plan(paths)))
     imported = Imported([event for part in parts for event in part.read([Stream(file) for file in part.paths])])
     assert imported.of("rl_run_start") == imported.events[:1]
     assert imported.header["imported_from"] == name
-    assert all(len(json.dumps(event.fields)) < 5000 for event in imported.events)
+    assert all(len(json.dumps(fields)) < 5000 for fields in imported.without_text)
+    for text in (text for key in TEXT_KEYS for text in imported.column(key)):
+        written = text if isinstance(text, str) else json.dumps(text, ensure_ascii=False, separators=(",", ":"))
+        assert len(written) <= MAX_TEXT_CHARS
     return imported
 
 
@@ -111,6 +120,10 @@ def verifiers_files(examples=3, rollouts=2):
 
 def episode(name, score, *, group="g", task="t", step=1, kind="train", **changes):
     trace = {"agent": {"name": "agent", "trainable": True}, "rewards": {"answer": {"score": score, "weight": 1.0}}}
+    trace["nodes"] = [
+        {"message": {"role": "user", "content": "a question"}, "sampled": False},
+        {"parent": 0, "message": {"role": "assistant", "content": "an answer"}, "sampled": True},
+    ]
     return {
         "id": name,
         "env": {"id": "sums"},
@@ -131,6 +144,7 @@ def slime_dump(rollout, groups=2, size=2):
             "prompt": [{"role": "user", "content": f"question {group}"}],
             "tokens": list(range(300)),
             "response": f"answer {index}",
+            "label": "4",
             "response_length": 40,
             "reward": float(index % 2),
             "remove_sample": False,

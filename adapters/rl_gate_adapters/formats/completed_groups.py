@@ -7,7 +7,7 @@ from typing import Any
 
 from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
 from rl_gate_adapters.formats.outcomes import as_dict, damaged, flag, run_start, sample, small, whole
-from rl_gate_adapters.formats.slime_samples import outcome_fields
+from rl_gate_adapters.formats.slime_samples import outcome_fields, text_fields
 from rl_gate_adapters.formats.whole_files import has_pickled_key, is_torch_file, load_json, load_torch
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.streams import Stream
@@ -69,8 +69,11 @@ def _read_group(file: str, number: int, group: object) -> Iterator[Located]:
             fields = outcome_fields(segment) | {"success": small(success) if flag(success) is None else flag(success)}
             reward = small(segment.get("reward"))
             outcome = repr([float(reward) if type(reward) is int else reward, fields["success"], fields["status"]])
-            outcomes[outcome] = sample(file, None, reward, policy_version=0, group_index=number, index=index, **fields)
-        yield from outcomes.values()
+            outcomes[outcome] = reward, fields
+        for reward, fields in outcomes.values():
+            # Each of many segments that disagree would otherwise carry the text of all.
+            text = text_fields(segments) if len(outcomes) == 1 else {}
+            yield sample(file, None, reward, policy_version=0, group_index=number, index=index, **fields, **text)
 
 
 FORMAT = Format("completed-groups", _claims, lambda paths: [Part(tuple(paths), _read)], order=1)

@@ -1,12 +1,14 @@
-"""Build tape events from a foreign file's values. A bad value stays bad, and no prompt or completion gets through."""
+"""Build tape events from a foreign file's values. A bad value stays bad, and text gets through only by `sample`."""
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from rl_gate_adapters.formats.importing import Located, flaw
+from rl_gate_tape import answers
 from rl_gate_tape.errors import DamagedFile
-from rl_gate_tape.events import FORMAT, SAMPLE
+from rl_gate_tape.events import FORMAT, SAMPLE, TEXT_KEYS
 from rl_gate_tape.text import shorten
 from rl_gate_tape.values import encodable
 
@@ -18,8 +20,33 @@ def run_start(file: str, format_name: str, *, has_success: bool = False, **known
     return Located(file, None, fields | _given(known))
 
 
-def sample(file: str, line: int | None, reward: object, **fields: Any) -> Located:
-    return Located(file, line, {"event": SAMPLE, "reward": small(reward), **_given(fields)})
+def sample(
+    file: str,
+    line: int | None,
+    reward: object,
+    *,
+    prompt: object = None,
+    completion: object = None,
+    reference: object = None,
+    **fields: Any,
+) -> Located:
+    """`prompt`, `completion` and `reference` are as the file has them. They are cut as the Recorder would cut them."""
+    event = {"event": SAMPLE, "reward": small(reward), **_given(fields)}
+    converters = (answers.to_text, answers.to_text, answers.to_reference)
+    cut = []
+    for name, given, convert in zip(TEXT_KEYS, (prompt, completion, reference), converters, strict=True):
+        if given is not None:
+            event[name], is_cut = convert(given)
+            cut += [name] * is_cut
+    return Located(file, line, event | {"text_cut": cut} if cut else event)
+
+
+def as_completion(outputs: Sequence[object]) -> object:
+    """A rollout's one output as it is, and several as a message for each."""
+    given = [output for output in outputs if output is not None]
+    if len(given) > 1:
+        return [{"role": "assistant", "content": output} for output in given]
+    return given[0] if given else None
 
 
 def round_end(file: str, round_number: int, split: str, samples: int, groups: int) -> Located:

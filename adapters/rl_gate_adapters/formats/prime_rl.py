@@ -22,6 +22,7 @@ from rl_gate_adapters.formats.paths import folder_of, name_of, opened_by, requir
 from rl_gate_adapters.formats.rows import RESTORE, Row, first_keys, json_rows
 from rl_gate_adapters.formats.steps import Numbering, evenly_missing, no_samples
 from rl_gate_adapters.formats.verifiers_settings import lost_episodes, saved_settings
+from rl_gate_adapters.formats.verifiers_text import text_of
 from rl_gate_adapters.formats.whole_files import load_json
 from rl_gate_tape import storage
 from rl_gate_tape.decoding import BadLine, is_reward
@@ -140,7 +141,8 @@ def _samples(file: str, row: Row, step: int, split: str, numbering: Numbering) -
         agent = task_name(as_dict(trace.get("agent")).get("name", "agent")) if split == "train" else None
         spot = numbering.place((group, agent), None if identity is None else (identity, position))
         trained = False if traces and not trainable else None
-        yield sample(file, row.line, trained=trained, **place, **spot, **_outcome(episode, trace))
+        details = _outcome(episode, trace) | text_of(episode, trace)
+        yield sample(file, row.line, trained=trained, **place, **spot, **details)
 
 
 def _task_id(episode: dict[str, Any]) -> str:

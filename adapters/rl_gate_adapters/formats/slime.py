@@ -1,15 +1,16 @@
 """What slime and Miles write for `--save-debug-rollout-data`: a `torch.save` file for each rollout and evaluation."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
 from rl_gate_adapters.formats.outcomes import as_dict, damaged, fingerprint, round_end, run_start, sample, small, whole
 from rl_gate_adapters.formats.paths import folder_of, name_of, opened_by, require_one_run
 from rl_gate_adapters.formats.rows import RESTORE
-from rl_gate_adapters.formats.slime_samples import outcome_fields
+from rl_gate_adapters.formats.slime_samples import outcome_fields, text_fields
 from rl_gate_adapters.formats.steps import Numbering, evenly_missing, no_samples
 from rl_gate_adapters.formats.whole_files import has_pickled_key, is_torch_file, load_torch
 from rl_gate_tape import storage
@@ -19,6 +20,14 @@ from rl_gate_tape.streams import Stream
 
 _ID = re.compile(r"((?:eval_)?[0-9]{1,15})")
 _PICK_REWARD = 'Name the trained value "score" or "reward", or record the run with rl_gate_adapters.slime.'
+
+
+class _Outcome(NamedTuple):
+    """What the segments of one sample share."""
+
+    execution: tuple[int | None, str | int | None, int]
+    reward: str
+    status: str | None
 
 
 def _claims(path: str, head: bytes) -> bool:
@@ -76,6 +85,10 @@ def _samples(file: str, number: int, split: str, samples: list[Any]) -> Iterator
     place = {"round": number, "split": split, "policy_version": number + (split == "eval")}
     numbering, outcomes, executions = Numbering(), set(), set()
     uneven_by_design = explained = False
+    segments = defaultdict(list)
+    for position, saved in enumerate(samples):
+        if isinstance(saved, dict):
+            segments[_outcome(position, saved)].append(saved)
     for position, saved in enumerate(samples):
         if not isinstance(saved, dict):
             yield flaw(file, None, f"sample {position} is not a dict", RESTORE)
@@ -84,22 +97,34 @@ def _samples(file: str, number: int, split: str, samples: list[Any]) -> Iterator
         if isinstance(reward, dict) and not explained:
             explained = True
             yield flaw(file, None, "the reward is a dict, and the file does not say which key was used", _PICK_REWARD)
-        if fields["task_id"] is None and saved.get("prompt"):
-            fields["task_id"] = fingerprint(saved["prompt"])
+        fields["task_id"] = _task(saved)
         if isinstance(response := saved.get("response"), str) and response:
             fields["completion_hash"] = fingerprint(response)
-        # Groups are numbered through the run, with gaps where a filter dropped one. Evaluations have no numbers.
-        group, index = whole(saved.get("group_index")), whole(saved.get("index"))
-        execution = (group, fields["task_id"] if group is None else None, -1 - position if index is None else index)
+        outcome = _outcome(position, saved)
+        execution = outcome.execution
         # Data sets differ in their samples to a prompt, and one execution can fan out into several samples.
-        uneven_by_design |= group is None or execution in executions
+        uneven_by_design |= execution[0] is None or execution in executions
         executions.add(execution)
-        if (outcome := (execution, repr(small(reward)), fields["status"])) not in outcomes:
+        if outcome not in outcomes:
             outcomes.add(outcome)
             spot = numbering.place(execution[:2])
-            yield sample(file, None, reward, parts=_parts(saved.get("reward")), **place, **spot, **fields)
+            # Segments with a reward of their own are samples of their own, each with its own text.
+            text = text_fields(segments[outcome])
+            yield sample(file, None, reward, parts=_parts(saved.get("reward")), **place, **spot, **fields, **text)
     if uneven_by_design:
         yield round_end(file, number, split, numbering.sizes.total(), len(numbering.sizes))
+
+
+def _outcome(position: int, saved: dict[Any, Any]) -> _Outcome:
+    # Groups are numbered through the run, with gaps where a filter dropped one. Evaluations have no numbers.
+    group, index = whole(saved.get("group_index")), whole(saved.get("index"))
+    execution = (group, _task(saved) if group is None else None, -1 - position if index is None else index)
+    return _Outcome(execution, repr(small(_trained_reward(saved.get("reward")))), outcome_fields(saved)["status"])
+
+
+def _task(saved: dict[Any, Any]) -> str | int | None:
+    task: str | int | None = outcome_fields(saved)["task_id"]
+    return fingerprint(saved["prompt"]) if task is None and saved.get("prompt") else task
 
 
 def _trained_reward(reward: object) -> object:

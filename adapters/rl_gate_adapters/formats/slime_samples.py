@@ -1,8 +1,9 @@
 """The fields of slime's `Sample.to_dict()`, which Miles and yeto's completed groups share."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from rl_gate_adapters.formats.outcomes import as_dict, flag, small, task_name, whole
+from rl_gate_adapters.formats.outcomes import as_completion, as_dict, flag, small, task_name, whole
 from rl_gate_tape.events import Status
 
 
@@ -28,3 +29,9 @@ def outcome_fields(saved: dict[Any, Any]) -> dict[str, Any]:
         "trained": False if flag(saved.get("remove_sample")) else None,
         "length": whole(saved.get("response_length")),
     }
+
+
+def text_fields(segments: Sequence[dict[Any, Any]]) -> dict[str, Any]:
+    """The text of one rollout, which an agent can split into several samples."""
+    completion = as_completion([segment.get("response") for segment in segments])
+    return {"prompt": segments[0].get("prompt"), "completion": completion, "reference": segments[0].get("label")}

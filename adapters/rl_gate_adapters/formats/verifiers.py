@@ -51,7 +51,8 @@ def _read(streams: Sequence[Stream]) -> Iterator[Located]:
         else:
             task = _example(row.fields)
             place = {"policy_version": 0, "split": "eval", "task_id": task, **numbering.place(task)}
-            yield sample(results.name, row.line, row.fields.get("reward"), **place, **_ending(row.fields))
+            details = _ending(row.fields) | _text(row.fields)
+            yield sample(results.name, row.line, row.fields.get("reward"), **place, **details)
     try:
         yield from _check_count(results.name, numbering, as_dict(load_json(metadata[0])) if metadata else {})
     except DamagedFile as damage:
@@ -72,6 +73,12 @@ def _ending(fields: dict[str, Any]) -> dict[str, Any]:
     if error := fields.get("error"):
         ending |= {"status": "error", "error": str(small(as_dict(error).get("error", error)) or "an error")}
     return ending
+
+
+def _text(fields: dict[str, Any]) -> dict[str, Any]:
+    # An environment with no single answer leaves that empty, and grades by `info`.
+    reference = fields.get("info") or None if fields.get("answer") in (None, "") else fields["answer"]
+    return {"prompt": fields.get("prompt"), "completion": fields.get("completion"), "reference": reference}
 
 
 def _check_count(file: str, numbering: Numbering, metadata: dict[str, Any]) -> Iterator[Located]:

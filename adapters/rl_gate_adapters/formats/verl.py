@@ -13,7 +13,7 @@ from rl_gate_adapters.formats.paths import folder_of, is_named_eval, require_one
 from rl_gate_adapters.formats.rows import first_keys
 from rl_gate_adapters.formats.steps import evenly_missing, no_samples
 from rl_gate_adapters.formats.verl_settings import looks_filtered, pads_by_design
-from rl_gate_adapters.formats.verl_steps import Kind, Scored, Step, read_steps, size_of, step_of
+from rl_gate_adapters.formats.verl_steps import Kind, Scored, Step, read_steps, size_of, step_of, text_fields
 from rl_gate_tape import storage
 from rl_gate_tape.streams import Stream
 from rl_gate_tape.text import plural
@@ -100,7 +100,7 @@ def _kind_of(folder: str, files: Sequence[str]) -> Kind:
 
 def _read(dump: _Dump, streams: Sequence[Stream]) -> Iterator[Located]:
     (stream,) = streams
-    steps, flaws = read_steps(stream, dump.kind, alone=len(dump.folder) == 1)
+    steps, flaws = read_steps(stream, dump.kind, alone=len(dump.folder) == 1, keeps_text=True)
     training = [step for step in steps.values() if step.split == "train"]
 
     def steps_in(files: Sequence[str]) -> Iterator[Step]:
@@ -134,16 +134,19 @@ def _samples(file: str, number: int, step: Step, others: Iterator[Step]) -> Iter
     usual, padding = step.group_size, len(step.padding)
     for group_index, group in enumerate(step.groups):
         common = place | {"group_index": group_index, "task_id": min(group, key=lambda row: row.output).task}
-        first_rows: dict[int, Scored] = {}
-        for position, row in enumerate(group):
-            index = position if row.rollout is None else row.rollout
-            first = first_rows.setdefault(index, row)
+        indices = [position if row.rollout is None else row.rollout for position, row in enumerate(group)]
+        rollouts: dict[int, list[Scored]] = defaultdict(list)
+        for index, row in zip(indices, group, strict=True):
+            rollouts[index].append(row)
+        for index, row in zip(indices, group, strict=True):
+            first = rollouts[index][0]
             # The outputs of one rollout share its score.
             if first is row or first.output == row.output or repr(first.reward) != repr(row.reward):
-                yield sample(file, row.line, row.reward, index=index, **common)
-        if 0 < usual - len(first_rows) <= padding:
-            padding -= usual - len(first_rows)
-            for index in sorted(set(range(usual)) - set(first_rows)):
+                text = text_fields(rollouts[index] if first is row else [row])
+                yield sample(file, row.line, row.reward, index=index, **common, **text)
+        if 0 < usual - len(rollouts) <= padding:
+            padding -= usual - len(rollouts)
+            for index in sorted(set(range(usual)) - set(rollouts)):
                 yield sample(file, group[0].line, None, index=index, **lost, **common)
     # Where a rollout has several outputs, the number of rows varies, and padding says nothing.
     if padding < usual or not step.groups or any(row.output for group in step.groups for row in group):

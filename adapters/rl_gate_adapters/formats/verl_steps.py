@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from rl_gate_adapters.formats.importing import Located
-from rl_gate_adapters.formats.outcomes import fingerprint, small, whole
+from rl_gate_adapters.formats.outcomes import as_completion, fingerprint, small, whole
 from rl_gate_adapters.formats.paths import name_of
 from rl_gate_adapters.formats.rows import RESTORE, Row, json_rows
 from rl_gate_tape.decoding import BadLine, is_reward
@@ -19,6 +19,12 @@ Kind = Literal["train", "eval", "unsure"]
 _UID = re.compile(r"(.+)_([0-9]{1,9})_([0-9]{1,9})", re.DOTALL)
 
 
+class Text(NamedTuple):
+    input: object
+    output: object
+    gts: object
+
+
 class Scored(NamedTuple):
     line: int
     task: str
@@ -26,6 +32,7 @@ class Scored(NamedTuple):
     uid: str | None
     rollout: int | None
     output: int
+    text: Text
 
 
 class Step(NamedTuple):
@@ -39,10 +46,10 @@ class Step(NamedTuple):
 
 
 class _Rows:
-    """A step's rows without their text. They are held because a group's rows can be anywhere in the file."""
+    """A step's rows. They are held because a group's rows can be anywhere in the file."""
 
-    def __init__(self, split: str) -> None:
-        self._split = split
+    def __init__(self, split: str, *, keeps_text: bool) -> None:
+        self._split, self._keeps_text = split, keeps_text
         self._padding: list[int] = []
         self._rows: list[Scored] = []
         self._penalties: dict[int, float] = {}
@@ -55,7 +62,9 @@ class _Rows:
             return
         found = _UID.fullmatch(uid or "")
         uid, rollout, output = (found[1], int(found[2]), int(found[3])) if found else (uid, None, 0)
-        self._rows.append(Scored(line, fingerprint(fields["input"]), self._reward(line, fields), uid, rollout, output))
+        text = Text(*(fields.get(key) if self._keeps_text else None for key in Text._fields))
+        task = fingerprint(fields["input"])
+        self._rows.append(Scored(line, task, self._reward(line, fields), uid, rollout, output, text))
 
     def _reward(self, line: int, fields: dict[str, Any]) -> Any:
         """A `score` that the reward function returned is written over the one that verl used."""
@@ -87,7 +96,9 @@ class _Rows:
         return Step(self._split, groups, self._padding)
 
 
-def read_steps(stream: Stream, kind: Kind, *, alone: bool) -> tuple[dict[int, Step], list[Located]]:
+def read_steps(
+    stream: Stream, kind: Kind, *, alone: bool, keeps_text: bool = False
+) -> tuple[dict[int, Step], list[Located]]:
     """The file's steps in order, and what is wrong with its lines. `alone` says that its folder has no other dump."""
     steps: dict[int, _Rows] = {}
     named_step = step_of(stream.path)
@@ -98,11 +109,18 @@ def read_steps(stream: Stream, kind: Kind, *, alone: bool) -> tuple[dict[int, St
             if number not in steps:
                 # Validation always adds the key `reward`.
                 is_eval = kind == "eval" or (kind == "unsure" and "reward" in row.fields)
-                steps[number] = _Rows("eval" if is_eval else "train")
+                steps[number] = _Rows("eval" if is_eval else "train", keeps_text=keeps_text)
             steps[number].add(row.line, row.fields)
         else:
             flaws.append(row)
     return {number: rows.step(alone=alone and len(steps) == 1) for number, rows in sorted(steps.items())}, flaws
+
+
+def text_fields(rollout: Sequence[Scored]) -> dict[str, object]:
+    """The text of a rollout's rows. An agent can give several outputs, a row for each."""
+    texts = [text for _, text in sorted({row.output: row.text for row in rollout}.items())]
+    completion = as_completion([text.output for text in texts])
+    return {"prompt": texts[0].input, "completion": completion, "reference": texts[0].gts}
 
 
 def step_of(path: str) -> int | None:
