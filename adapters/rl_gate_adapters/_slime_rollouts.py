@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rl_gate_adapters._outcomes import Success, short_hash, succeeded, to_score
-from rl_gate_adapters.formats.slime_samples import status_of
+from rl_gate_adapters.formats.slime_samples import status_of, text_fields
 from rl_gate_tape import Unscored, values
 
 
@@ -56,6 +56,11 @@ def outcome_of(rollout: list[Segment], success: Success) -> dict[str, Any]:
         "truncated": "truncated" in states,
         "completion_hash": short_hash(responses if len(responses) > 1 else responses[0]) if responses else None,
     }
+
+
+def text_of(rollout: list[Segment]) -> dict[str, Any]:
+    names = ("prompt", "response", "label")
+    return text_fields([{name: getattr(segment.sample, name, None) for name in names} for segment in rollout])
 
 
 def _task_of(sample: Any) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rl_gate_adapters._outcomes import Success, is_async, short_hash, succeeded, to_score
+from rl_gate_adapters._trl_text import texts_of
 from rl_gate_tape import InputError, Round, Unscored, values
 
 Row = dict[str, Any]
@@ -17,6 +18,8 @@ class SampleReader:
     trainer: Any
     success: Success
     task_column: str | None
+    keeps_text: bool = False
+    reference_column: str | None = None
 
     def __post_init__(self) -> None:
         names = list(self.trainer.reward_func_names)
@@ -29,6 +32,8 @@ class SampleReader:
     ) -> tuple[Any, list[Row]]:
         """Run TRL's `_calculate_rewards`. Gives its result, and the rows of this process's samples."""
         trainer, count = self.trainer, len(prompts)
+        # First, as a reward function may edit the messages that it is given.
+        texts = texts_of(inputs, prompts, completions, self.reference_column) if self.keeps_text else [{}] * count
         functions = trainer.reward_funcs
         returned: dict[int, list[Any]] = {}
         trainer.reward_funcs = [_observed(function, place, count, returned) for place, function in enumerate(functions)]
@@ -46,11 +51,12 @@ class SampleReader:
         endings = self._ending_tokens()
         masks_truncated = trainer.args.mask_truncated_completions
         rows = []
-        for example, prompt, tokens, *raw in zip(inputs, prompts, ids, *columns, strict=True):
+        for example, prompt, tokens, text, *raw in zip(inputs, prompts, ids, texts, *columns, strict=True):
             tokens = tokens.tolist() if hasattr(tokens, "tolist") else tokens
             truncated = not tokens or tokens[-1] not in endings
             rows.append(
                 self._outcome(raw, weights)
+                | text
                 | {
                     "task_id": self._task(example, prompt),
                     "length": len(tokens),

@@ -7,10 +7,10 @@ import math
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
-from rl_gate_adapters._outcomes import Success, checked_success, succeeded
-from rl_gate_adapters._recording import Fingerprint, Recording, fingerprint
+from rl_gate_adapters._outcomes import succeeded
+from rl_gate_adapters._recording import Fingerprint, Options, Recording, fingerprint
 from rl_gate_tape import InputError, values
 from rl_gate_tape.errors import missing_extra
 from rl_gate_tape.weights import hash_learned
@@ -29,14 +29,14 @@ def record(
     path: str | os.PathLike[str],
     *,
     policy: Any = None,
-    success: Success = None,
     round_steps: int = 1000,
-    **recorder_options: Any,
+    **options: Unpack[Options],
 ) -> Any:
     """Wrap a single or vector environment. The wrapper adds `checkpoint(path)`, and its `close()` ends the run.
 
     `policy` has a `state_dict()`, or is a function that returns the current weights by name.
     `success` is the return that counts as one, a key of the last `info`, or a function of (return, info).
+    `text` is accepted, as by every adapter, but an episode has none to keep.
     """
     if not isinstance(env, Env | VectorEnv):
         raise InputError(
@@ -46,21 +46,20 @@ def record(
     if not (policy is None or callable(policy) or hasattr(policy, "state_dict")):
         raise InputError("policy= takes a model with state_dict(), or a function that returns its current weights")
     mode = _autoreset_mode(env) if isinstance(env, VectorEnv) else None
-    recording = Recording(path, recorder_options, "the environment was never closed; call env.close() after training")
-    first_version = recorder_options.get("resumed_from") or 0
-    run = _Run(recording, policy, checked_success(success), values.to_whole(round_steps, "round_steps"), first_version)
+    recording = Recording(path, options, "the environment was never closed; call env.close() after training")
+    run = _Run(recording, policy, values.to_whole(round_steps, "round_steps"), options.get("resumed_from") or 0)
     return _RecordedEnv(env, run) if mode is None else _RecordedVectorEnv(env, run, mode)
 
 
 class _Run:
     """Round v holds the episodes that ended while version v was the last one published."""
 
-    def __init__(self, recording: Recording, policy: Any, success: Success, round_steps: int, version: int) -> None:
-        self._recording, self._policy, self._success, self._round_steps = recording, policy, success, round_steps
-        self._version = version
+    def __init__(self, recording: Recording, policy: Any, round_steps: int, version: int) -> None:
+        self._recording, self._policy, self._round_steps = recording, policy, round_steps
+        self._success, self._version = recording.success, version
         self._steps = self._episodes = 0
         self._weights = self._fingerprint()
-        recording.begin(engine="gymnasium", estimator="other", has_success=success is not None)
+        recording.begin(engine="gymnasium", estimator="other", has_success=self._success is not None)
         self._open_round()
 
     def before_step(self, envs: int) -> None:

@@ -8,10 +8,10 @@ import functools
 import os
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from rl_gate_adapters._outcomes import Success, checked_success, succeeded
-from rl_gate_adapters._recording import Fingerprint, Recording, fingerprint
+from rl_gate_adapters._outcomes import succeeded
+from rl_gate_adapters._recording import Fingerprint, Options, Recording, fingerprint
 from rl_gate_tape import Round, values
 from rl_gate_tape.errors import missing_extra
 
@@ -30,14 +30,13 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
 
     `success` is the return that counts as one, a key of the last `info`, or a function of (return, info).
     A round ends at the first update after `round_steps` environment steps, or at a checkpoint.
+    `text` is accepted, as by every adapter, but an episode has none to keep.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], *, success: Success = None, round_steps: int = 1000, **recorder_options: Any
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, round_steps: int = 1000, **options: Unpack[Options]) -> None:
         super().__init__()
-        self._success, self._round_steps = checked_success(success), values.to_whole(round_steps, "round_steps")
-        self._recording = Recording(path, recorder_options, "learn() did not return")
+        self._recording = Recording(path, options, "learn() did not return")
+        self._success, self._round_steps = self._recording.success, values.to_whole(round_steps, "round_steps")
         self._recording.before_failure = self._write_episodes
         self._returns: Returns | None = None
         self._eval_watch: EvalWatch | None = None

@@ -3,8 +3,8 @@
     --custom-rollout-log-function-path rl_gate_adapters.slime.log_rollout
     --custom-eval-rollout-log-function-path rl_gate_adapters.slime.log_eval_rollout
 
-Settings come from an `rl_gate` mapping in the YAML file of `--custom-config-path`: `path`, `success`, and any
-argument of the Recorder. A round is a rollout, and its policy version is the number of rollouts trained on before it.
+Settings come from an `rl_gate` mapping in the YAML file of `--custom-config-path`: `path`, and the options of every
+adapter. A round is a rollout, and its policy version is the number of rollouts trained on before it.
 """
 
 import statistics
@@ -14,9 +14,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rl_gate_adapters._outcomes import checked_success, succeeded, to_score
+from rl_gate_adapters._outcomes import succeeded, to_score
 from rl_gate_adapters._recording import Recording
-from rl_gate_adapters._slime_rollouts import Segment, flatten, outcome_of, planned_rollouts, rollouts_of
+from rl_gate_adapters._slime_rollouts import Segment, flatten, outcome_of, planned_rollouts, rollouts_of, text_of
 from rl_gate_tape import InputError, Unscored, values
 
 __all__ = ["log_eval_rollout", "log_rollout"]
@@ -43,13 +43,13 @@ def log_eval_rollout(rollout_id: int, args: Any, data: Mapping[str, Any], extra_
 class _Run:
     def __init__(self, args: Any, path: Path, settings: dict[str, Any], first_rollout: int) -> None:
         self.args = args
-        self._success = checked_success(settings.pop("success", None))
         self._has_rolled_out = False
         self._awaits_first_eval = first_rollout == 0 and not getattr(args, "skip_eval_before_train", False)
         self._planned: int | None = settings.pop("rounds") if "rounds" in settings else planned_rollouts(args)
         if self._planned is None:
             warnings.warn(f"rl-gate cannot tell how many rollouts this job has. {_GIVE_ROUNDS}", stacklevel=2)
         self._recording = Recording(path, settings, "the job ended before its last rollout")
+        self._success = self._recording.success
         self._begin(first_rollout)
 
     def add_rollout(self, rollout_id: int, samples: list[Any]) -> None:
@@ -66,7 +66,7 @@ class _Run:
         with self._recording.tape.round(rollout_id, samples=len(rollouts)) as current:
             for number, siblings in enumerate(groups.values()):
                 for rollout in siblings:
-                    current.add_sample(**outcome_of(rollout, self._success), group_index=number)
+                    current.add_sample(**self._outcome(rollout), group_index=number)
         # No hook runs after the last update, and Ray kills this process without running exit handlers.
         if self._planned is not None and rollout_id >= self._planned - 1:
             self._recording.end()
@@ -102,10 +102,13 @@ class _Run:
             sampling="filtered" if getattr(self.args, "dynamic_sampling_filter_path", None) else None,
         )
 
+    def _outcome(self, rollout: list[Segment]) -> dict[str, Any]:
+        return outcome_of(rollout, self._success) | (text_of(rollout) if self._recording.keeps_text else {})
+
     def _eval_outcomes(self, name: str, results: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         rewards, samples = results["rewards"], list(flatten(results.get("samples") or []))
         if len(samples) == len(rewards):
-            yield from (outcome_of(rollout, self._success) for rollout in rollouts_of(samples, rewards))
+            yield from map(self._outcome, rollouts_of(samples, rewards))
             return
         for position, reward in enumerate(rewards):
             score = to_score(reward, "the reward function")

@@ -8,10 +8,10 @@ import functools
 import math
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
-from rl_gate_adapters._outcomes import Success, checked_success, short_hash
-from rl_gate_adapters._recording import Fingerprint, Recording, fingerprint
+from rl_gate_adapters._outcomes import short_hash
+from rl_gate_adapters._recording import Fingerprint, Options, Recording, fingerprint
 from rl_gate_adapters._trl_advantages import AdvantageReader
 from rl_gate_adapters._trl_rounds import OpenRound, batches_per_round, rounds_after
 from rl_gate_adapters._trl_samples import Row, SampleReader, add_groups
@@ -38,15 +38,22 @@ def record(
     trainer: Any,
     path: str | os.PathLike[str],
     *,
-    success: Success = None,
     task_column: str | None = None,
-    **recorder_options: Any,
+    reference_column: str | None = None,
+    **options: Unpack[Options],
 ) -> None:
     """Record everything that the trainer does from now on. Call it in every process, before `train()`.
 
     `success` is the total reward that counts as one, the name of a reward function that gives 1 for one, or a
     function of (reward, parts). A task is named by `task_column`, else by a `task_id` column, else by its prompt.
+    With `text=`, a sample's reference is its value of `reference_column`, else all of its row but the prompt.
     """
+    # It inherits TRL's `_calculate_rewards`, and never calls it.
+    if hasattr(trainer, "_compute_rewards_per_func"):
+        raise InputError(
+            f"this {type(trainer).__name__} scores its samples as ms-swift does, where the TRL adapter would see none "
+            "of them. Record it with rl_gate_adapters.swift."
+        )
     if missing := [name for name in _NEEDED if not hasattr(trainer, name)]:
         raise InputError(
             f"rl-gate cannot record this {type(trainer).__name__}, which has no {missing[0]}. It supports "
@@ -54,9 +61,10 @@ def record(
         )
     if _observer_of(trainer) is not None:
         raise InputError("this trainer is already being recorded; call record() once")
-    samples = SampleReader(trainer, checked_success(success), task_column)
+    recording = Recording(path, options, "train() did not return")
+    samples = SampleReader(trainer, recording.success, task_column, recording.keeps_text, reference_column)
     advantages = AdvantageReader(trainer)
-    observer = _Observer(trainer, samples, advantages, Recording(path, recorder_options, "train() did not return"))
+    observer = _Observer(trainer, samples, advantages, recording)
     # First, so that a version is published before any other callback saves or evaluates it.
     trainer.callback_handler.callbacks.insert(0, observer)
     _intercept(trainer, "train", observer.train)
@@ -172,6 +180,8 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
         norm, self._grad_norm = self._grad_norm, None
         if not self._writes:
             return
+        # A round stays open for as long as steps train on it.
+        self.recording.note_step(has_samples=bool(self._rounds))
         skipped = bool(self._trainer.accelerator.optimizer_step_was_skipped)
         for open_round in self._rounds:
             open_round.add_update(None if norm is None else float(values.plain(norm)), self._lr, skipped=skipped)

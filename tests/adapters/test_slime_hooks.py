@@ -27,6 +27,7 @@ class Sample:
     metadata: dict = field(default_factory=dict)
     index: int | None = None
     rollout_id: int | None = None
+    label: object = None
 
 
 @pytest.fixture
@@ -120,6 +121,30 @@ def test_an_unscored_sample_is_recorded_and_then_masked_for_the_engine(tape):
     assert column(samples(tape, "eval"), "status") == ["timeout", None]
     assert [(sample.reward, sample.remove_sample) for sample in batch] == [(1.0, False), (0.5, True), (0.0, False)]
     assert data["aime"]["rewards"] == [1.0, 1.0]
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_text_is_kept_on_request_in_training_and_evals(tape, text):
+    chat = [{"role": "user", "content": "1 + 1"}]
+    batch = [Sample(1.0, 0, chat, "2", label="2"), Sample(0.0, 0, chat, "", label="2")]
+    args = job(tape, rl_gate={"text": text})
+    roll_out(args, 0, batch)
+    log_eval_rollout(0, args, {"aime": {"rewards": [1.0, 0.0], "samples": batch}}, {})
+    for split in ("train", "eval"):
+        kept = [(row.get("prompt"), row.get("completion"), row.get("reference")) for row in samples(tape, split)]
+        assert kept == ([(chat, "2", "2"), (chat, "", "2")] if text else [(None, None, None)] * 2)
+
+
+def test_the_text_of_a_rollout_has_every_segment(tape):
+    batch = [Sample(1.0, 0, prompt, response, rollout_id=7) for prompt, response in [("add", "call"), ("result", "2")]]
+    roll_out(job(tape, rl_gate={"text": True}), 0, batch)
+    [row] = samples(tape)
+    assert (row["prompt"], column(row["completion"], "content")) == ("add", ["call", "2"])
+
+
+def test_a_misspelt_setting_is_refused(tape):
+    with pytest.raises(InputError, match="there is no option 'txt'"):
+        roll_out(job(tape, rl_gate={"txt": True}), 0)
 
 
 def test_dynamic_sampling_is_declared(tape):

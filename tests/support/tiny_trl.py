@@ -66,7 +66,7 @@ if __name__ == "__main__":
         logging_steps=1,
         trainer_options={"eval_dataset": task.make_tasks(range(7))},
     )
-    record(distributed, out / "run.jsonl")
+    record(distributed, out / "run.jsonl", text=True)
     distributed.train()
     distributed.save_model(str(out / "final"))
     if distributed.is_world_process_zero():

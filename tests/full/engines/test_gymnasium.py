@@ -148,3 +148,12 @@ def test_misuse_is_refused_with_the_remedy(tape):
         record(Countdown(1), tape, policy={"w": np.zeros(1)})
     with record(Countdown(1), tape) as env, pytest.raises(InputError, match="needs record"):
         env.checkpoint(tape)
+
+
+def test_the_options_of_every_adapter_are_taken_although_an_episode_has_no_text(tape):
+    with record(Countdown(2), tape, success=1, text=True, run_id="exp-7") as env:
+        env.reset()
+        env.step(0)
+        env.step(0)
+    [row] = samples(tape)
+    assert (events(tape, "run_start")[0]["run_id"], row["success"], row.get("completion")) == ("exp-7", True, None)

@@ -164,3 +164,11 @@ def test_a_saved_or_copied_model_does_not_carry_the_recording(tape, tmp_path):
     copy.deepcopy(model).save(tmp_path / "copy")
     DQN.load(tmp_path / "copy", device="cpu").save(tmp_path / "loaded")
     assert len(events(tape, "checkpoint")) == 1
+
+
+@pytest.mark.filterwarnings("error:rl-gate")
+def test_the_options_of_every_adapter_are_taken_and_an_update_needs_no_finished_episode(tape):
+    sac().learn(100, callback=RecordCallback(tape, success=-1e6, text=True, run_id="exp-7", round_steps=1))
+    assert 0 in column(events(tape, "round_end"), "samples")
+    assert events(tape, "run_start")[0]["run_id"] == "exp-7"
+    assert {(row["success"], row.get("completion")) for row in samples(tape)} == {(True, None)}

@@ -19,6 +19,9 @@ from support import tiny_trl
 from support.recorded import blockers, column, events, samples
 from support.tiny_trl import by_tokens, make_trainer, task
 
+# No healthy run may be told that a step had no samples.
+pytestmark = pytest.mark.filterwarnings("error:rl-gate saw an optimizer step")
+
 EVAL = {"eval_strategy": "steps", "eval_steps": 3, "per_device_eval_batch_size": 8}
 
 
@@ -36,6 +39,10 @@ def with_eval(**options):
 def versions_by_round(tape):
     by_round = {row.get("round", row["policy_version"]): row["policy_version"] for row in samples(tape)}
     return [by_round[number] for number in range(len(by_round))]
+
+
+def versions_after_restart(tape):
+    return list(dict.fromkeys(column(samples(tape)[len(samples(tape)) // 2 :], "policy_version")))
 
 
 def tasks_by_group(rows):
@@ -286,6 +293,34 @@ def test_misuse_is_refused_with_the_remedy(tape, tmp_path):
         trainer.train()
 
 
+def test_a_trainer_that_scores_as_ms_swift_does_is_sent_to_its_own_adapter(tape, tmp_path):
+    trainer = make_trainer(tmp_path)
+    trainer._compute_rewards_per_func = trainer._calculate_rewards
+    with pytest.raises(InputError, match=r"Record it with rl_gate_adapters\.swift"):
+        record(trainer, tape)
+
+
+def test_a_step_with_no_samples_is_reported_at_once(tape, tmp_path):
+    trainer = make_trainer(tmp_path)
+    unobserved = trainer._calculate_rewards
+    record(trainer, tape)
+    trainer._calculate_rewards = unobserved
+    warned_after_one_step = []
+    with pytest.warns(UserWarning, match="an optimizer step go by with no samples") as caught:
+        trainer.add_callback(After(1, lambda: warned_after_one_step.extend(str(each.message) for each in caught)))
+        trainer.train()
+    assert any("no samples" in message for message in warned_after_one_step)
+    assert "has-samples" in blockers(tape)
+
+
+@pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
+@pytest.mark.parametrize("settings", [{"num_iterations": 4}, {"steps_per_generation": 2, "num_iterations": 2}])
+def test_a_resume_in_the_middle_of_a_round_has_samples_for_every_step(tape, algorithm, settings):
+    trained(tape, algorithm=algorithm, save_steps=3, **settings)
+    trained(tape, algorithm=algorithm, save_steps=3, resume="checkpoint-3", **settings)
+    assert versions_after_restart(tape) == [3, 4]
+
+
 @pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
 def test_two_processes_write_one_tape(tape, tmp_path, algorithm):
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -306,6 +341,10 @@ def test_two_processes_write_one_tape(tape, tmp_path, algorithm):
     assert len(own["train"]) == 6 * 12
     assert all(len(group) == 4 and len(set(group)) == 1 for group in tasks_by_group(samples(tape)))
     assert len(own["eval"]) == 2 * 36
+    for row in samples(tape) + samples(tape, "eval"):
+        answer = row["reference"]["answer"]
+        assert (row["prompt"], row["task_id"]) == (f"copy {answer} =", f"copy-{answer}")
+        assert task.correct([row["completion"]], [answer]) == [row["parts"]["correct"]]
     assert Counter(column(samples(tape, "eval"), "task_id")) == {f"copy-{digit}": 2 * 4 for digit in range(7)}
     logs = [log for log in json.loads((tmp_path / "trainer_state.json").read_text())["log_history"] if "loss" in log]
     for name in ("loss", "kl", "entropy"):

@@ -1,0 +1,131 @@
+"""`text=` on real TRL training."""
+
+import pytest
+from PIL import Image
+from tokenizers import AddedToken
+from transformers import LlamaForCausalLM
+from trl import GRPOConfig, GRPOTrainer
+from trl.chat_template_utils import qwen3_chat_template
+
+import rl_gate_adapters.trl
+from rl_gate_adapters.trl import record
+from rl_gate_tape import InputError
+from rl_gate_tape.answers import MAX_TEXT_CHARS
+from rl_gate_tape.events import TEXT_KEYS
+from support.recorded import blockers, column, samples
+from support.tiny_trl import SHORT, by_tokens, make_trainer, task
+
+
+class Witness:
+    """A reward function that keeps what TRL gave it."""
+
+    __name__ = "witness"
+
+    def __init__(self):
+        self.seen = []
+
+    def __call__(self, prompts, completions, completion_ids, answer, **_):
+        self.seen += zip(prompts, completions, answer, strict=True)
+        return by_tokens(completion_ids)
+
+
+def texts(rows):
+    return [tuple(map(row.get, TEXT_KEYS)) for row in rows]
+
+
+@pytest.fixture
+def gathered(monkeypatch):
+    """All that the adapter would send between processes."""
+    sent, gather = [], rl_gate_adapters.trl.gather_object
+    monkeypatch.setattr(rl_gate_adapters.trl, "gather_object", lambda rows: sent.extend(rows) or gather(rows))
+    return sent
+
+
+@pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
+def test_training_and_evals_keep_what_the_grader_saw(tape, tmp_path, algorithm):
+    witness, options = Witness(), {"eval_dataset": task.make_tasks(range(4))}
+    trainer = make_trainer(tmp_path, algorithm=algorithm, rewards=[witness], trainer_options=options)
+    record(trainer, tape, text=True, reference_column="answer")
+    trainer.train()
+    trainer.evaluate()
+    assert (len(samples(tape)), len(samples(tape, "eval"))) == (96, 16)
+    assert texts(samples(tape) + samples(tape, "eval")) == witness.seen
+    assert blockers(tape) == {}
+
+
+def test_without_text_none_is_gathered_or_kept(tape, tmp_path, gathered):
+    trainer = make_trainer(tmp_path, max_steps=1)
+    record(trainer, tape, reference_column="answer")
+    trainer.train()
+    assert len(samples(tape)) == 16
+    assert not {key for row in gathered + samples(tape) for key in row} & set(TEXT_KEYS)
+
+
+def test_a_share_keeps_whole_groups(tape, tmp_path):
+    trainer = make_trainer(tmp_path)
+    record(trainer, tape, text=0.5)
+    trainer.train()
+    kept = ["completion" in row for row in samples(tape)]
+    assert {sum(kept[start : start + 4]) for start in range(0, len(kept), 4)} == {0, 4}
+
+
+def test_the_reference_is_the_rest_of_the_row_with_images_only_named(tape, tmp_path, gathered):
+    trainer = make_trainer(tmp_path, max_steps=1, digits=[3] * 4)
+    more = {"figure": Image.new("RGB", (2, 2)), "notes": "n" * (MAX_TEXT_CHARS + 1)}
+    trainer.train_dataset = trainer.train_dataset.map(lambda row: more)
+    record(trainer, tape, text=True)
+    trainer.train()
+    row = samples(tape)[0]
+    assert row["reference"] | {"notes": ""} == {
+        "answer": "3",
+        "task_id": "copy-3",
+        "figure": "<PngImageFile>",
+        "notes": "",
+    }
+    assert (gathered[0]["reference"]["figure"], row["text_cut"]) == ("<PngImageFile>", ["reference"])
+
+
+def test_a_reference_column_that_is_not_there_is_named(tape, tmp_path):
+    trainer = make_trainer(tmp_path)
+    record(trainer, tape, text=True, reference_column="solution")
+    with pytest.raises(InputError, match="'solution' is not in the data set, which has: prompt, answer, task_id"):
+        trainer.train()
+
+
+def test_chat_messages_keep_tool_calls_and_results_but_no_credentials(tape, tmp_path, monkeypatch):
+    monkeypatch.setenv("MADE_UP_API_KEY", "made-up-value")
+
+    def look_up() -> str:
+        """Gives the digit."""
+        return "3, found with made-up-value"
+
+    def meddling(completions, completion_ids, **_):
+        for messages in completions:
+            messages.clear()
+        return by_tokens(completion_ids)
+
+    # A whole call is one word, so that a model with random weights makes some.
+    call = '<tool_call>\n{"name": "look_up", "arguments": {}}\n</tool_call>'
+    tokenizer, config = task.make_tokenizer(), task.make_config()
+    tokenizer.add_tokens([AddedToken(call, normalized=False)])
+    tokenizer.add_special_tokens({"eos_token": "<|im_end|>"})
+    tokenizer.chat_template = qwen3_chat_template
+    config.vocab_size, config.eos_token_id = len(tokenizer), tokenizer.eos_token_id
+    chat = [{"role": "user", "content": "copy 3 ="}]
+    settings = task.SETTINGS | SHORT | {"max_completion_length": 64, "max_steps": 2}
+    trainer = GRPOTrainer(
+        model=LlamaForCausalLM(config),
+        processing_class=tokenizer,
+        reward_funcs=[meddling],
+        train_dataset=task.make_tasks([3] * 8).map(lambda row: {"prompt": chat}),
+        tools=[look_up],
+        args=GRPOConfig(str(tmp_path), **settings),
+    )
+    record(trainer, tape, text=True)
+    trainer.train()
+
+    assert column(samples(tape), "prompt") == [chat] * 32
+    first, result, *_ = next(messages for messages in column(samples(tape), "completion") if len(messages) > 1)
+    assert first["tool_calls"][0]["function"] == {"name": "look_up", "arguments": {}}
+    assert result == {"role": "tool", "name": "look_up", "content": "3, found with <REDACTED>"}
+    assert blockers(tape) == {}
