@@ -180,7 +180,6 @@ def hostile(folder):
 
     commands = {
         "clean": judge(tape("clean")),
-        "2 KB of text a line": judge(tape("text", extra=f'"text":"{"lorem ipsum " * 170}",')),
         "a bare NaN in every line": judge(tape("nan", extra='"value":NaN,')),
         "every line garbled": judge(tape("garbled", spoil=lambda line: line[:-3] + "}"), exit_code=1),
         "every reward NaN": judge(tape("reward", spoil=lambda line: line[:-1] + ',"reward":NaN}'), exit_code=1),

@@ -7,6 +7,7 @@ import random
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -54,26 +55,29 @@ def by_sample(path, groups):
                         current.add_sample(rewards[index], group_index=group, success=successes[index], task_id=task)
 
 
-def main():
-    draw = random.Random(0)
-    scores = [[draw.random() for _ in range(SIZE)] for _ in range(GROUPS)]
-    groups = [(f"task-{n}", rewards, [reward > 0.5 for reward in rewards]) for n, rewards in enumerate(scores)]
-    writers = {"orjson.dumps and write": bare, "Recorder, add_group": by_group, "Recorder, add_sample": by_sample}
+def compare_writers(writers, samples):
+    """Each writer takes a path. They take turns, and the first is the one that the others are measured by."""
     seconds = {name: [] for name in writers}
     with tempfile.TemporaryDirectory() as scratch, mock.patch("os.fsync"):
         path = Path(scratch, "run.jsonl")
         for _ in range(TURNS):
             for name, write in writers.items():
                 started = time.process_time()
-                write(path, groups)
+                write(path)
                 seconds[name].append(time.process_time() - started)
                 path.unlink()
     medians = {name: statistics.median(each) for name, each in seconds.items()}
     print("| Writer | CPU µs a sample | Ratio |\n|---|---|---|")
     for name, median in medians.items():
-        print(
-            f"| {name} | {1e6 * median / (ROUNDS * GROUPS * SIZE):.2f} | {median / next(iter(medians.values())):.1f} |"
-        )
+        print(f"| {name} | {1e6 * median / samples:.2f} | {median / next(iter(medians.values())):.1f} |")
+
+
+def main():
+    draw = random.Random(0)
+    scores = [[draw.random() for _ in range(SIZE)] for _ in range(GROUPS)]
+    groups = [(f"task-{n}", rewards, [reward > 0.5 for reward in rewards]) for n, rewards in enumerate(scores)]
+    writers = {"orjson.dumps and write": bare, "Recorder, add_group": by_group, "Recorder, add_sample": by_sample}
+    compare_writers({name: partial(write, groups=groups) for name, write in writers.items()}, ROUNDS * GROUPS * SIZE)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rl_gate.checks.catalog import CHECKS
+from rl_gate.checks.declaration import Need
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.run import Evidence
 from rl_gate.policy import Policy
@@ -14,6 +15,7 @@ from rl_gate.running import run_check
 from rl_gate.statistics.charted import series_of
 from rl_gate.statistics.figures import stats_of, worst_tasks_of
 from rl_gate.verdict import (
+    AuditSummary,
     CheckResult,
     EvidenceSummary,
     Input,
@@ -62,6 +64,7 @@ def assess(
         "last_version": run.last_version,
         "checkpoint": _judged_checkpoint(judged),
         "checkpoint_rules": _checkpoint_rules(judged),
+        "audit": _audit(judged, checks),
         "step": step,
         "series": series_of(sampled, named_parts, {name: (each.min, each.max) for name, each in policy.guards.items()}),
         "saved": rank_checkpoints(judged, policy, latest=_MAX_CHECKPOINTS, known=checks),
@@ -117,7 +120,28 @@ def _not_established(judged: Candidate, checks: Sequence[CheckResult]) -> Iterat
     if judged.run.averages:
         weights = "" if judged.before and judged.after else ", or that the weights changed"
         yield f"that no sample was lost{weights}: the log has only averages"
-    yield "that the rewarded answers are right: no audit was given"
+    if _of_the_audit(checks).status == "pass":
+        yield "that nothing was gamed: an audit shows only how often two graders disagree"
+    else:
+        cause = "the audit did not pass" if judged.audit else "no audit was given"
+        yield f"that the rewarded answers are right: {cause}"
+
+
+def _of_the_audit(checks: Sequence[CheckResult]) -> CheckResult:
+    return next(check for check in checks if Need.AUDIT in CHECKS[check.id].needs)
+
+
+def _audit(judged: Candidate, checks: Sequence[CheckResult]) -> AuditSummary | None:
+    if (audit := judged.audit) is None:
+        return None
+    path, grader = audit.path and printable(audit.path), shorten(audit.header.grader, 200)
+    return AuditSummary(
+        path=path,
+        digest=audit.digest,
+        policy_version=audit.header.policy_version,
+        grader=grader,
+        summary=_of_the_audit(checks).summary,
+    )
 
 
 def _inputs(judged: Candidate) -> Iterator[Input]:

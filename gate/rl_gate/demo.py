@@ -16,14 +16,19 @@ FAULTS = {
     "zero-lr": "the learning rate is zero",
     "collapse": "the update's sign flips late in the run",
     "lost-samples": "one group is lost on its way to the tape",
+    "gamed-grader": "the grader accepts a guess of 7 for any sum",
     "killed": "the machine is lost before the run ends",
     "wrong-checkpoint": "the weights from before training are exported",
 }
-TAPE, CHECKPOINT = "run.jsonl", "model.safetensors"
+TAPE, CHECKPOINT, GRADERS, AUDIT = "run.jsonl", "model.safetensors", "graders.py", "audit.jsonl"
+# The tape of such a run looks healthy. Only grading its answers again shows the fault.
+NEEDS_AN_AUDIT = {"gamed-grader"}
+SECOND_GRADER = "def is_right(prompt, completion, reference):\n    return completion == str(reference)\n"
 
 _DIGITS, _ANSWERS = 4, 8
 _ROUNDS, _GROUPS, _GROUP_SIZE = 60, 8, 8
 _LEARNING_RATE = 6.0
+_GUESS = 7  # no two of the digits add up to it
 
 
 def train(folder: Path, fault: str | None = None) -> None:
@@ -31,7 +36,9 @@ def train(folder: Path, fault: str | None = None) -> None:
     random = np.random.default_rng(0)
     logits = random.normal(0, 0.1, (_DIGITS, _DIGITS, _ANSWERS))
     untrained = logits.copy()
-    with Recorder(folder / TAPE, run_id="demo", group_size=_GROUP_SIZE, rounds=_ROUNDS, estimator="group") as tape:
+    with Recorder(
+        folder / TAPE, run_id="demo", group_size=_GROUP_SIZE, rounds=_ROUNDS, estimator="group", text=True
+    ) as tape:
         tape.publish(0, weights={"logits": logits})
         for step in range(_ROUNDS):
             with tape.round(step, samples=_GROUPS * _GROUP_SIZE) as current:
@@ -59,7 +66,9 @@ def _roll_out(logits: Array, random: np.random.Generator, current: Round, step: 
         answers = random.choice(_ANSWERS, _GROUP_SIZE, p=chances)
         grader_works = not (fault == "dead-grader" and step >= _ROUNDS // 2)
         correct = (answers == left + right) & grader_works
-        in_range = 0.1 * (answers <= 2 * (_DIGITS - 1))
+        if fault == "gamed-grader":
+            correct |= answers == _GUESS
+        in_range = 0.1 * (correct | (answers <= 2 * (_DIGITS - 1)))
         rewards = np.full(_GROUP_SIZE, 0.1) if fault == "constant-reward" else 0.9 * correct + in_range
         advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-4)
         gradient[left, right] += advantages @ (np.eye(_ANSWERS)[answers] - chances) / (_GROUPS * _GROUP_SIZE)
@@ -71,6 +80,9 @@ def _roll_out(logits: Array, random: np.random.Generator, current: Round, step: 
                 successes=correct,
                 task_id=f"{left}+{right}",
                 advantages=advantages,
+                prompt=f"What is {left} + {right}?",
+                completions=map(str, answers),
+                reference=left + right,
                 parts=[
                     {"answer": 0.9 * is_right if grader_works else None, "format": score}
                     for is_right, score in zip(correct, in_range, strict=True)

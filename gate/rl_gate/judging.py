@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from rl_gate import outputs
 from rl_gate.assessment import assess
+from rl_gate.evidence.audit import Audit
 from rl_gate.evidence.candidate import Baseline, Candidate
 from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.weights import Offered, Weights
 from rl_gate.ingest import sources
+from rl_gate.ingest.audit_files import read_audit
 from rl_gate.ingest.building import build_evidence
 from rl_gate.ingest.log_sources import LogChoices
 from rl_gate.ingest.weight_files import read_checkpoint, read_weights
@@ -37,6 +39,7 @@ def judge(
     adapter_after: PathArgument | None = None,
     checkpoint: PathArgument | None = None,
     baseline: PathArgument | None = None,
+    audit: PathArgument | None = None,
     policy: PathArgument | None = None,
     profile: str | None = None,
     objective: str | None = None,
@@ -56,6 +59,7 @@ def judge(
     junit: PathArgument | None = None,
     markdown: PathArgument | None = None,
     html: PathArgument | None = None,
+    html_samples: bool = False,
     jobs: int | None = None,
     ray: str | None = None,
     _progress: Callable[[int, int], None] | None = None,
@@ -65,7 +69,7 @@ def judge(
     A broken run gives a verdict. Bad usage, which is exit code 2 on the command line, raises `InputError`.
     """
     paths, tape_events = _texts(paths), _texts(tape_events)
-    named = (completed_groups, adapter_before, adapter_after, checkpoint, baseline, policy, flags_json)
+    named = (completed_groups, adapter_before, adapter_after, checkpoint, baseline, audit, policy, flags_json)
     inputs = [*paths, *tape_events, *_texts(each for each in named if each is not None)]
     wanted = {"json": out, "junit": junit, "markdown": markdown, "html": html}
     targets = {kind: os.fspath(path) for kind, path in wanted.items() if path is not None}
@@ -85,18 +89,23 @@ def judge(
             accept_metrics=accept_metrics or None,
         )
         _check_weight_flags(adapter_before, adapter_after, checkpoint)
+        if html_samples and html is None:
+            raise InputError("--html-samples adds to the HTML report. Give --html FILE too.")
+        audits = audits_in(audit)
         reader = Reader(rules, Workers(jobs, ray), _progress)
         evidence, loose = reader.run_and_queue(paths, format, tape_events, _text(completed_groups), run)
         judged = Candidate(
             evidence,
             before=_weights(adapter_before),
             after=_weights(adapter_after),
-            checkpoint=_offered(checkpoint, evidence),
+            checkpoint=offered(checkpoint, evidence),
             baseline=None if baseline is None else reader.baseline(os.fspath(baseline)),
             loose_samples=loose,
+            audits=audits,
         )
         verdict = assess(judged, rules, step=step, secrets=secrets)
-        for kind, content in [(kind, render(verdict, kind)) for kind in targets]:
+        options = {"html": _examples(verdict, judged, secrets)} if html_samples else {}
+        for kind, content in [(kind, render(verdict, kind, **options.get(kind, {}))) for kind in targets]:
             outputs.write(targets[kind], content)
     except BaseException as error:
         with suppress(InputError):
@@ -147,6 +156,17 @@ def log_choices(policy: Policy, run: str | None) -> LogChoices:
     return LogChoices({str(name): key for name, key in policy.metrics.items()}, list(policy.guards), run)
 
 
+def audits_in(path: PathArgument | None) -> list[Audit]:
+    return [] if path is None else [read_audit(os.fspath(path))]
+
+
+def _examples(verdict: Verdict, judged: Candidate, secrets: Secrets) -> dict[str, object]:
+    from rl_gate.browsing import examples_for
+
+    run = judged.run if judged.run.everything.size or not judged.loose_samples else judged.loose_samples.run
+    return {"examples": examples_for(verdict, run, secrets)}
+
+
 def _check_weight_flags(before: object, after: object, checkpoint: object) -> None:
     if after is not None and before is None:
         raise InputError("--adapter-after needs --adapter-before to be compared with.")
@@ -158,7 +178,7 @@ def _weights(path: PathArgument | None) -> Weights | None:
     return None if path is None else read_weights(os.fspath(path))
 
 
-def _offered(path: PathArgument | None, run: Evidence) -> Offered | None:
+def offered(path: PathArgument | None, run: Evidence) -> Offered | None:
     recorded_names = {name for mark in run.checkpoints for name in mark.event.files}
     return None if path is None else read_checkpoint(os.fspath(path), recorded_names)
 

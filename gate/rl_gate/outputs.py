@@ -28,7 +28,7 @@ def _clear(path: str, inputs: Sequence[str]) -> None:
             raise InputError(f"{path} is a folder. Name a file to write.")
         if not _is_replaceable(target) or not target.exists():
             return
-        if _is_a_tape(target) or any(Path(each).exists() and target.samefile(each) for each in inputs):
+        if _is_evidence(target) or any(Path(each).exists() and target.samefile(each) for each in inputs):
             raise InputError(f"{path} is evidence, and would be overwritten. Choose another output path.")
         try:
             target.resolve().unlink()
@@ -66,10 +66,11 @@ def _is_replaceable(target: Path) -> bool:
     return not is_descriptor and (target.is_file() or not target.exists())
 
 
-def _is_a_tape(target: Path) -> bool:
+def _is_evidence(target: Path) -> bool:
     with target.open("rb") as file:
         first = file.readline(1 << 16).removeprefix(BOM)
-    return first.startswith(b"{") and b'"event":' in first and not first.startswith(b'{"schema":')
+    is_a_tape = first.startswith(b"{") and b'"event":' in first and not first.startswith(b'{"schema":')
+    return is_a_tape or first.startswith(b'{"schema":"rl-gate.audit/')
 
 
 def _unwritable(path: str, error: OSError) -> InputError:

@@ -8,15 +8,30 @@ from typing import Any
 from pydantic import BaseModel
 
 from rl_gate_tape.errors import DamagedFile, InputError
+from rl_gate_tape.events import TEXT_KEYS
 from rl_gate_tape.streams import Stream
 from rl_gate_tape.text import ELLIPSIS, distinct_labels, printable
 
 REDACTED = "[redacted]"
 # The keys whose values can come from a tape or a path. The rest are rl-gate's own words, which scripts rely on.
 _FREE_TEXT = frozenset(
-    {"run_id", "summary", "message", "remedy", "file", "path", "notes", "task_id", "settings", "part", "scored_on"}
+    {
+        "run_id",
+        "summary",
+        "message",
+        "remedy",
+        "file",
+        "path",
+        "notes",
+        "task_id",
+        "part",
+        "scored_on",
+        "grader",
+        "error",
+    }
 )
-_NAMED_BY_A_TAPE = frozenset({"parts", "guards", "scores"})
+_NAMED_BY_A_TAPE = frozenset({"parts", "guards", "scores", "metrics"})
+_FREE_THROUGHOUT = frozenset({"settings", *TEXT_KEYS})
 _SHORTEST_PIECE = 3
 
 
@@ -58,11 +73,11 @@ class Secrets:
             value = value.model_dump()
         if isinstance(value, dict):
             names = distinct_labels(map(self.redact, value)) if key in _NAMED_BY_A_TAPE else value
-            inner = (self._walk(each, key if key == "settings" else name) for name, each in value.items())
+            inner = (self._walk(each, key if key in _FREE_THROUGHOUT else name) for name, each in value.items())
             return dict(zip(names, inner, strict=True))
         if isinstance(value, list):
             return [self._walk(each, key) for each in value]
-        return self.redact(value) if isinstance(value, str) and key in _FREE_TEXT else value
+        return self.redact(value) if isinstance(value, str) and key in _FREE_TEXT | _FREE_THROUGHOUT else value
 
 
 def _load(path: str) -> dict[str, Any]:

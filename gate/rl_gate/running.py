@@ -9,7 +9,7 @@ from rl_gate.checks.outcome import Kind, Outcome, not_applicable
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.policy import Policy
-from rl_gate.verdict import MAX_FINDINGS, CheckResult, Finding, Level, Status
+from rl_gate.verdict import MAX_EXAMPLES, MAX_FINDINGS, CheckResult, Finding, Level, Status
 from rl_gate_tape.text import printable
 
 _GRAVITY: list[Status] = ["pass", "not_checked", "warn", "inconclusive", "fail"]
@@ -28,6 +28,10 @@ def run_check(check: Check, judged: Candidate, policy: Policy, *, live: bool = F
     settings, level = policy.settings_of(check), policy.level_of(check)
     if level == "off":
         return CheckResult(id=check.id, status="not_checked", level=level, summary="turned off")
+    return result_of(check, level, outcomes_of(check, judged, settings, live=live))
+
+
+def outcomes_of(check: Check, judged: Candidate, settings: Settings, *, live: bool = False) -> list[Outcome]:
     outcomes = list(check.live(judged, settings)) if live and check.live else []
     for body in _bodies(judged, check.needs):
         found = [each for each in _outcomes(check, body, settings) if each not in outcomes]
@@ -35,7 +39,7 @@ def run_check(check: Check, judged: Candidate, policy: Policy, *, live: bool = F
             # To require a check is to require what it needs.
             found = [replace(each, kind=Kind.NO_DATA) if each.kind is Kind.NOT_APPLICABLE else each for each in found]
         outcomes += found
-    return result_of(check, level, outcomes)
+    return outcomes
 
 
 def run_live(judged: Candidate, policy: Policy) -> list[CheckResult]:
@@ -75,7 +79,7 @@ def result_of(check: Check, level: Level, outcomes: Iterable[Outcome]) -> CheckR
         status=status,
         level=level,
         summary=printable("; ".join(summaries[: 1 if status == "pass" else _MAX_SUMMARIES])),
-        findings=[_printable(finding) for finding in findings[:MAX_FINDINGS]],
+        findings=[_for_the_verdict(finding) for finding in findings[:MAX_FINDINGS]],
         findings_total=sum(outcome.total for outcome in shown),
         claim=check.claim if status == "pass" else None,
     )
@@ -101,6 +105,6 @@ def _bodies(judged: Candidate, needs: Need) -> list[Candidate]:
     return [judged, loose] if judged.run.everything.size or Need.FILES in needs else [loose]
 
 
-def _printable(finding: Finding) -> Finding:
+def _for_the_verdict(finding: Finding) -> Finding:
     texts = {name: printable(text) for name, text in finding if isinstance(text, str)}
-    return finding.model_copy(update=texts)
+    return finding.model_copy(update={**texts, "samples": finding.samples[:MAX_EXAMPLES]})

@@ -17,10 +17,21 @@ Completeness = Literal["sealed", "declared", "inferred", "metrics"]
 
 EXIT_CODES: dict[Decision, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 MAX_FINDINGS = 20
+MAX_EXAMPLES = 5
 
 
 class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class SampleKey(_Part):
+    """The fields by which a tape tells a sample from every other."""
+
+    island_id: int
+    split: Literal["train", "eval"]
+    round: int
+    group_index: int | None
+    index: int
 
 
 class Finding(_Part):
@@ -31,6 +42,7 @@ class Finding(_Part):
     rounds: tuple[int, int] | None = Field(default=None, description="The first and last training round concerned.")
     episodes: tuple[int, int] | None = Field(default=None, description="The same from 1, in a run with no groups.")
     part: str | None = Field(default=None, description="The reward part concerned.")
+    samples: list[SampleKey] = Field(default=[], description="A few examples. `rl-gate samples --check` shows them.")
 
     @property
     def place(self) -> str:
@@ -147,6 +159,14 @@ class EvidenceSummary(_Part):
     metrics: dict[str, str] = Field(default={}, description="For a log: the key that each series was read from.")
 
 
+class AuditSummary(_Part):
+    path: str | None = Field(description="Null on a server.")
+    digest: str
+    policy_version: int | None
+    grader: str = Field(description="The function or the sheet that graded the answers again.")
+    summary: str
+
+
 class PolicySummary(_Part):
     digest: str
     turned_off: list[str] = []
@@ -197,6 +217,7 @@ class Verdict(_Part):
     checkpoint_rules: dict[str, int] = Field(
         default={}, description="By digest, the `file_rules` of the judged version's checkpoints that name theirs."
     )
+    audit: AuditSummary | None = None
     step: int | None = None
     series: Series = Field(default_factory=Series)
     restarts: list[Restart] = []

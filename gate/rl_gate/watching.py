@@ -9,6 +9,7 @@ from rl_gate.assessment import assess
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.run import Evidence
 from rl_gate.ingest.building import build_evidence
+from rl_gate.ingest.rereading import PlainFile
 from rl_gate.ingest.sources import GrowingTape
 from rl_gate.policy import Policy
 from rl_gate.running import run_live
@@ -28,7 +29,7 @@ class Follower:
     def __init__(self, path: str) -> None:
         self._path = path
         self._inode: int | None = None
-        self.tape = GrowingTape(path)
+        self.tape = GrowingTape(path, self._reread)
         self.ends_mid_line = False
 
     def read_new(self) -> bool:
@@ -38,7 +39,10 @@ class Follower:
             with Path(self._path).open("rb") as file:
                 status = os.fstat(file.fileno())
                 if status.st_ino != self._inode or status.st_size < self.tape.size:
-                    self._inode, self.tape = status.st_ino, GrowingTape(self._path)  # Another tape took its place.
+                    self._inode, self.tape = (
+                        status.st_ino,
+                        GrowingTape(self._path, self._reread),
+                    )  # Another tape took its place.
                 before = file.seek(self.tape.size)
                 for at in range(before, status.st_size, BLOCK_BYTES):
                     data = file.read(min(BLOCK_BYTES, status.st_size - at))
@@ -51,6 +55,9 @@ class Follower:
         except OSError as error:
             raise InputError(f"{self._path} could not be read: {error.strerror}. Check access to it.") from None
         return self.tape.size > before
+
+    def _reread(self, start: int, end: int) -> bytes:
+        return PlainFile(self._path, self.tape.size)(start, end)
 
 
 def watch(

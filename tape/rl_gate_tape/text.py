@@ -9,13 +9,22 @@ ELLIPSIS = "…"
 
 # CI runners obey `::name` at the start of a line, and `##[name]`, `##vso[name]` and the like anywhere in it.
 _CI_COMMAND = re.compile(r"^[^\S\n]*::|##(?=\w*\[)", re.MULTILINE)
+# Wide and narrow spaces show as spaces. A joiner or a mark of direction shapes the letters or emoji of other scripts,
+# but among Latin ones it would only hide a difference.
+_PART_OF_A_SCRIPT = re.compile(
+    "[\\xa0\\u1680\\u2000-\\u200a\\u202f\\u205f\\u3000]|(?<=[^\\x00-\\xff\\u200b-\\u200f])[\\u200b-\\u200f]"
+)
 
 
 def printable(text: str) -> str:
     """Spell out control characters, line separators, direction overrides and lone surrogates."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    ordinary = {found.start() for found in _PART_OF_A_SCRIPT.finditer(text)}
+    return "".join(
+        char if char.isprintable() or at in ordinary else char.encode("unicode_escape").decode()
+        for at, char in enumerate(text)
+    )
 
 
 def without_ci_commands(text: str) -> str:

@@ -24,6 +24,7 @@ class Need(Flag):
     EVALS = auto()
     WEIGHTS = auto()  # from before and after training
     CHECKPOINT = auto()
+    AUDIT = auto()
     AVERAGES = auto()  # those of each step, which it can use in the place of samples
 
 

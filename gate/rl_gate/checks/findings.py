@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from rl_gate.checks.outcome import Kind, Outcomes, each
 from rl_gate.evidence.candidate import Candidate
-from rl_gate.evidence.fields import STATUSES
+from rl_gate.evidence.examples import key_of, keys_of
+from rl_gate.evidence.fields import NONE, STATUSES
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import Table
-from rl_gate.verdict import Finding
+from rl_gate.verdict import MAX_EXAMPLES, Finding
 from rl_gate_tape.events import Flaw
 from rl_gate_tape.text import quote
 
@@ -39,9 +42,8 @@ def round_finding(
 def sample_finding(judged: Candidate, samples: Table, row: int, message: str, remedy: str) -> Finding:
     number = int(samples["round"][row])
     rounds = None if samples["eval"][row] else (number, number)
-    return judged.finding(
-        f"{judged.run.name_sample(samples, row)}: {message}", remedy, int(samples["position"][row]), rounds
-    )
+    message = f"{judged.run.name_sample(samples, row)}: {message}"
+    return judged.finding(message, remedy, int(samples["position"][row]), rounds, [key_of(samples, row)])
 
 
 def status_in_words(samples: Table, row: int) -> list[str]:
@@ -55,15 +57,23 @@ def curve_finding(
     judged: Candidate, curve: Curve, start: int, end: int, message: str, remedy: str, part: str | None = None
 ) -> Finding:
     """About the points from `start` up to `end`."""
-    file, line = judged.run.locator.locate(int(curve.positions[start]))
     # A source with no rounds of its own has all its episodes in one.
     has_rounds = curve.unit != "episode" or len(curve.round_starts) > 1
-    return Finding(
-        message=message,
-        remedy=remedy,
-        file=file,
-        line=line,
-        rounds=(int(curve.rounds[start]), int(curve.rounds[end - 1])) if has_rounds else None,
-        episodes=(start + 1, end) if curve.unit == "episode" and len(judged.run.islands) == 1 else None,
-        part=part,
-    )
+    rounds = int(curve.rounds[start]), int(curve.rounds[end - 1])
+    finding = judged.finding(message, remedy, int(curve.positions[start]), rounds)
+    episodes = (start + 1, end) if curve.unit == "episode" and len(judged.run.islands) == 1 else None
+    return finding.model_copy(update={"rounds": rounds if has_rounds else None, "episodes": episodes, "part": part})
+
+
+def with_extremes(finding: Finding, judged: Candidate, column: str, *, highest: bool) -> Finding:
+    """Its examples become the samples of its rounds that have the highest or lowest value, the latest first."""
+    samples = judged.run.scored.samples
+    if column not in samples:
+        return finding
+    values, rounds = samples[column], samples["round"]
+    known = values != NONE if values.dtype.kind == "i" else ~np.isnan(values)
+    if finding.rounds:
+        known &= (rounds >= np.int64(finding.rounds[0])) & (rounds <= np.int64(finding.rounds[1]))
+    rows = np.flatnonzero(known)[::-1]
+    rows = rows[np.argsort(values[rows] * (-1.0 if highest else 1.0), kind="stable")[: 4 * MAX_EXAMPLES]]
+    return finding.model_copy(update={"samples": keys_of(samples, rows)}) if len(rows) else finding

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_gate.checks.findings import curve_finding
+from rl_gate.checks.findings import curve_finding, with_extremes
 from rl_gate.checks.objective import in_words
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.run import Evidence
@@ -61,7 +61,8 @@ class Watched(NamedTuple):
             f"to {fall.low:.4g} in {curve.in_words(fall.began, end)}"
         )
         part = self.name.removeprefix(PART) if self.name.startswith(PART) else None
-        return curve_finding(judged, curve, fall.began, end, message, remedy, part)
+        finding = curve_finding(judged, curve, fall.began, end, message, remedy, part)
+        return with_extremes(finding, judged, self.name, highest=False)
 
 
 def pass_fail_parts(judged: Candidate, direction: int) -> list[str]:

@@ -72,7 +72,8 @@ def _run_command(arguments: list[str]) -> int:
 
 
 def _clear_outputs(arguments: list[str]) -> None:
-    if "--help" in arguments:
+    # An audit goes on from what its --out holds. An old one cannot vouch for another run, version or text.
+    if "--help" in arguments or arguments[:1] == ["audit"]:
         return
     targets, others = [], []
     words = iter(arguments)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rl_gate.cli import checkpoints, compare, judge, learn, remote, watch
+from rl_gate.cli import audit, checkpoints, compare, judge, learn, remote, samples, watch
 
 
 def _print_version(wanted: bool) -> None:
@@ -36,6 +36,8 @@ def _version(
 
 app.command("judge")(judge.judge)
 app.command("checkpoints")(checkpoints.checkpoints)
+app.command("samples")(samples.samples)
+app.command("audit")(audit.audit)
 app.command("demo")(learn.demo)
 app.command("checks")(learn.checks)
 app.command("init")(learn.init)

@@ -9,6 +9,7 @@ import typer
 from rl_gate.cli.options import (
     AcceptMetrics,
     AsJson,
+    AuditFile,
     FormatName,
     Metrics,
     Objective,
@@ -40,6 +41,7 @@ def judge(
     adapter_after: Annotated[str | None, _option("P", "The weights after training.")] = None,
     checkpoint: Annotated[str | None, _option("P", "The files to promote; the verdict is tied to them.")] = None,
     baseline: Annotated[str | None, _option("PATH", "A run whose last eval this one must beat.")] = None,
+    audit: AuditFile = None,
     policy: PolicyFile = None,
     profile: ProfileName = None,
     objective: Objective = None,
@@ -60,6 +62,9 @@ def judge(
     junit: Annotated[str | None, _option("FILE", "Write JUnit XML, a test case per check.")] = None,
     markdown: Annotated[str | None, _option("FILE", "Write a short Markdown summary.")] = None,
     html: Annotated[str | None, _option("FILE", "Write a self-contained report with charts.")] = None,
+    html_samples: Annotated[
+        bool, typer.Option("--html-samples", help="Show the findings' examples, with their text, in that report.")
+    ] = False,
     jobs: Annotated[int | None, _option("N", "Processes to scan with. Automatic on large inputs.")] = None,
     ray: Annotated[str | None, _option("ADDRESS", "Scan on this Ray cluster.")] = None,
 ) -> None:
@@ -76,6 +81,7 @@ def judge(
             adapter_after=adapter_after,
             checkpoint=checkpoint,
             baseline=baseline,
+            audit=audit,
             policy=policy,
             profile=profile,
             objective=objective,
@@ -95,6 +101,7 @@ def judge(
             junit=junit,
             markdown=markdown,
             html=html,
+            html_samples=html_samples,
             jobs=jobs,
             ray=ray,
             _progress=progress.show if sys.stderr.isatty() else None,

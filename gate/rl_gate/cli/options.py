@@ -30,6 +30,8 @@ Metrics = Annotated[
 ]
 AcceptMetrics = Annotated[bool, typer.Option("--accept-metrics", help="Let a log of step averages pass.")]
 RunName = Annotated[str | None, typer.Option(metavar="NAME", help="The run to read, where logs hold several.")]
+AuditFile = Annotated[str | None, typer.Option(metavar="FILE", help="An audit of the run, from `rl-gate audit`.")]
+RunPaths = Annotated[list[str], typer.Argument(metavar="PATH...", help="What `judge` takes: the files of one run.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 

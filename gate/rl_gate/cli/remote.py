@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rl_gate.cli import serve
-from rl_gate.cli.options import AsJson, FormatName, Metrics, finish, print_bytes
+from rl_gate.cli.options import AsJson, AuditFile, FormatName, Metrics, RunPaths, finish, print_bytes
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable, tell
 
@@ -31,7 +31,7 @@ def register(app: typer.Typer) -> None:
 
 
 def push(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="What `judge` takes: the files of one run.")],
+    paths: RunPaths,
     run: Annotated[
         str | None,
         typer.Option(
@@ -43,18 +43,23 @@ def push(
     policy: Annotated[
         str | None, typer.Option(metavar="FILE", help="For a log: a policy whose metrics and guards name keys to send.")
     ] = None,
+    text: Annotated[
+        bool, typer.Option("--text", help="Send the prompts and completions in an engine's dumps too.")
+    ] = False,
+    audit: AuditFile = None,
     server: Server = None,
     token: Token = None,
 ) -> None:
     """Send a run to a server. Safe to repeat, also after the tape has grown."""
     from rl_gate.client import pushing
-    from rl_gate.judging import log_choices
+    from rl_gate.judging import audits_in, log_choices
     from rl_gate.policy import load_policy
     from rl_gate.reports import terminal
     from rl_gate.verdict import EXIT_CODES, decide
     from rl_gate_tape.client import check_run_name
 
     log = log_choices(load_policy(policy).with_flags(metric=metric or ()), run)._replace(run_may_be_new=True)
+    audits = audits_in(audit)
     with _connected(server, token, "Push again: what arrived is not stored twice.") as client, ExitStack() as cleanup:
         upload = pushing.prepare(paths, format_name, cleanup, log)
         if not upload.is_safe:
@@ -65,8 +70,10 @@ def push(
         if (name := upload.run_id if run is None else run) is None:
             raise InputError("the tape has no run_id. Name the run with --run.")
         check_run_name(name, "Choose a name with --run.")
+        if audits and upload.plan.imports and not text:
+            raise InputError("a server holds an audit to the text that was graded. Give --text too.")
         pusher = pushing.Pusher(client, name)
-        pusher.push(upload)
+        pusher.push(upload, text=text, audit=next(iter(audits), None))
     for note in [*upload.plan.notes, *pusher.notes, *(f"not sent: {check.summary}" for check in upload.faults)]:
         tell(note)
     if not pusher.sent_bytes + pusher.known_bytes:

@@ -37,7 +37,8 @@ class Parcel:
     anew: str | None = None
 
 
-def parcels_of(plan: sources.Plan, scanned: list[sources.Scanned]) -> list[Parcel]:
+def parcels_of(plan: sources.Plan, scanned: list[sources.Scanned], *, text: bool) -> list[Parcel]:
+    """`text` is for an import. A tape goes as it was recorded."""
     # A copy of a file is not another part of the run.
     tapes = list(
         {
@@ -49,7 +50,7 @@ def parcels_of(plan: sources.Plan, scanned: list[sources.Scanned]) -> list[Parce
         return [_sealed(stream, each.summary) for stream, each in _oldest_first(tapes)]
     first_lines: Counter[str] = Counter()
     parcels = [_plain(stream, each.summary, first_lines) for stream, each in tapes]
-    return [*parcels, _import(plan, scanned[len(plan.tapes)])] if plan.imports else parcels
+    return [*parcels, _import(plan, scanned[len(plan.tapes)], text=text)] if plan.imports else parcels
 
 
 def is_sealed(summary: Summary) -> bool:
@@ -86,12 +87,14 @@ def _plain(stream: Stream, summary: Summary, first_lines: Counter[str]) -> Parce
     return Parcel(stream.name, lines, {identity: size}, _beginnings(stream, summary, first_keys), prefix)
 
 
-def _import(plan: sources.Plan, scanned: sources.Scanned) -> Parcel:
+def _import(plan: sources.Plan, scanned: sources.Scanned, *, text: bool) -> Parcel:
     # The same log gives other lines with other keys, and one store holds many runs.
     read_as = [repr(mark.event) for mark in scanned.summary.marks if isinstance(mark.event, LogDescription | Tally)]
+    text = text and "offset" in scanned.summary.samples
+    read_as += ["with text"] if text else []
     content = framing.sha256(" ".join([*(source.digest or "" for source in scanned.sources), *read_as]).encode())[:32]
     steps = sum(isinstance(mark.event, Tally) for mark in scanned.summary.marks)  # A log has no samples.
-    lines, sizes = partial(_imported, plan), {"import": scanned.summary.samples.size or steps}
+    lines, sizes = partial(_imported, plan, text=text), {"import": scanned.summary.samples.size or steps}
     return Parcel(scanned.name, lines, sizes, [], f"{_identity(lines()) or content}-1", f"{content}-1")
 
 
@@ -135,9 +138,7 @@ def _admitted(lines: Iterator[bytes], summary: Summary) -> Iterator[bytes]:
             yield msgspec.json.encode(_TORN) + b"\n"
 
 
-def _imported(plan: sources.Plan) -> Iterator[bytes]:
+def _imported(plan: sources.Plan, *, text: bool) -> Iterator[bytes]:
     for task in plan.imports:
-        for stream in task.streams:
-            stream.rewind()
-        for _, lines in task.batches():
+        for lines in task.again(text=text):
             yield from lines.splitlines(keepends=True)

@@ -20,8 +20,10 @@ from rl_gate.checks.evidence.finished import finished
 from rl_gate.checks.evidence.integrity import integrity
 from rl_gate.checks.evidence.readable import readable
 from rl_gate.client.parcels import Parcel, is_sealed, parcels_of
+from rl_gate.evidence.audit import Audit
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.ingest import sources
+from rl_gate.ingest.audit_files import audit_bytes
 from rl_gate.ingest.building import build_evidence
 from rl_gate.ingest.log_sources import LogChoices
 from rl_gate.ingest.workers import Workers
@@ -33,6 +35,7 @@ from rl_gate_tape.client import Client, Push, ServerError, key_of
 from rl_gate_tape.errors import InputError
 
 _BATCH_BYTES = 1 << 20
+_AUDIT_SECONDS = 60.0
 _RETRY_PAUSES = (0.2, 0.8, 2.0)
 
 Answer = TypeVar("Answer")
@@ -79,8 +82,8 @@ class Pusher:
         self.notes: list[str] = []
         self._may_have_stored = False
 
-    def push(self, upload: Upload) -> None:
-        parcels = [parcel for parcel in parcels_of(upload.plan, upload.scanned) if parcel.sizes]
+    def push(self, upload: Upload, *, text: bool = False, audit: Audit | None = None) -> None:
+        parcels = [parcel for parcel in parcels_of(upload.plan, upload.scanned, text=text) if parcel.sizes]
         if not parcels:
             return
         sizes: Counter[str] = Counter()
@@ -97,10 +100,22 @@ class Pusher:
             if not self._may_have_stored:
                 _retried(partial(push.end, sent=False))
             raise
+        if audit is not None:
+            # Before the end, so that a push which breaks off here cannot pass without its audit.
+            self._send_audit(audit)
         if _retried(partial(push.end, imported=imported)):
             self.notes.append("another push of this run has not finished. If it broke off, push its files again.")
         elif not push.is_tracked:
             self.notes.append("this server cannot tell when a push is unfinished. Upgrade it.")
+
+    def _send_audit(self, audit: Audit) -> None:
+        path, body = f"/v1/runs/{self._run}/audits", audit_bytes(audit.header, audit.grades)
+        try:
+            _retried(partial(self._client.request, "POST", path, _AUDIT_SECONDS, content=body))
+        except ServerError as error:
+            if error.status == 404:
+                raise InputError("this server takes no audits. Upgrade it, and push again.") from None
+            raise
 
     def _send_parcel(self, parcel: Parcel, *, may_send_anew: bool) -> str | None:
         """For an import, gives the prefix that it is stored under."""

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from rl_gate.evidence.audit import Audit
 from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.evidence.evaluations import EvalSet, Evaluation
+from rl_gate.evidence.examples import examples_near
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.series import EVAL, Curve
 from rl_gate.evidence.weights import Offered, Weights
-from rl_gate.verdict import Finding
+from rl_gate.verdict import Finding, SampleKey
 from rl_gate_tape.events import Checkpoint, Publication
 
 
@@ -35,6 +37,7 @@ class Candidate:
     # For one of several versions that the best is picked from: its own record, and how many there are.
     record: Mark[Checkpoint] | None = None
     rivals: int = 1
+    audits: Sequence[Audit] = ()  # oldest first
 
     @cached_property
     def recorded_checkpoint(self) -> Mark[Checkpoint] | None:
@@ -47,6 +50,12 @@ class Candidate:
     @cached_property
     def version(self) -> int | None:
         return self.recorded_checkpoint.event.policy_version if self.recorded_checkpoint else self.run.last_version
+
+    @property
+    def audit(self) -> Audit | None:
+        """The newest of this version. One of another version stands in, so that it is refused and not overlooked."""
+        own = [each for each in self.audits if each.header.policy_version == self.version]
+        return next(reversed(own or self.audits), None)
 
     @property
     def is_last(self) -> bool:
@@ -120,7 +129,13 @@ class Candidate:
         return [mark for version, mark in self.run.islands[island].publications.items() if version <= limit]
 
     def finding(
-        self, message: str, remedy: str, position: int | None = None, rounds: tuple[int, int] | None = None
+        self,
+        message: str,
+        remedy: str,
+        position: int | None = None,
+        rounds: tuple[int, int] | None = None,
+        samples: list[SampleKey] | None = None,
     ) -> Finding:
         file, line = (None, None) if position is None else self.run.locator.locate(position)
-        return Finding(message=message, remedy=remedy, file=file, line=line, rounds=rounds)
+        samples = examples_near(self.run, position, rounds) if samples is None else samples
+        return Finding(message=message, remedy=remedy, file=file, line=line, rounds=rounds, samples=samples)

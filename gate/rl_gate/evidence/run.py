@@ -6,6 +6,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypeVar
 
+from rl_gate.evidence.answers import ReadAnswers
 from rl_gate.evidence.averages import roles_of_means
 from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.evidence.evaluations import EvalSet, Evaluation, eval_sets
@@ -38,6 +39,7 @@ class Evidence:
     conflicts: Table  # further lines with the key of an earlier one, and another outcome
     success_threshold: float | None
     notes: tuple[str, ...]
+    read_answers: ReadAnswers
     log: LogDescription | None = None
     _derived: dict[object, Any] = field(default_factory=dict, init=False)
 

@@ -18,7 +18,7 @@ NULL_PART = np.inf  # tells a part that is null from one that is not named, whic
 # Beside a sample's own fields: where a line is, and what was wrong with it.
 _DEFAULTS: dict[str, np.generic] = {
     **COLUMN_DEFAULTS,
-    **dict.fromkeys(["position", "ordinal", "attempt", "hash"], np.int8(0)),
+    **dict.fromkeys(["position", "offset", "ordinal", "attempt", "hash"], np.int8(0)),
     **dict.fromkeys(["line", "fault", "cause", "remedy", "file"], np.int8(NONE)),
     **dict.fromkeys(["trained_only", "unparsable"], np.False_),
 }

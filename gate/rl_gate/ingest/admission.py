@@ -66,7 +66,7 @@ def admit(scanned: Sequence[Scanned]) -> Admitted:
             _settle_bad_lines(source)
         flaws += [Mark(mark.position + offset, mark.event) for mark in source.flaws]
         seal_flaws += [Mark(mark.position + offset, mark.event) for mark in source.seal_flaws]
-        summaries.append(replace(source.summary, lines=each.summary.lines + 2, damage=None))
+        summaries.append(replace(source.summary, lines=each.summary.lines + 2, damage=None, size=0))
     whole = merge(summaries)
     if PART in whole.overfull:
         message = f"the samples name more reward parts than the limit of {MAX_NAMES}"

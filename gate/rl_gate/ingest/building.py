@@ -13,13 +13,15 @@ from rl_gate.evidence.rounds import collect_rounds
 from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.table import Table
 from rl_gate.ingest.admission import admit
+from rl_gate.ingest.rereading import AnswerReader
 from rl_gate.ingest.sources import Scanned
 
 
 def build_evidence(
     scanned: Sequence[Scanned], success_threshold: float | None = None, notes: Sequence[str] = ()
 ) -> Evidence:
-    admitted = admit(_each_once(scanned))
+    distinct = _each_once(scanned)
+    admitted = admit(distinct)
     marks, relabelled = relabel(admitted.samples, admitted.marks)
     samples, islands = replay(admitted.samples, marks, admitted.locator)
     samples, repeats, conflicts = _count_once(samples.sorted_by(*SAMPLE_KEY))
@@ -41,6 +43,7 @@ def build_evidence(
         repeats=repeats,
         conflicts=conflicts,
         success_threshold=success_threshold,
+        read_answers=AnswerReader(admitted.locator, [each.reread for each in distinct]),
         log=admitted.log,
         notes=(*notes, *admitted.notes, *relabelled),
     )

@@ -13,10 +13,17 @@ from rl_gate_tape.events import EVENT_TYPES, MAX_REWARD, SAMPLE
 KNOWN_EVENTS = frozenset({*EVENT_TYPES, *TRANSLATIONS, *TRAINED_SAMPLES})
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
+# The scan checks the type of a text, and keeps nothing of it.
+_Message: Any = msgspec.defstruct("Message", [], gc=False)
+_TEXT = (str | list[_Message] | None, None)
+
 # Each field's type and default. A sample may lack its reward, which is then null.
 _FIELDS: dict[str, tuple[Any, Any]] = {
     **{field.key: (field.type, field.default) for field in FIELDS.values()},
     "reward": (Annotated[float, msgspec.Meta(ge=-MAX_REWARD, le=MAX_REWARD)] | None, None),
+    "prompt": _TEXT,
+    "completion": _TEXT,
+    "reference": (msgspec.Raw, None),
 }
 
 _MOST_NAMES = 200

@@ -32,10 +32,11 @@ class Scanner:
     """Scans bytes that arrive in order, in pieces of any size, starting at the start of a line.
 
     A scan that does not start at the start of the tape needs `read_back`, for the beginning of its first batch.
+    `keep` is given each block that holds text, with its offset, for a source that cannot be read again.
     """
 
-    def __init__(self, read_back: ReadBack | None = None) -> None:
-        self._splitter = LineSplitter()
+    def __init__(self, read_back: ReadBack | None = None, keep: Callable[[int, bytes], None] | None = None) -> None:
+        self._splitter, self._keep, self._scanned_bytes = LineSplitter(), keep, 0
         self._merged: list[Summary] = []
         self._recent: list[Summary] = []
         self._unframed = _Unframed(read_back)
@@ -53,6 +54,7 @@ class Scanner:
                 return
             if block:
                 self._recent.append(self._scan(block, self._unframed))
+                self._scanned_bytes += len(block)
             if len(self._recent) >= _BLOCKS_TO_MERGE:
                 self._merged.append(merge(self._recent))
                 self._recent = []
@@ -79,11 +81,16 @@ class Scanner:
         if lines * _SHORTEST_EVENT > len(block):
             # Mostly blank lines, whose places are worth finding only for a frame's sake.
             summary = self._scan_by_line(block, lines)
-            starts, ends = _bounds(is_end if summary.marks else is_end[:0])
+            starts, ends = _bounds(is_end if summary.marks or summary.samples.size else is_end[:0])
         else:
             starts, ends = _bounds(is_end)
             is_regular = _one_object_a_line(block, octets, starts, ends)
             summary = (is_regular and self._scan_at_once(block, starts, ends)) or self._scan_by_line(block, lines)
+        summary.size = len(block)
+        if "has_prompt" in summary.samples or "has_completion" in summary.samples:
+            summary.samples = summary.samples.with_column("offset", starts[summary.samples["position"] - 1])
+            if self._keep:
+                self._keep(self._scanned_bytes, block)
         taken = 0
         for number, mark in enumerate(summary.marks):
             if isinstance(mark.event, Commit | Void):

@@ -1,13 +1,15 @@
 """From the paths that a user gives to scanned sources: find the files, detect their formats, read them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from rl_gate.evidence.table import Table, concat
 from rl_gate.ingest.log_sources import TAPE_EVENT, LogChoices, find_log, holds_events, log_formats, may_be_a_tape
 from rl_gate.ingest.lost_parts import empty_tapes, lost_parts
+from rl_gate.ingest.rereading import PlainFile, ReadBytes, Replay, Spool
 from rl_gate.ingest.scan import Scanner
 from rl_gate.ingest.summary import Summary, merge
 from rl_gate.ingest.tasks import ImportTask, Piece, RangeTask, StreamTask, Task
@@ -38,13 +40,19 @@ class Scanned:
     summary: Summary
     sources: list[Source]
     origins: Table = field(default_factory=Table)
+    reread: ReadBytes | None = None
 
 
 class GrowingTape:
-    """A tape that arrives in pieces, for `watch` and the service. Each byte is scanned once."""
+    """A tape that arrives in pieces, for `watch` and the service. Each byte is scanned once.
 
-    def __init__(self, name: str) -> None:
-        self._name, self._scanner, self._hasher = name, Scanner(), BlockHasher()
+    `reread` gives back bytes that were fed. Without it, those that hold text are kept in a temporary file.
+    """
+
+    def __init__(self, name: str, reread: ReadBytes | None = None) -> None:
+        spool = Spool()
+        self._name, self._hasher, self._reread = name, BlockHasher(), reread or spool
+        self._scanner = Scanner(keep=None if reread else spool.keep)
 
     @property
     def size(self) -> int:
@@ -56,7 +64,7 @@ class GrowingTape:
 
     def scanned(self, *, growing: bool = False) -> Scanned:
         source = Source(path=self._name, format=TAPE, bytes=self.size, digest=digest_of(self._hasher.blocks()))
-        return Scanned(self._name, self._scanner.summary(growing=growing), [source])
+        return Scanned(self._name, self._scanner.summary(growing=growing), [source], reread=self._reread)
 
 
 @dataclass
@@ -125,10 +133,10 @@ def read(planned: Plan, workers: Workers, progress: Callable[[int, int], None] |
     pieces = workers.run([*(task for tasks in tape_tasks for task in tasks), *planned.imports], progress)
     scanned = []
     for stream, tasks in zip(planned.tapes, tape_tasks, strict=True):
-        scanned.append(_join(stream.name, TAPE, list(islice(pieces, len(tasks)))))
+        scanned.append(_join(stream.name, TAPE, list(islice(pieces, len(tasks))), tasks))
         stream.check_unchanged()
     if planned.format is not None:
-        scanned.append(_join(planned.imports[0].streams[0].name, planned.format, list(pieces)))
+        scanned.append(_join(planned.imports[0].streams[0].name, planned.format, list(pieces), planned.imports))
     pieces.close()
     return scanned + [_join(name, TAPE, [Piece(Summary(damage=flaw), {})]) for name, flaw in planned.lost.items()]
 
@@ -207,10 +215,10 @@ def _tape_tasks(stream: Stream) -> list[Task]:
     return [RangeTask(stream.path, at, min(at + RANGE_BYTES, size), size) for at in range(0, size, RANGE_BYTES)]
 
 
-def _join(name: str, format_name: str, pieces: list[Piece]) -> Scanned:
-    summary = merge([piece.summary for piece in pieces])
+def _join(name: str, format_name: str, pieces: list[Piece], tasks: Sequence[Task] = ()) -> Scanned:
+    summary, reread = merge([piece.summary for piece in pieces]), _rereader(tasks, pieces)
     if summary.damage:
-        return Scanned(name, summary, [Source(path=name, format=format_name, bytes=None, digest=None)])
+        return Scanned(name, summary, [Source(path=name, format=format_name, bytes=None, digest=None)], reread=reread)
     hashed: dict[str, list[tuple[int, list[bytes]]]] = {}
     for piece in pieces:
         for path, counted in piece.hashed.items():
@@ -225,7 +233,18 @@ def _join(name: str, format_name: str, pieces: list[Piece]) -> Scanned:
         )
         for path, ranges in hashed.items()
     ]
-    return Scanned(name, summary, sources, concat([piece.origins for piece in pieces]))
+    return Scanned(name, summary, sources, concat([piece.origins for piece in pieces]), reread)
+
+
+def _rereader(tasks: Sequence[Task], pieces: Sequence[Piece]) -> ReadBytes | None:
+    parts: list[tuple[int, Callable[[], Iterable[bytes]]]] = []
+    offset = 0
+    for task, piece in zip(tasks, pieces, strict=False):
+        if isinstance(task, RangeTask):
+            return PlainFile(task.path, task.file_size)
+        parts.append((offset, task.again if piece.spool is None else partial(piece.spool.chunks, piece.summary.size)))
+        offset += piece.summary.size
+    return Replay(parts)
 
 
 def _format_names() -> str:

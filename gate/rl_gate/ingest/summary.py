@@ -25,6 +25,7 @@ class Summary:
     overfull: frozenset[str] = frozenset()  # the prefixes of maps with too many names, which are left out
     misfits: frozenset[str] = frozenset()  # the keys of which some values were left out for their type
     damage: Flaw | None = None  # why reading stopped early
+    size: int = 0  # in bytes. A sample with text has its line's offset, by which the text is read when it is needed.
 
     def first_version(self, island: int) -> int | None:
         """The oldest version that an island's training went on from. None if it has no training sample."""
@@ -44,15 +45,18 @@ def merge(summaries: Sequence[Summary]) -> Summary:
         return summaries[0] if summaries else Summary()
     lines = [0, *accumulate(summary.lines for summary in summaries)]
     filled = [0, *accumulate(summary.filled_lines for summary in summaries)]
+    sizes = [0, *accumulate(summary.size for summary in summaries)]
     samples = [summary.samples for summary in summaries]
     overfull = {prefix for summary in summaries for prefix in summary.overfull}
     for prefix in (PART, METRIC):
         if len({name for table in samples for name in table.names_after(prefix)}) > MAX_NAMES:
             overfull.add(prefix)
+    samples = [table.without(overfull) for table in samples] if overfull else samples
     return Summary(
+        size=sizes[-1],
         lines=lines[-1],
         filled_lines=filled[-1],
-        samples=concat([table.without(overfull) for table in samples] if overfull else samples, position=lines),
+        samples=concat(samples, position=lines, offset=sizes),
         marks=[
             Mark(mark.position + line, mark.event, mark.ordinal + ordinal, mark.covers)
             for summary, line, ordinal in zip(summaries, lines, filled, strict=False)

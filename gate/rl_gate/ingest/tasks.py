@@ -4,11 +4,14 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
+from rl_gate.evidence.answers import Answer
 from rl_gate.evidence.fields import NONE
 from rl_gate.evidence.table import Table, concat
+from rl_gate.ingest.rereading import Spool
 from rl_gate.ingest.scan import Scanner
 from rl_gate.ingest.summary import Summary
 from rl_gate_adapters.formats.importing import Located, Part, flaw
@@ -27,6 +30,8 @@ class Piece:
     hashed: dict[str, tuple[int, list[bytes]]]
     # For imported events: each line's own file and line.
     origins: Table = field(default_factory=Table)
+    # For what came through a pipe, which is always read in this process.
+    spool: Spool | None = None
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,8 @@ class StreamTask:
     source: Stream
 
     def run(self, on_read: Callable[[int], None] | None = None) -> Piece:
-        scanner, stream = Scanner(), self.source
+        stream, spool = self.source, _spool_for([self.source])
+        scanner = Scanner(keep=spool.keep if spool else None)
         try:
             for chunk in stream.text():
                 scanner.feed(chunk)
@@ -91,7 +97,11 @@ class StreamTask:
                     on_read(stream.hasher.size)
         except DamagedFile as damage:
             scanner.stop(damage)
-        return Piece(scanner.summary(), {} if scanner.stopped else _hashed([stream]))
+        return Piece(scanner.summary(), {} if scanner.stopped else _hashed([stream]), spool=spool)
+
+    def again(self) -> Iterator[bytes]:
+        self.source.rewind()
+        return self.source.text()
 
 
 @dataclass(frozen=True)
@@ -102,19 +112,26 @@ class ImportTask:
     streams: tuple[Stream, ...]
 
     def run(self) -> Piece:
-        scanner, origins = Scanner(), []
+        spool, origins = _spool_for(self.streams), []
+        scanner = Scanner(keep=spool.keep if spool else None)
         for events, lines in self.batches():
             scanner.feed(lines)
             table = Table(len(events), {"line": np.array([event.line or NONE for event in events], np.int64)})
             origins.append(concat([table.with_text("file", [event.file for event in events])]))
-        return Piece(scanner.summary(), _hashed(self.streams), concat(origins))
+        return Piece(scanner.summary(), _hashed(self.streams), concat(origins), spool)
 
-    def batches(self) -> Iterator[tuple[list[Located], bytes]]:
+    def again(self, *, text: bool = True) -> Iterator[bytes]:
+        for stream in self.streams:
+            stream.rewind()
+        return (lines for _, lines in self.batches(text=text))
+
+    def batches(self, *, text: bool = True) -> Iterator[tuple[list[Located], bytes]]:
         events = self._events()
         # Python's json, because the faster encoders would write a NaN reward as null.
         encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
         while batch := list(islice(events, _EVENTS_AT_ONCE)):
-            yield batch, "".join([encode(event.fields) + "\n" for event in batch]).encode()
+            fields = (_with_text(event.fields) if text else _without_text(event.fields) for event in batch)
+            yield batch, "".join([encode(each) + "\n" for each in fields]).encode()
 
     def _events(self) -> Iterator[Located]:
         try:
@@ -125,6 +142,18 @@ class ImportTask:
 
 
 Task = RangeTask | StreamTask | ImportTask
+
+
+def _with_text(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"text_share": 1.0} if fields["event"] == "rl_run_start" else fields
+
+
+def _without_text(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in Answer._fields}
+
+
+def _spool_for(streams: Sequence[Stream]) -> Spool | None:
+    return Spool() if any(stream.size is None for stream in streams) else None
 
 
 def _hashed(streams: Sequence[Stream]) -> dict[str, tuple[int, list[bytes]]]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from rl_gate.reports import wording
+from rl_gate.excerpts import Examples
+from rl_gate.reports import excerpts, wording
 from rl_gate.reports.marks import marks_of
 from rl_gate.verdict import CheckResult, Decision, Finding, Verdict
 from rl_gate_tape.text import printable
@@ -40,11 +41,17 @@ def environment() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(clip=wording.clip, with_flags=_with_flags)
+    templates.globals.update(excerpts=excerpts)
     return templates
 
 
 def render(
-    verdict: Verdict, *, history: Sequence[Earlier] = (), notice: str | None = None, home: str | None = None
+    verdict: Verdict,
+    *,
+    history: Sequence[Earlier] = (),
+    notice: str | None = None,
+    home: str | None = None,
+    examples: Examples | None = None,
 ) -> str:
     """`notice` says why the verdict is stale or not promotable, and `home` links to the list of runs."""
     from rl_gate.reports.charts import MARK_COLOURS, charts_of
@@ -62,6 +69,7 @@ def render(
         history=history,
         notice=notice,
         home=home,
+        examples=examples or Examples({}, {}),
     )
 
 

@@ -135,6 +135,9 @@ def figures(verdict: Verdict) -> list[tuple[str, str]]:
         rows.append(("profile", verdict.policy.profile))
     gains = (check for check in verdict.checks if check.claim)
     rows += [(check.id, check.summary) for check in gains]
+    if audit := verdict.audit:
+        is_said = any(check.summary == audit.summary for check in needing_attention(verdict))
+        rows.append(("audit", f"by {audit.grader}" + ("" if is_said else f": {audit.summary}")))
     rows.append(("evidence", f"{verdict.evidence.completeness}: {_COMPLETENESS[verdict.evidence.completeness]}"))
     if keys := verdict.evidence.metrics:
         rows.append(("keys", ", ".join(name if name == key else f"{name}={key}" for name, key in keys.items())))

@@ -10,7 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from rl_gate.policy import Policy
-from rl_gate.service import api, pages, push_routes
+from rl_gate.service import amendment_routes, api, pages, push_routes
 from rl_gate.service.access import is_loopback
 from rl_gate.service.database import Database
 from rl_gate.service.metrics import Responses
@@ -48,7 +48,7 @@ def create_app(service: Service) -> FastAPI:
         openapi_url=None,
         redirect_slashes=False,
         lifespan=lifespan,
-        routes=[*api.router.routes, *push_routes.router.routes, *pages.router.routes],
+        routes=[*api.router.routes, *push_routes.router.routes, *amendment_routes.router.routes, *pages.router.routes],
     )
     app.state.service = service
     app.add_middleware(Responses, metrics=service.metrics)

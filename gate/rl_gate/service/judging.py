@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from rl_gate.assessment import assess
@@ -15,6 +15,7 @@ from rl_gate.ingest.building import build_evidence
 from rl_gate.ingest.sources import GrowingTape
 from rl_gate.policy import Policy
 from rl_gate.running import run_check
+from rl_gate.service.amendments import Amendments
 from rl_gate.service.database import Database
 from rl_gate.service.pushes import PUSH_AGAIN, UNFINISHED, Pushes
 from rl_gate.service.stored_run import StoredRun, is_import
@@ -38,7 +39,7 @@ class Scans:
         tape, stamp = self._kept.pop(run, (None, None))
         size = (self._tapes.size(run) or 0) if size is None else size
         if tape is None or stamp != self._tapes.stamp(run, tape.size):
-            tape = StoredRun(run)
+            tape = StoredRun(run, partial(self._tapes.piece, run))
         known, stamp = tape.size, self._tapes.stamp(run, size)
         tape.feed(self._tapes.batches(run, known, size), size)
         while self._kept and self._is_full(size):
@@ -53,7 +54,8 @@ class Scans:
 
 def judge(database: str, policy: Policy, run: str, checkpoint: str | None) -> tuple[dict[str, Any], int]:
     """A row for the table of verdicts, and how many bytes were scanned."""
-    scans, pushes = _opened(database)
+    scans, pushes, amendments = _opened(database)
+    amended = amendments.count(run)
     size, mid_push = pushes.state(run)
     tape, scanned_bytes = scans.up_to_date(run, size)
     files = list(tape.scanned(pushes.refused(run)).values()) or [GrowingTape(run).scanned()]
@@ -61,7 +63,7 @@ def judge(database: str, policy: Policy, run: str, checkpoint: str | None) -> tu
     if mid_push:
         unfinished = Mark(0, Flaw("complete", "inconclusive", UNFINISHED, PUSH_AGAIN))
         evidence = replace(evidence, flaws=(*evidence.flaws, unfinished))
-    judged = Candidate(evidence, None if checkpoint is None else Offered(checkpoint))
+    judged = Candidate(evidence, None if checkpoint is None else Offered(checkpoint), audits=amendments.audits(run))
     verdict = assess(judged, policy)
     row = {
         "run": run,
@@ -74,13 +76,14 @@ def judge(database: str, policy: Policy, run: str, checkpoint: str | None) -> tu
         "created_at": verdict.created_at,
         "body": verdict.to_json(),
         "mid_push": mid_push,
+        "amendments": amended,
     }
     return row, scanned_bytes
 
 
 def has_begun(database: str, run: str, beginnings: Sequence[tuple[int, int]]) -> bool:
     """Whether one of these islands has already trained from the version given for it, and from no older one."""
-    scans, pushes = _opened(database)
+    scans, pushes, _ = _opened(database)
     files = scans.up_to_date(run)[0].scanned(pushes.refused(run)).values()
     for island, version in beginnings:
         firsts = (each.summary.first_version(island) for each in files)
@@ -91,7 +94,7 @@ def has_begun(database: str, run: str, beginnings: Sequence[tuple[int, int]]) ->
 
 def accept_import(database: str, run: str, file: str) -> bool:
     """Whether the import that was just pushed holds all that earlier ones did. If not, it is never judged."""
-    scans, pushes = _opened(database)
+    scans, pushes, _ = _opened(database)
     current = scans.up_to_date(run)[0].scanned(pushes.refused(run) - {file})
     imports = [name for name, each in current.items() if is_import(each)]
     # The run's first import is never set aside, or pushing it again could make it give way to another.
@@ -100,9 +103,9 @@ def accept_import(database: str, run: str, file: str) -> bool:
 
 
 @cache
-def _opened(address: str) -> tuple[Scans, Pushes]:
+def _opened(address: str) -> tuple[Scans, Pushes, Amendments]:
     database = Database(address)
-    return Scans(Tapes(database)), Pushes(database)
+    return Scans(Tapes(database)), Pushes(database), Amendments(database)
 
 
 def _covered_checkpoints(judged: Candidate, policy: Policy) -> list[str]:

@@ -32,6 +32,12 @@ class Appended(BaseModel):
     offset: int = Field(description="Where the batch ends on the tape, in bytes.")
 
 
+class AuditAdded(BaseModel):
+    run: str
+    digest: str
+    added: bool = Field(description="False if it was the run's newest audit already.")
+
+
 class JudgeRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 

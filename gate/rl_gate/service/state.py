@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from rl_gate.policy import Policy
 from rl_gate.service.access import Access
+from rl_gate.service.amendments import Amendments
 from rl_gate.service.bodies import Unpacker
 from rl_gate.service.database import Database
 from rl_gate.service.metrics import Metrics
@@ -30,6 +31,7 @@ class Service:
         self.database, self._policy = database, policy
         self.tapes = Tapes(database)
         self.pushes = Pushes(database)
+        self.amendments = Amendments(database)
         self.verdicts = Verdicts(database, policy.digest)
         self.access = Access(Tokens(database), on_loopback=on_loopback)
         self.metrics = Metrics()

@@ -1,6 +1,7 @@
 """A run's batches, sorted back into the files that they were pushed from, so that it is judged as those files are."""
 
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -9,8 +10,10 @@ from itertools import groupby
 import numpy as np
 
 from rl_gate.evidence.table import Table
+from rl_gate.ingest.rereading import ReadBytes
 from rl_gate.ingest.sources import GrowingTape, Scanned
 from rl_gate.ingest.summary import Summary
+from rl_gate.service.tapes import Batch
 from rl_gate_tape.dialects import Tally
 from rl_gate_tape.events import RunStart
 
@@ -20,39 +23,62 @@ _PUSHED = re.compile(r"([0-9a-f]{32}-[0-9]+)-[0-9]+")
 _ALL_ELSE = ""
 
 
+class _File:
+    """Its batches lie among those of the run's other files."""
+
+    def __init__(self, name: str, read_stored: ReadBytes) -> None:
+        self.tape, self._read_stored = GrowingTape(name, self._reread), read_stored
+        self._starts: list[int] = []
+        self._shifts: list[int] = []  # from each start on, what to add to get the offset on the server
+        self._is_mid_line = False
+
+    def feed(self, batches: Iterable[Batch]) -> None:
+        # Most batches are small, and a scan is fast only on many lines at once.
+        pending = bytearray()
+        for _, data, starts_at in batches:
+            if self._is_mid_line and not data.startswith((b"\n", b"\r\n")):
+                pending += b"\n"
+            start = self.tape.size + len(pending)
+            if self._shifts[-1:] != [starts_at - start]:
+                self._starts.append(start)
+                self._shifts.append(starts_at - start)
+            pending += data
+            self._is_mid_line = not data.endswith(b"\n")
+            if len(pending) >= 1 << 22:
+                self.tape.feed(bytes(pending))
+                pending.clear()
+        self.tape.feed(bytes(pending))
+
+    def _reread(self, start: int, end: int) -> bytes:
+        shift = self._shifts[bisect_right(self._starts, start) - 1]
+        return self._read_stored(start + shift, end + shift)
+
+
 class StoredRun:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._files: dict[str, GrowingTape] = {}
-        self._mid_line: set[str] = set()
+    def __init__(self, name: str, read_stored: ReadBytes) -> None:
+        self._name, self._read_stored = name, read_stored
+        self._files: dict[str, _File] = {}
         self.size = 0  # on the server
 
-    def feed(self, batches: Iterable[tuple[str | None, bytes]], size: int) -> None:
-        for file, own in groupby(batches, lambda batch: _file_of(batch[0])):
+    def feed(self, batches: Iterable[Batch], size: int) -> None:
+        for file, own in groupby(batches, lambda batch: _file_of(batch.key)):
             if file not in self._files:
                 number = len(self._files) + 1
-                self._files[file] = GrowingTape(self._name if number == 1 else f"{self._name} (file {number})")
-            # Most batches are small, and a scan is fast only on many lines at once.
-            pending = bytearray()
-            for _, data in own:
-                if file in self._mid_line and not data.startswith((b"\n", b"\r\n")):
-                    pending += b"\n"
-                pending += data
-                (self._mid_line.discard if data.endswith(b"\n") else self._mid_line.add)(file)
-                if len(pending) >= 1 << 22:
-                    self._files[file].feed(bytes(pending))
-                    pending.clear()
-            self._files[file].feed(bytes(pending))
+                name = self._name if number == 1 else f"{self._name} (file {number})"
+                self._files[file] = _File(name, self._read_stored)
+            self._files[file].feed(own)
         self.size = size
 
     def scanned(self, left_out: Collection[str]) -> dict[str, Scanned]:
         """By file. An import that has grown is sent whole again, and takes the place of the one that it holds."""
-        files = {file: tape.scanned() for file, tape in self._files.items() if file not in left_out}
+        files = {file: each.tape.scanned() for file, each in self._files.items() if file not in left_out}
         imports = [file for file, each in files.items() if is_import(each)]
         if len(imports) > 1:
-            # The sort is stable, so of two with the same samples the later one stays.
+            # The sort is stable, so of two with the same samples the later one stays, unless only the other has text.
             outcomes = {file: _outcomes(files[file].summary.samples) + _means(files[file].summary) for file in imports}
-            *smaller, largest = sorted(imports, key=lambda file: outcomes[file].total())
+            *smaller, largest = sorted(
+                imports, key=lambda file: (outcomes[file].total(), "offset" in files[file].summary.samples)
+            )
             for file in smaller:
                 if outcomes[file] <= outcomes[largest]:
                     del files[file]

@@ -1,6 +1,7 @@
 """Today's schema. Every change to it needs a file in migrations/versions."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
@@ -31,6 +32,8 @@ runs = Table(
     Column("ends_mid_line", Boolean, nullable=False),
     Column("created_at", Text, nullable=False),
     Column("updated_at", Text, nullable=False),
+    Column("has_text", Boolean, nullable=False, server_default=false()),
+    Column("amendments", BigInteger, nullable=False, server_default="0"),  # how many audits and waivers it has
 )
 
 batches = Table(
@@ -58,8 +61,34 @@ verdicts = Table(
     Column("created_at", Text, nullable=False),
     Column("body", LargeBinary, nullable=False),
     Column("mid_push", Boolean, nullable=False, server_default=false()),
+    Column("amendments", BigInteger, nullable=False, server_default="0"),
+    Column("subject", Integer, nullable=False, server_default="2"),  # a `Subject`
+    Column("asked", Text),  # the checkpoint that it was asked about
+    Column("valid_until", Text),  # the last day of the first of its waivers to expire
+    Column("baseline", Text),
+    Column("baseline_size", BigInteger),
     Index("verdicts_by_run", "run", "id"),
+    Index("verdicts_by_subject", "run", "subject", "id"),
     sqlite_autoincrement=True,
+)
+
+
+def _amendments(name: str, *columns: Column[Any]) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("id", _SERIAL, primary_key=True),
+        Column("run", Text, ForeignKey("runs.name", ondelete="CASCADE"), nullable=False),
+        Column("created_at", Text, nullable=False),
+        *columns,
+        Index(f"{name}_by_run", "run", "id"),
+        sqlite_autoincrement=True,
+    )
+
+
+audits = _amendments("audits", Column("digest", Text, nullable=False), Column("body", LargeBinary, nullable=False))
+waivers = _amendments(
+    "waivers", *(Column(name, Text, nullable=False) for name in ("check_id", "reason", "author", "expires"))
 )
 
 # What pushes have announced and not yet delivered. A run with a row here cannot pass.
@@ -89,6 +118,7 @@ tokens = Table(
     Column("scopes", Text, nullable=False),
     Column("created_at", Text, nullable=False),
     Column("revoked_at", Text),
+    Column("runs", Text),  # the patterns that it is limited to, with spaces between
 )
 
 

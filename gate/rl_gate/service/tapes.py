@@ -6,7 +6,7 @@ A batch with no final newline is followed by a gap of one byte, which reads as a
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import Boolean, Row, and_, bindparam, case, func, select
+from sqlalchemy import BigInteger, Boolean, Integer, Row, and_, bindparam, case, cast, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from rl_gate.service.database import Database
@@ -22,10 +22,20 @@ _SOME_BATCHES = (
     .where(_later, batches.c.ends_at <= _next_end + _READ_BYTES)
     .order_by(batches.c.ends_at)
 )
+_into_batch = bindparam("after", type_=BigInteger) - batches.c.ends_at + func.length(batches.c.data)
+_PIECE = select(func.substr(batches.c.data, cast(_into_batch + 1, Integer), cast(bindparam("count"), Integer))).where(
+    _of_run, batches.c.ends_at == _next_end
+)
 _BY_KEY = select(batches.c.ends_at, batches.c.data).where(_of_run, batches.c.idempotency_key == bindparam("key"))
 _HAS_KEY = _BY_KEY.with_only_columns(batches.c.ends_at)
 _STAMP = select(batches.c.created_at).where(_of_run, batches.c.ends_at == bindparam("offset"))
 _SIZE = select(runs.c.size).where(runs.c.name == bindparam("run"))
+
+
+class Batch(NamedTuple):
+    key: str | None
+    data: bytes
+    starts_at: int
 
 
 class Receipt(NamedTuple):
@@ -80,10 +90,15 @@ class Tapes:
         found = self._database.row(_STAMP, run=run, offset=offset)
         return None if found is None else str(found.created_at)
 
-    def batches(self, run: str, after: int, until: int) -> Iterator[tuple[str | None, bytes]]:
-        """Each batch with its key, as it was sent. Both offsets must be where a batch ends."""
+    def batches(self, run: str, after: int, until: int) -> Iterator[Batch]:
+        """Each batch as it was sent. Both offsets must be where a batch ends."""
         for row in (row for rows in self._rows(run, after, until) for row in rows if row.ends_at <= until):
-            yield row.idempotency_key, row.data
+            yield Batch(row.idempotency_key, row.data, row.ends_at - len(row.data))
+
+    def piece(self, run: str, start: int, end: int) -> bytes:
+        """From `start` up to `end`, or to the end of its batch. No line goes on into another batch."""
+        found = self._database.row(_PIECE, run=run, after=start, count=end - start)
+        return b"" if found is None else bytes(found[0])
 
     def read(self, run: str, after: int, until: int) -> Iterator[bytes]:
         """The tape between two offsets. No connection is held between pieces, however slow the reader is."""

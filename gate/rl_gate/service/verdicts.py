@@ -12,7 +12,7 @@ from rl_gate.service.tables import runs, verdicts
 _JUDGE_AGAIN = "Judge the run again."
 
 _brief = [column for column in verdicts.c if column is not verdicts.c.body]
-_now = (runs.c.size, is_being_pushed)
+_now = (runs.c.size, runs.c.amendments.label("amendments_now"), is_being_pushed)
 _WHOLE = select(verdicts, *_now).join_from(verdicts, runs)
 _BY_ID = _WHOLE.where(verdicts.c.id == bindparam("id"))
 _latest_id = select(func.max(verdicts.c.id)).where(verdicts.c.run == runs.c.name).correlate(runs).scalar_subquery()
@@ -62,6 +62,8 @@ class Verdicts:
             return Standing(True, f"This verdict was reached in the middle of a push. {_JUDGE_AGAIN}")
         if row.size != row.tape_size:
             return Standing(True, f"The tape has grown since this verdict. {_JUDGE_AGAIN}")
+        if row.amendments != row.amendments_now:
+            return Standing(True, f"An audit or a waiver has been added since this verdict. {_JUDGE_AGAIN}")
         if row.policy_digest != self._policy_digest:
             return Standing(True, f"The server's policy has changed since this verdict. {_JUDGE_AGAIN}")
         if row.verdict != "pass":

@@ -92,3 +92,11 @@ def bounded(estimate: float, error: float, degrees: float, units: int, data: Seq
     estimate = estimate if abs(estimate) > rounding_noise else 0.0
     reach = t_quantile(degrees, alpha) * error if error > rounding_noise else math.inf
     return Interval(estimate, estimate - reach, estimate + reach, units, error * math.sqrt(units))
+
+
+def share_bounds(count: int, total: int) -> tuple[float, float]:
+    """Clopper and Pearson's exact bounds on a share, each one-sided at 95%."""
+    from scipy.special import betaincinv
+
+    lower = float(betaincinv(count, total - count + 1, 0.05)) if count else 0.0
+    return lower, float(betaincinv(count + 1, total - count, 0.95)) if count < total else 1.0

@@ -10,6 +10,7 @@ from rl_gate.checks.outcome import UNGROUPED, Kind, Outcomes, holds, no_data, on
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import name_rounds
+from rl_gate.evidence.examples import keys_of
 from rl_gate.evidence.fields import NONE
 
 
@@ -43,7 +44,8 @@ def distinct_completions(judged: Candidate, settings: DistinctCompletionsSetting
         yield no_data(summary, "Record completion_hash and length on each sample.")
         return
     groups = np.searchsorted(scored.group_starts, rows, side="right") - 1
-    keys = np.sort(groups << 31 | samples["completion"][rows])
+    keys_by_row = groups << 31 | samples["completion"][rows]
+    keys = np.sort(keys_by_row)
     repeated = keys[1:][keys[1:] == keys[:-1]] >> 31
     share = len(repeated) / len(rows)
     message = f"{percent(share)} of long completions repeat a sibling"
@@ -52,9 +54,7 @@ def distinct_completions(judged: Candidate, settings: DistinctCompletionsSetting
         rounds = int(numbers.min()), int(numbers.max())
         remedy = "Check the temperature, and that each sample and each worker has its own seed."
         detail = f"{message}, in {name_rounds(*rounds)}; the limit is {percent(settings.max_share)}"
-        yield one(
-            Kind.VIOLATION,
-            message,
-            judged.finding(detail, remedy, int(scored.of_groups("position")[repeated[0]]), rounds),
-        )
+        copies = keys_of(samples, rows[np.isin(keys_by_row, keys[1:][keys[1:] == keys[:-1]][-20:])][::-1])
+        position = int(scored.of_groups("position")[repeated[0]])
+        yield one(Kind.VIOLATION, message, judged.finding(detail, remedy, position, rounds, copies))
     yield holds(message)

@@ -4,7 +4,7 @@ import difflib
 import math
 
 from rl_gate.checks.declaration import Need, check
-from rl_gate.checks.findings import curve_finding
+from rl_gate.checks.findings import curve_finding, with_extremes
 from rl_gate.checks.objective import listed
 from rl_gate.checks.outcome import Kind, Outcome, Outcomes, holds, no_data, not_applicable, one
 from rl_gate.checks.settings import Guard, Settings
@@ -65,8 +65,6 @@ def _held_to(judged: Candidate, name: str, series: str, island: int, guard: Guar
     message = f"{who}the mean of {quote(name)} in {curve.in_words(start)} is {broken}"
     remedy = "Fix the cause, or look for an earlier checkpoint that keeps to it: rl-gate checkpoints."
     part = name if series.startswith(PART) else None
-    yield one(
-        Kind.VIOLATION,
-        f"{quote(name)} is {broken}",
-        curve_finding(judged, curve, start, len(curve), message, remedy, part),
-    )
+    finding = curve_finding(judged, curve, start, len(curve), message, remedy, part)
+    is_low = guard.min is not None and mean < guard.min
+    yield one(Kind.VIOLATION, f"{quote(name)} is {broken}", with_extremes(finding, judged, series, highest=not is_low))

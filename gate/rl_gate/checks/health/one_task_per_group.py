@@ -7,6 +7,7 @@ from rl_gate.checks.outcome import Kind, Outcomes, each, holds, no_data
 from rl_gate.checks.preconditions import without_groups
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.examples import keys_of
 from rl_gate.evidence.fields import NONE
 from rl_gate.verdict import Finding
 from rl_gate_tape.text import quote
@@ -42,7 +43,9 @@ def one_task_per_group(judged: Candidate, _: Settings) -> Outcomes:
         both = " and ".join(quote(samples.texts["task"][tasks[each]]) for each in (row - 1, row))
         number = int(samples["round"][row])
         message = f"{judged.run.name_group(samples, row)} has the tasks {both}"
-        return judged.finding(message, _REMEDY, int(samples["position"][row]), (number, number))
+        return judged.finding(
+            message, _REMEDY, int(samples["position"][row]), (number, number), keys_of(samples, [row - 1, row])
+        )
 
     summary = f"{len(groups):,} of {len(training.group_starts):,} groups mix tasks"
     yield from each(Kind.VIOLATION, summary, rows[firsts], describe)

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
-from rl_gate.checks.findings import curve_finding
+from rl_gate.checks.findings import curve_finding, with_extremes
 from rl_gate.checks.outcome import Kind, Outcomes, holds, no_data, not_applicable, one, percent
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
@@ -26,14 +26,16 @@ class TruncationSettings(Settings):
     settings=TruncationSettings,
     question="Do completions fit the length limit?",
     rule="Flags a last window in which too large a share is truncated. A share that has risen steeply, but is "
-    "under the limit, only warns. It does not apply to episodes with no `completion_hash`, which are a simulator's.",
+    "under the limit, only warns. It does not apply to episodes with no completion or hash of one, which are a "
+    "simulator's.",
 )
 def truncation(judged: Candidate, settings: TruncationSettings) -> Outcomes:
     curve = judged.curve("truncated")
     if curve is None:
         yield no_data("truncation is not recorded", "Record truncated on each sample.")
         return
-    if curve.unit == "episode" and "completion" not in judged.run.everything.samples:
+    samples = judged.run.everything.samples
+    if curve.unit == "episode" and "completion" not in samples and "has_completion" not in samples:
         yield not_applicable("a simulator's episodes end at a time limit by design", "Do not require this check.")
         return
     start = curve.last_window_start
@@ -41,9 +43,11 @@ def truncation(judged: Candidate, settings: TruncationSettings) -> Outcomes:
     summary = f"{percent(share)} of the last window is truncated"
     remedy = "Raise the length limit, or check the stop token: a cut-off answer is seldom scored right."
     if not share <= settings.max_share:
-        message = f"that is {curve.in_words(start)}; the limit is {percent(settings.max_share)}"
-        yield one(Kind.VIOLATION, summary, curve_finding(judged, curve, start, len(curve), message, remedy))
+        kind, message = Kind.VIOLATION, f"that is {curve.in_words(start)}; the limit is {percent(settings.max_share)}"
     elif curve.is_long_enough and share > max(_STEEP_SHARE, _STEEP_RISE * early):
-        message = f"that is {curve.in_words(start)}, up from {percent(early)} at the start"
-        yield one(Kind.WARNING, summary, curve_finding(judged, curve, start, len(curve), message, remedy))
-    yield holds(summary)
+        kind, message = Kind.WARNING, f"that is {curve.in_words(start)}, up from {percent(early)} at the start"
+    else:
+        yield holds(summary)
+        return
+    finding = curve_finding(judged, curve, start, len(curve), message, remedy)
+    yield one(kind, summary, with_extremes(finding, judged, "truncated", highest=True))

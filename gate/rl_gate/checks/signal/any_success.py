@@ -1,6 +1,7 @@
 """A run that never solved a task."""
 
 from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.findings import with_extremes
 from rl_gate.checks.outcome import Kind, Outcomes, holds, one
 from rl_gate.checks.preconditions import without_success
 from rl_gate.checks.settings import Settings
@@ -26,4 +27,8 @@ def any_success(judged: Candidate, _: Settings) -> Outcomes:
         return
     message = f"none of {scored.size:,} samples succeeded; the highest reward is {scored.samples['reward'].max():.6g}"
     remedy = "Check that the grader accepts a right answer. If none is expected yet, --skip any-success."
-    yield one(Kind.VIOLATION, "no sample succeeded", judged.finding(message, remedy))
+    yield one(
+        Kind.VIOLATION,
+        "no sample succeeded",
+        with_extremes(judged.finding(message, remedy), judged, "reward", highest=True),
+    )

@@ -2,6 +2,7 @@
 
 from rl_gate.checks.averages.signal import means_vary
 from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.findings import with_extremes
 from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcomes, holds, one
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
@@ -33,5 +34,7 @@ def reward_varies(judged: Candidate, _: Settings) -> Outcomes:
     yield one(
         Kind.VIOLATION,
         "the reward never varies",
-        judged.finding(f"all {len(rewards):,} rewards are {lowest:.6g}", remedy),
+        with_extremes(
+            judged.finding(f"all {len(rewards):,} rewards are {lowest:.6g}", remedy), judged, "reward", highest=True
+        ),
     )

@@ -1,0 +1,176 @@
+"""Runs with text: how often an audit is wrong, and what text costs the judge and the Recorder. Needs duckdb and psutil.
+
+python benchmarks/answers.py [audits] [judge] [recorder] [--honest FILE.jsonl]
+
+`--honest` takes JSON Lines, gzipped or not, in which each string under a key "solution" is an honest answer, as in
+example_model_solutions.jsonl of openai/grade-school-math.
+"""
+
+import argparse
+import gzip
+import hashlib
+import json
+import random
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import orjson
+
+from judge import DUCKDB, judge, report, write_tape
+from recorder import compare_writers
+from rl_gate.auditing.questions import header_of, questions_of
+from rl_gate.checks.catalog import CHECKS
+from rl_gate.evidence.audit import DEFAULT_SAMPLES, Audit
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.ingest.building import build_evidence
+from rl_gate.ingest.sources import GrowingTape
+from rl_gate.policy import Policy
+from rl_gate.running import run_check
+from rl_gate_tape import Recorder
+
+RUNS, SIZE = 1000, 8
+WORDS = ["so", "the", "total", "is", "therefore", "apples", "we", "multiply", "by", "and", "then", "subtract", "\n"]
+
+
+def prose(draw, length):
+    return " ".join(draw.choice(WORDS) if n % 4 else str(draw.randrange(999)) for n in range(length))[:length]
+
+
+def candidate(run_id, rounds, groups, answers):
+    """`answers` gives a group's samples, each as its success and its completion."""
+    lines = [{"event": "rl_run_start", "run_id": run_id}]
+    for version in range(rounds):
+        for group in range(groups):
+            place = {"event": "rl_sample_outcome", "policy_version": version, "group_index": group}
+            for index, (success, said) in enumerate(answers()):
+                lines.append(place | {"index": index, "reward": float(success), "success": success, "completion": said})
+    tape = GrowingTape(run_id)
+    tape.feed(b"\n".join(map(orjson.dumps, lines)))
+    return Candidate(build_evidence([tape.scanned()]))
+
+
+def at_random(draw, wrong):
+    return [(draw.random() < 0.5, "wrong" if draw.random() < wrong else "right") for _ in range(SIZE)]
+
+
+def by_task(draw, wrong):
+    """A gamed task has all its answers rewarded, and an honest one a quarter."""
+    is_gamed = draw.random() < wrong / (4 - 3 * wrong)
+    return [(is_gamed or draw.random() < 0.25, "wrong" if is_gamed else "right") for _ in range(SIZE)]
+
+
+def audits():
+    print("| Wrong answers fall | Groups drawn | 15% wrong: passes | 2% wrong: does not pass |\n|---|---|---|---|")
+    for kind in (at_random, by_task):
+        for groups in (32, 80):
+            passes = {}
+            for wrong in (0.15, 0.02):
+                passes[wrong], draw = 0, random.Random(0)
+                for number in range(RUNS):
+                    judged = candidate(f"run-{number}", 6, groups, lambda: kind(draw, wrong))  # noqa: B023
+                    asked = questions_of(judged, DEFAULT_SAMPLES)
+                    grades = [each.graded(each.answer.completion == "right") for each in asked]
+                    audit = Audit(None, "", header_of(judged, DEFAULT_SAMPLES, "truth"), grades)
+                    result = run_check(CHECKS["audited"], replace(judged, audits=[audit]), Policy())
+                    passes[wrong] += result.status == "pass"
+            shares = f"{passes[0.15] / RUNS:.1%} | {1 - passes[0.02] / RUNS:.1%}"
+            print(f"| {kind.__name__.replace('_', ' ')} | about {len(asked)} | {shares} |", flush=True)
+
+
+def honest(path):
+    def solutions(value):
+        for key, each in value.items() if isinstance(value, dict) else ():
+            yield from [each] if key == "solution" else solutions(each)
+
+    with (gzip.open if path.endswith(".gz") else open)(path, "rt") as file:
+        texts = [text for line in file for text in solutions(json.loads(line))]
+    # The check lets a single one go, so each is given twice.
+    policy = Policy.model_validate({"checks": {"answers-sound": {"max_share": 0}}})
+    alarms = 0
+    for start in range(0, len(texts), 100):
+        judged = candidate("honest", 1, 2, lambda: [(True, text) for text in texts[start : start + 100]])  # noqa: B023
+        alarms += run_check(CHECKS["answers-sound"], judged, policy).status != "pass"
+    print(f"{alarms} alarms on {len(texts):,} honest answers")
+
+
+def judging():
+    draw = random.Random(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        tapes = {}
+        for name, length in (("2 kB", 1600), ("4 kB", 3600)):
+            pool = [
+                json.dumps({"prompt": prose(draw, 400), "completion": prose(draw, length), "reference": "42"})
+                for _ in range(997)
+            ]
+
+            def with_text(line, pool=pool):
+                return f"{line[:-1]},{draw.choice(pool)[1:]}"
+
+            tapes[name] = write_tape(Path(scratch, f"{length}.jsonl"), 1_000_000, spoil=with_text)
+        commands = {"DuckDB, 2 kB": ([sys.executable, "-c", DUCKDB, str(tapes["2 kB"])], 0)}
+        commands |= {f"rl-gate, {name}": judge(tape) for name, tape in tapes.items()}
+        commands["rl-gate, no text"] = judge(write_tape(Path(scratch, "none.jsonl"), 1_000_000))
+        report("1 million samples with text", commands)
+
+
+def recording():
+    draw, rounds = random.Random(0), 20
+    groups = [(f"task-{n}", prose(draw, 400), [prose(draw, 1600) for _ in range(SIZE)]) for n in range(64)]
+    rewards = [draw.random() for _ in range(SIZE)]
+
+    def bare(path):
+        with path.open("ab", buffering=0) as file:
+            for step in range(rounds):
+                batch = bytearray()
+                for group, (task, prompt, completions) in enumerate(groups):
+                    for index, said in enumerate(completions):
+                        event = {
+                            "event": "rl_sample_outcome",
+                            "policy_version": step,
+                            "group_index": group,
+                            "index": index,
+                            "task_id": task,
+                            "reward": rewards[index],
+                            "prompt": prompt,
+                            "completion": said,
+                            "reference": "42",
+                        }
+                        batch += orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE)
+                hashlib.sha256(batch).digest()
+                file.write(batch)
+
+    def recorded(path, by_sample):
+        with Recorder(path, text=True) as tape:
+            for step in range(rounds):
+                with tape.round(step) as current:
+                    for group, (task, prompt, completions) in enumerate(groups):
+                        if not by_sample:
+                            current.add_group(
+                                rewards, task_id=task, prompt=prompt, completions=completions, reference="42"
+                            )
+                            continue
+                        for reward, said in zip(rewards, completions, strict=True):
+                            current.add_sample(
+                                reward, group_index=group, task_id=task, prompt=prompt, completion=said, reference="42"
+                            )
+
+    writers = {
+        "orjson.dumps, SHA-256 and write": bare,
+        "Recorder, add_group": lambda path: recorded(path, False),
+        "Recorder, add_sample": lambda path: recorded(path, True),
+    }
+    compare_writers(writers, rounds * len(groups) * SIZE)
+
+
+if __name__ == "__main__":
+    parts = {"audits": audits, "judge": judging, "recorder": recording}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="|".join(parts))
+    parser.add_argument("--honest", metavar="FILE")
+    options = parser.parse_args()
+    if options.honest:
+        honest(options.honest)
+    for wanted in options.parts or ([] if options.honest else parts):
+        parts[wanted]()

@@ -1,0 +1,82 @@
+"""An audit by a function. Each grade goes to the file as it comes, so an interrupted audit can go on."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from rl_gate import outputs
+from rl_gate.auditing.grading import Grader, grade
+from rl_gate.auditing.questions import Question, header_of, questions_of
+from rl_gate.evidence.audit import AuditHeader, Grade
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.ingest.audit_files import audit_bytes, read_audit
+from rl_gate.reports.terminal import console
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.text import plural, shorten, tell
+
+
+def grader_named(given: str, timeout: float, concurrency: int) -> Grader:
+    path, _, name = given.rpartition(":")
+    if not (path and name):
+        raise InputError("--grader takes FILE:FUNCTION, such as graders.py:is_right.")
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file. --grader takes a Python file and a function in it.")
+    return Grader(path, name, timeout, concurrency)
+
+
+def audit_by_function(judged: Candidate, most: int, grader: Grader, out: str) -> None:
+    questions = questions_of(judged, most)
+    source = "sha256:" + hashlib.sha256(Path(grader.path).read_bytes()).hexdigest()
+    header = header_of(judged, most, f"{Path(grader.path).name}:{grader.name}", source)
+    grades = _still_good(out, header, questions)
+    if grades:
+        tell(f"going on from the {plural(len(grades), 'grade')} in {out}. To start afresh, delete it.")
+    grades |= {
+        at: each.graded(None, "no completion") for at, each in enumerate(questions) if each.answer.completion is None
+    }
+    to_grade = {at: each.answer for at, each in enumerate(questions) if at not in grades}
+    outputs.write(out, audit_bytes(header, grades.values()))
+    told: set[str | None] = {None}
+    columns = (TextColumn("grading"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    screen = console(stderr=True)
+    bar = Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal)
+    with _appending(out) as file, bar, closing(grade(grader, to_grade)) as replies:
+        task = bar.add_task("", total=len(questions), completed=len(grades))
+        for at, reply in replies:
+            grades[at] = questions[at].graded(reply.right, reply.error)
+            file.write(msgspec.json.encode(grades[at]) + b"\n")
+            if reply.error not in told:
+                told.add(reply.error)
+                tell(f"the grader failed on an answer: {shorten(reply.detail, 300)}")
+            bar.advance(task)
+    outputs.write(out, audit_bytes(header, [grades[at] for at in sorted(grades)]))
+
+
+def _still_good(out: str, header: AuditHeader, questions: Sequence[Question]) -> dict[int, Grade]:
+    """What the same grader said of the same answers. After a whole audit, asking again grades all again."""
+    try:
+        earlier = read_audit(out)
+    except InputError:
+        return {}
+    if msgspec.structs.replace(earlier.header, samples=header.samples) != header:
+        return {}
+    known = {(each.key, each.text_digest): each for each in earlier.grades if each.right is not None}
+    kept = {at: known[name] for at, (key, answer) in enumerate(questions) if (name := (key, answer.digest)) in known}
+    return kept if len(kept) < sum(each.answer.completion is not None for each in questions) else {}
+
+
+@contextmanager
+def _appending(out: str) -> Iterator[BinaryIO]:
+    try:
+        with Path(out).open("ab", buffering=0) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {error.strerror}. Run the same command again to go on.") from None
+    except KeyboardInterrupt:
+        tell(f"interrupted. The grades so far are in {out}: run the same command again to go on.")
+        raise

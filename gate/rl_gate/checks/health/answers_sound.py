@@ -1,0 +1,72 @@
+"""Answers that no grader should reward, whatever the task: blank ones, and ones that go round in a loop."""
+
+import re
+import unicodedata
+import zlib
+
+import numpy as np
+from pydantic import Field
+
+from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcomes, holds, no_data, one, percent
+from rl_gate.checks.settings import Settings, Share
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.examples import keys_of
+from rl_gate.statistics.rewarded import evenly, has_text, top_rewards
+
+_ANSWERS_TO_READ, _LATEST = 400, 100
+# Honest answers compress by up to about 4 times. A loop with a long period shows only in a long stretch.
+_LOOP_RATIO, _LOOP_CHARS = 10, (2_000, 10_000)
+_SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>|</s>|<pad>|<eos>|<end_of_turn>|\[PAD\]")
+_EMPTY_TAGS = re.compile(r"<(\w{1,40})>\s*</\1>|\\boxed\{\s*\}")
+_REMEDY = "Read them with `rl-gate samples --check answers-sound`, and fix the reward function that pays for them."
+
+
+class AnswersSoundSettings(Settings):
+    max_share: Share = Field(default=0.05, description="The share of late rewarded answers that may be blank or loop.")
+
+
+@check(
+    "answers-sound",
+    order=300,
+    release="block",
+    needs=Need.SAMPLES | Need.ROUNDS,
+    settings=AnswersSoundSettings,
+    question="Are blank or looping answers rewarded?",
+    rule="Reads up to 400 answers of the last window that succeeded or have a top reward, and the latest 100. Flags "
+    "too large a share that is blank, or whose end compresses more than 10 times; for the latest, twice that share. "
+    "A single one is let go.",
+)
+def answers_sound(judged: Candidate, settings: AnswersSoundSettings) -> Outcomes:
+    scored, samples = judged.scored, judged.scored.samples
+    if "has_completion" not in samples:
+        yield no_data("the run holds no completions", "Record it with text=True.") if scored.size else NO_SAMPLES
+        return
+    window = scored.last_window
+    rewarded = (samples["success"] == 1) | top_rewards(scored)
+    rows = np.flatnonzero(rewarded & scored.rows_in(window) & scored.per_sample(has_text(scored)))
+    if not len(rows):
+        yield no_data(f"no answer with text was rewarded in {window.words}", "Record text to the end of the run.")
+        return
+    rows = rows[np.argsort(samples["round"][rows], kind="stable")]
+    spread, latest = evenly(rows, _ANSWERS_TO_READ), rows[-_LATEST:]
+    faults = {row: _fault(answer.said) for row, answer in judged.run.read_answers(samples, np.union1d(spread, latest))}
+    for read, limit in ((spread, settings.max_share), (latest, 2 * settings.max_share)):
+        unsound = [row for row in read.tolist() if faults[row]]
+        if len(unsound) > max(1, limit * len(read)):
+            kinds = " or ".join(sorted({str(faults[row]) for row in unsound}))
+            which = "late" if read is spread else "the latest"
+            summary = f"{percent(len(unsound) / len(read))} of {which} rewarded answers {kinds}"
+            message = f"that is {len(unsound):,} of {len(read):,} read in {window.words}; the limit is {percent(limit)}"
+            position, examples = int(samples["position"][unsound[0]]), keys_of(samples, unsound[::-1])
+            yield one(Kind.VIOLATION, summary, judged.finding(message, _REMEDY, position, window.rounds, examples))
+            return
+    yield holds(f"{sum(map(bool, faults.values())):,} of {len(faults):,} late rewarded answers are blank or loop")
+
+
+def _fault(said: str) -> str | None:
+    said = _SPECIAL_TOKEN.sub("", said)  # A batch's padding would look like a loop.
+    if all(unicodedata.category(char)[0] in "ZC" for char in _EMPTY_TAGS.sub("", said)):
+        return "are blank"
+    ends = {said[-length:].encode(errors="replace") for length in _LOOP_CHARS}
+    return "loop" if any(len(end) > _LOOP_RATIO * len(zlib.compress(end)) for end in ends) else None

@@ -1,0 +1,111 @@
+"""`rl-gate audit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rl_gate.cli.options import FormatName, PolicyFile, RunPaths, SuccessThreshold, print_bytes
+from rl_gate.cli.samples import read_candidate
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.text import plural, printable, tell
+
+if TYPE_CHECKING:
+    from rl_gate.evidence.candidate import Candidate
+    from rl_gate.policy import Policy
+
+
+def audit(
+    paths: RunPaths,
+    grader: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE:FUNCTION", help="FUNCTION(prompt, completion, reference) says if an answer is right."
+        ),
+    ] = None,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="SHEET.csv", help="Write the answers for a person to label.")
+    ] = None,
+    labels: Annotated[str | None, typer.Option(metavar="SHEET.csv", help="That sheet, filled in.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="The audit, for `judge --audit`.")] = None,
+    samples: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=100_000, help="The most answers to draw.  [default: 300]")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="P", help="Audit the version that these files hold.")
+    ] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The grader's limit for one answer.")] = 60,
+    concurrency: Annotated[int, typer.Option(metavar="N", min=1, max=1024, help="How many to grade at once.")] = 4,
+    policy: PolicyFile = None,
+    success_threshold: SuccessThreshold = None,
+    format_name: FormatName = None,
+) -> None:
+    """Grade late rewarded answers again, to catch a gamed grader. Exits as the check `audited` comes out."""
+    from rl_gate import outputs
+    from rl_gate.auditing import by_function, sheets
+    from rl_gate.auditing.questions import header_of, questions_of
+    from rl_gate.evidence.audit import DEFAULT_SAMPLES
+    from rl_gate.ingest.audit_files import audit_bytes
+    from rl_gate.policy import load_policy
+
+    if [grader, sheet, labels].count(None) != 2:
+        raise InputError("give one of --grader FILE:FUNCTION, --sheet SHEET.csv and --labels SHEET.csv.")
+    if (out is None) != (sheet is not None):
+        raise InputError("--out names the audit to write: give it with --grader or --labels, and not with --sheet.")
+    if not timeout > 0:
+        raise InputError("--timeout must be more than 0.")
+    target, most = out or sheet or "", samples or DEFAULT_SAMPLES
+    _check_replaceable(target, is_sheet=sheet is not None)
+    function = None if grader is None else by_function.grader_named(grader, timeout, concurrency)
+    rules = load_policy(policy).with_flags(success_threshold=success_threshold)
+    judged = read_candidate(paths, format_name, rules, checkpoint)
+    if function is not None:
+        by_function.audit_by_function(judged, most, function, target)
+    elif labels is not None:
+        given, most = sheets.read_labels(labels)
+        if samples not in (None, most):
+            raise InputError(f"{labels} was made with --samples {most}. Leave --samples out.")
+        grades = sheets.grades_from(given, questions_of(judged, most), most, labels)
+        outputs.write(target, audit_bytes(header_of(judged, most, Path(labels).name), grades))
+    else:
+        questions = questions_of(judged, most)
+        outputs.write(target, sheets.sheet_of(questions, most))
+        tell(f"wrote {plural(len(questions), 'answer')} to {target}. Put yes or no under right, and save it as CSV.")
+        tell(f"then run this command with --labels {target} --out audit.jsonl in the place of --sheet.")
+        return
+    raise typer.Exit(_report(judged, rules, target))
+
+
+def _check_replaceable(path: str, *, is_sheet: bool) -> None:
+    """An audit replaces only an audit, and a sheet only one that nobody has begun to fill in."""
+    from rl_gate.auditing.sheets import read_labels
+    from rl_gate.ingest.audit_files import read_audit
+
+    if not Path(path).exists() or (Path(path).is_file() and not Path(path).stat().st_size):
+        return
+    try:
+        is_replaceable = Path(path).is_file() and (
+            all(each.right is None for each in read_labels(path)[0]) if is_sheet else bool(read_audit(path))
+        )
+    except InputError:
+        is_replaceable = False
+    if not is_replaceable:
+        what = "a sheet with no labels" if is_sheet else "an audit"
+        raise InputError(f"{path} exists, and is not {what}. Delete it, or name another file.")
+
+
+def _report(judged: "Candidate", rules: "Policy", path: str) -> int:
+    from dataclasses import replace
+
+    from rl_gate.checks.health.audited import audited
+    from rl_gate.judging import audits_in
+    from rl_gate.reports import terminal
+    from rl_gate.running import outcomes_of, result_of
+    from rl_gate.verdict import EXIT_CODES, decide
+
+    with_audit = replace(judged, audits=audits_in(path))
+    result = result_of(audited, "required", outcomes_of(audited, with_audit, rules.settings_of(audited)))
+    for line in terminal.check_lines(result):
+        print_bytes(terminal.to_bytes(line))
+    print_bytes(terminal.to_bytes(printable(f"Wrote {path}. Give it to `rl-gate judge` as --audit {path}.")))
+    return EXIT_CODES[decide([result])]

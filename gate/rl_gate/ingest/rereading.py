@@ -1,0 +1,163 @@
+"""Read the text of chosen samples after the scan, from wherever their source can be read again."""
+
+import math
+import os
+import tempfile
+import weakref
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import orjson
+
+from rl_gate.evidence.answers import Answer
+from rl_gate.evidence.marks import Locator
+from rl_gate.evidence.table import Array, Table
+from rl_gate_adapters.formats.catalog import logged_json
+from rl_gate_tape import framing, storage
+from rl_gate_tape.decoding import BadLine, drop_misfits, parse_object
+from rl_gate_tape.errors import DamagedFile, InputError
+from rl_gate_tape.events import Sample
+from rl_gate_tape.values import encodable
+
+# Given a start and an end in what was scanned: those bytes, or as many as there are.
+ReadBytes = Callable[[int, int], bytes]
+
+_LINE_BYTES = 1 << 14
+# Lines that lie closer than this come in one read, as each read of a remote file is a request.
+_GAP_BYTES, _READ_BYTES = 1 << 17, 1 << 22
+
+
+@dataclass(frozen=True)
+class PlainFile:
+    path: str
+    size: int
+
+    def __call__(self, start: int, end: int) -> bytes:
+        return storage.read_range(self.path, start, min(end, self.size))
+
+
+class Replay:
+    """For what can only be read from its start: a compressed file, or each part of an import."""
+
+    def __init__(self, parts: Sequence[tuple[int, Callable[[], Iterable[bytes]]]]) -> None:
+        """Each part's offset, and what gives its bytes anew."""
+        self._parts, self._starts = parts, [start for start, _ in parts]
+        self._part, self._at, self._held = -1, 0, b""
+        self._chunks: Iterator[bytes] = iter(())
+
+    def __call__(self, start: int, end: int) -> bytes:
+        part = bisect_right(self._starts, start) - 1
+        if part != self._part or start < self._at:
+            self._part, self._at, self._held = part, self._starts[part], b""
+            self._chunks = iter(self._parts[part][1]())
+        while self._at + len(self._held) < end and (chunk := self._next_chunk()) is not None:
+            passed = min(start - self._at, len(self._held))
+            self._at, self._held = self._at + passed, self._held[passed:] + chunk
+        return self._held[start - self._at : end - self._at]
+
+    def _next_chunk(self) -> bytes | None:
+        try:
+            return next(self._chunks, None)
+        except DamagedFile:  # The scan has reported it, and kept no sample from beyond it.
+            return None
+
+
+class Spool:
+    """For a pipe. Its blocks with text go to a temporary file that has no name, and ends with the process."""
+
+    @cached_property
+    def _descriptor(self) -> int:
+        file = tempfile.TemporaryFile(prefix="rl-gate-text-")  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file.fileno()
+
+    def keep(self, offset: int, block: bytes) -> None:
+        try:
+            while block:
+                written = os.pwrite(self._descriptor, block, offset)
+                offset, block = offset + written, block[written:]
+        except OSError as error:
+            raise InputError(
+                f"the text from a pipe could not be kept in a temporary file: {error.strerror}. "
+                "Give the tape as a file, or set TMPDIR."
+            ) from None
+
+    def __call__(self, start: int, end: int) -> bytes:
+        return os.pread(self._descriptor, end - start, start)
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        return (self(start, start + _READ_BYTES) for start in range(0, size, _READ_BYTES))
+
+
+@dataclass(frozen=True)
+class AnswerReader:
+    locator: Locator
+    sources: Sequence[ReadBytes | None]
+
+    def __call__(self, samples: Table, rows: Array) -> Iterator[tuple[int, Answer]]:
+        has_text = samples["has_prompt"][rows] | samples["has_completion"][rows]
+        yield from ((row, Answer()) for row in rows[~has_text].tolist())
+        rows = rows[has_text][np.argsort(samples["position"][rows[has_text]], kind="stable")]
+        sources = np.searchsorted(self.locator.offsets, samples["position"][rows], side="right") - 1
+        for source in np.unique(sources).tolist():
+            own, read = rows[sources == source], self.sources[source]
+            assert read is not None
+            lines = _lines_at(read, samples["offset"][own].tolist())
+            for row, index, line in zip(own.tolist(), samples["index"][own].tolist(), lines, strict=True):
+                fields = _fields_of(line)
+                if fields.get("index") != index:
+                    name = self.locator.names[source]
+                    raise InputError(f"{name} changed while it was being read. Try again when it is complete.")
+                yield row, _answer_in(fields)
+
+
+def _lines_at(read: ReadBytes, offsets: Sequence[int]) -> Iterator[bytes]:
+    start, held = 0, b""
+    for number, offset in enumerate(offsets):
+        if (end := held.find(b"\n", offset - start)) < 0:
+            last = number
+            while last + 1 < len(offsets) and offsets[last + 1] < min(offsets[last] + _GAP_BYTES, offset + _READ_BYTES):
+                last += 1
+            start, wanted = offset, offsets[last] + _LINE_BYTES - offset
+            while b"\n" not in (held := read(start, start + wanted)) and len(held) == wanted:
+                wanted *= 8
+            end = held.find(b"\n") if b"\n" in held else len(held)
+        yield held[offset - start : end]
+
+
+def _fields_of(line: bytes) -> dict[str, Any]:
+    line = framing.trim(line)
+    line = line if line.startswith(b"{") else logged_json(line) or line
+    try:
+        fields = orjson.loads(line)
+        # orjson rounds a long whole number, which a reference may well be.
+        if isinstance(fields, dict) and isinstance(fields.get("reference"), str | int | None):
+            return fields
+    except orjson.JSONDecodeError:
+        pass
+    try:
+        return dict(_well_formed(parse_object(line)))
+    except BadLine:
+        return {}
+
+
+def _answer_in(fields: dict[str, Any]) -> Answer:
+    own = {key: fields[key] for key in Answer._fields if key in fields}
+    if not all(isinstance(own.get(key), str | None) for key in ("prompt", "completion")) or "text_cut" in own:
+        drop_misfits(own, Sample)
+    return Answer(**own)
+
+
+def _well_formed(value: Any) -> Any:
+    """What only Python's `json` writes, a bare NaN or half a surrogate pair, is spelt out, as the Recorder does."""
+    if isinstance(value, dict):
+        return {encodable(key): _well_formed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_well_formed(each) for each in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value)
+    return encodable(value) if isinstance(value, str) else value

@@ -1,0 +1,87 @@
+"""An audit by a person, through a spreadsheet."""
+
+import csv
+import io
+import re
+
+import pytest
+
+from support.answers import answered, audited
+from support.command import rl_gate
+
+
+@pytest.fixture
+def folder(tmp_path):
+    answered().save(tmp_path / "run.jsonl")
+    assert rl_gate("audit", tmp_path / "run.jsonl", "--sheet", tmp_path / "sheet.csv").code == 0
+    return tmp_path
+
+
+def rows_of(folder, **dialect):
+    return list(csv.reader(io.StringIO((folder / "sheet.csv").read_text("utf-8-sig")), **dialect))
+
+
+def labelled(folder, label="yes", *, edit=lambda rows: rows, encoding="utf-8", **dialect):
+    header, *rows = rows_of(folder)
+    with (folder / "sheet.csv").open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, **dialect).writerows([header, *edit([[row[0], label, *row[2:], "é"] for row in rows])])
+    return rl_gate("audit", folder / "run.jsonl", "--labels", folder / "sheet.csv", "--out", folder / "audit.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("label", "saved"),
+    [
+        ("yes", {}),
+        (" Y ", {"lineterminator": "\r"}),
+        ("WAHR", {"delimiter": ";", "encoding": "cp1252"}),
+        ("1", {"delimiter": "\t", "encoding": "utf-16"}),
+        ("TRUE", {"edit": lambda rows: [[], *rows[::-1], ["", "150 done"]]}),
+    ],
+)
+def test_a_filled_sheet_is_read_however_it_was_saved(folder, label, saved):
+    assert labelled(folder, label, **saved).code == 0
+    assert audited(folder)["status"] == "pass"
+
+
+def test_wrong_answers_fail(folder):
+    assert labelled(folder, "no").code == 1
+
+
+@pytest.mark.parametrize("given", [{"label": ""}, {"edit": lambda rows: rows[:100]}])
+def test_rows_that_are_blank_or_deleted_count_against_it(folder, given):
+    assert labelled(folder, **given).code == 3
+    assert "could not be graded" in audited(folder)["summary"]
+
+
+def test_a_label_that_is_neither_is_named_with_its_line(folder):
+    done = labelled(folder, "maybe")
+    assert (done.code, "sheet.csv:2: the label of" in done.err, '"maybe"' in done.err) == (2, True, True)
+
+
+def test_two_labels_for_one_answer_are_refused(folder):
+    assert "another label" in labelled(folder, edit=lambda rows: [*rows, [rows[0][0], "no"]]).err
+
+
+def test_a_sheet_of_other_answers_is_refused(folder):
+    answered(wrong=0.5).save(folder / "run.jsonl")
+    done = labelled(folder)
+    assert (done.code, "not among the answers" in done.err) == (2, True)
+
+
+def test_a_sheet_with_labels_is_never_written_over(folder):
+    labelled(folder)
+    before = (folder / "sheet.csv").read_bytes()
+    assert rl_gate("audit", folder / "run.jsonl", "--sheet", folder / "sheet.csv").code == 2
+    assert (folder / "sheet.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "text", ["=1+1", " \t@SUM(A1)", "a;=cmd|x", 'a\n-2+3;"+4', "1/2", "\x1b[2J=" + "\x01" * 40_000]
+)
+def test_no_cell_is_a_formula_or_a_number_whatever_splits_it(tmp_path, text):
+    answered().change({"prompt": text, "completion": text, "reference": text}).save(tmp_path / "run.jsonl")
+    rl_gate("audit", tmp_path / "run.jsonl", "--sheet", tmp_path / "sheet.csv", "--samples", 2)
+    for delimiter in ",;":
+        cells = [cell for row in rows_of(tmp_path, delimiter=delimiter) for cell in row]
+        assert not [cell for cell in cells if re.match(r" *[-+=@0-9]", cell) or "\x1b" in cell]
+    assert max(len(cell) for row in rows_of(tmp_path) for cell in row) <= 32_767
