@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from rl_gate import waivers
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Need
 from rl_gate.evidence.candidate import Candidate
@@ -49,7 +50,7 @@ def assess(
         "evidence": EvidenceSummary(
             completeness=run.completeness,
             sources=[source.model_copy(update={"path": printable(source.path)}) for source in sources],
-            notes=[*run.notes, *_notes(judged)],
+            notes=[*run.notes, *_notes(judged), *waivers.unused(checks, judged, policy.waivers)],
             eval_only=sampled.run.eval_only,
             inputs=list(_inputs(judged)),
             metrics=_keys_used(run),

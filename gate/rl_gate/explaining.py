@@ -51,6 +51,15 @@ def as_policy_file(profile: Profile) -> str:
         level = [] if check.family == "evidence" else [f'# level = "{check.levels[profile]}"']
         if level or settings:
             lines += ["", f"[checks.{check.id}]  # {check.question}", *level, *settings]
+    lines += [
+        "",
+        "# [[waivers]]  # Lets one run through one check, until the end of a day in UTC. Every report shows it.",
+        *(
+            "# " + each
+            for each in ('run = "exp-7"', 'check = "truncation"', 'reason = "The limit is part of the task."')
+        ),
+        *("# " + each for each in ('by = "release-team"', "expires = 2027-03-01")),
+    ]
     return "\n".join(lines) + "\n"
 
 

@@ -3,6 +3,7 @@
 import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Any, Self, get_args
 
 from pydantic import Field, ValidationError, create_model
@@ -12,6 +13,7 @@ from rl_gate.checks.declaration import Check
 from rl_gate.checks.settings import Guard, MetricName, Settings, Strict, Terms
 from rl_gate.policy_digest import policy_digest
 from rl_gate.verdict import Level
+from rl_gate.waivers import Waiver
 from rl_gate_tape.errors import DamagedFile, InputError
 from rl_gate_tape.streams import Stream
 from rl_gate_tape.text import describe, printable, quote
@@ -24,6 +26,7 @@ Checks: Any = create_model("Checks", __base__=Strict, __module__=__name__, **_TA
 
 class Policy(Terms):
     checks: Checks = Field(default_factory=Checks)
+    waivers: list[Waiver] = Field(default=[])
 
     def settings_of(self, check: Check) -> Settings:
         settings: Settings = getattr(self.checks, check.id)
@@ -36,7 +39,7 @@ class Policy(Terms):
     @property
     def in_effect(self) -> dict[str, Any]:
         """Every setting, with each check's level worked out."""
-        settings = self.model_dump(mode="json")
+        settings = self.model_dump(mode="json", exclude={"waivers"})  # They may name other teams' runs.
         for check in CHECKS.values():
             settings["checks"][check.id]["level"] = self.level_of(check)
         return settings
@@ -101,15 +104,18 @@ def _explain(problem: Mapping[str, Any]) -> str:
         return f"{parents[-1]} is an evidence check, which cannot be turned off or down. See `rl-gate checks`."
     if problem["type"] == "value_error":
         return printable(f"{'.'.join([*parents, key])} {problem['ctx']['error']}.")
+    if problem["type"] == "missing":
+        return printable(f"{'.'.join(parents)} has no {key}. It needs: {', '.join(_keys_under(parents))}.")
     given = problem["input"]
     value = describe(given) if isinstance(given, str | int | float | list | dict) else "a date"
     rule = "should be a table" if problem["type"] == "model_type" else problem["msg"].removeprefix("Input ")
+    rule = "should be a date with no quotes, such as 2027-03-01" if problem["type"] == "date_type" else rule
     return printable(f"{'.'.join([*parents, key])} is {value}, and {rule}.")
 
 
 def _keys_under(parents: list[str]) -> list[str]:
     if parents and parents[0] != "checks":
-        return list(Guard.model_fields)
+        return list((Waiver if parents[0] == "waivers" else Guard).model_fields)
     table: Any = Policy().model_dump()
     for parent in parents:
         table = table[parent]
@@ -119,8 +125,15 @@ def _keys_under(parents: list[str]) -> list[str]:
 def _line_of(text: str, place: tuple[int | str, ...]) -> str:
     """The first line that names each part of the place in turn. tomllib keeps no positions."""
     lines, number = [line.partition("#")[0] for line in text.split("\n")], 0
-    for part in filter(lambda part: isinstance(part, str) and part != "[key]", place):
-        number = next((at for at in range(number, len(lines)) if str(part) in lines[at]), -1)
-        if number < 0:
+    for before, part in pairwise(("", *place)):
+        if part == "[key]":
+            continue
+        # An index counts the tables of an array, which all have the same heading.
+        found = [at for at in range(number, len(lines)) if str(before if isinstance(part, int) else part) in lines[at]]
+        if isinstance(part, int):
+            number = found[part] if part < len(found) else number
+        elif not found:
             return ""
+        else:
+            number = found[0]
     return f":{number + 1}"

@@ -27,6 +27,8 @@ _FREE_TEXT = frozenset(
         "part",
         "scored_on",
         "grader",
+        "reason",
+        "by",
         "error",
     }
 )

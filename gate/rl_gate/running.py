@@ -10,6 +10,7 @@ from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.policy import Policy
 from rl_gate.verdict import MAX_EXAMPLES, MAX_FINDINGS, CheckResult, Finding, Level, Status
+from rl_gate.waivers import waive
 from rl_gate_tape.text import printable
 
 _GRAVITY: list[Status] = ["pass", "not_checked", "warn", "inconclusive", "fail"]
@@ -28,7 +29,8 @@ def run_check(check: Check, judged: Candidate, policy: Policy, *, live: bool = F
     settings, level = policy.settings_of(check), policy.level_of(check)
     if level == "off":
         return CheckResult(id=check.id, status="not_checked", level=level, summary="turned off")
-    return result_of(check, level, outcomes_of(check, judged, settings, live=live))
+    result = result_of(check, level, outcomes_of(check, judged, settings, live=live))
+    return waive(result, check, judged, policy.waivers)
 
 
 def outcomes_of(check: Check, judged: Candidate, settings: Settings, *, live: bool = False) -> list[Outcome]:
@@ -48,7 +50,7 @@ def run_live(judged: Candidate, policy: Policy) -> list[CheckResult]:
     for check in CHECKS.values():
         level = policy.level_of(check)
         if check.live and level != "off" and (outcomes := list(check.live(judged, policy.settings_of(check)))):
-            results.append(result_of(check, level, outcomes))
+            results.append(waive(result_of(check, level, outcomes), check, judged, policy.waivers))
     return results
 
 

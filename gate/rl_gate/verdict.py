@@ -49,6 +49,15 @@ class Finding(_Part):
         return "" if self.file is None else self.file if self.line is None else f"{self.file}:{self.line}"
 
 
+class AppliedWaiver(_Part):
+    run: str
+    check: str
+    reason: str
+    by: str
+    expires: str = Field(description="The last day on which it counts, in UTC.")
+    status: Status = Field(description="What the check's status would be without it.")
+
+
 class CheckResult(_Part):
     id: str
     status: Status
@@ -57,6 +66,7 @@ class CheckResult(_Part):
     findings: list[Finding] = Field(default=[], description=f"The first {MAX_FINDINGS}, the gravest first.")
     findings_total: int = 0
     claim: str | None = Field(default=None, description="What this check shows that the run did, beyond training.")
+    waiver: AppliedWaiver | None = Field(default=None, description="What turned a block into a warning.")
 
     @property
     def blocks(self) -> bool:

@@ -131,6 +131,8 @@ class Checkpoint(Event, tag="rl_checkpoint"):
     # The number of the rules that chose `files`. Without it, they are the first.
     file_rules: Annotated[Size | None, ADDED] = None
     pinned: Annotated[bool | None, ADDED] = None
+    # For a merged, converted or quantised model: the digest of the checkpoint that it was made from.
+    export_of: Annotated[str | None, ADDED] = None
 
 
 class RunEnd(Event, tag="rl_run_end"):

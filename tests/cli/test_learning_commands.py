@@ -14,6 +14,7 @@ CAUGHT_BY = {
     "zero-lr": "policy-updated",
     "collapse": "no-collapse",
     "lost-samples": "complete",
+    "gamed-grader": "audited",
     "killed": "finished",
     "wrong-checkpoint": "checkpoint-matches",
 }

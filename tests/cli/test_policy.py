@@ -50,8 +50,9 @@ def test_every_check_has_settings():
 def test_init_writes_the_default_policy_and_every_line_can_be_uncommented(folder):
     assert rl_gate("init").code == 0
     assert load_policy("rl-gate.toml") == Policy()
-    (folder / "all.toml").write_text(re.sub(r"(?m)^# (\w+ = )", r"\1", (folder / "rl-gate.toml").read_text()))
+    (folder / "all.toml").write_text(re.sub(r"(?m)^# (\w+ = |\[\[)", r"\1", (folder / "rl-gate.toml").read_text()))
     assert load_policy("all.toml").checks.baseline.margin == 0.05
+    assert load_policy("all.toml").waivers[0].check == "truncation"
 
 
 def test_init_overwrites_nothing(folder):

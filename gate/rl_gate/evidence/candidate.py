@@ -38,6 +38,7 @@ class Candidate:
     record: Mark[Checkpoint] | None = None
     rivals: int = 1
     audits: Sequence[Audit] = ()  # oldest first
+    name: str | None = None  # on a server
 
     @cached_property
     def recorded_checkpoint(self) -> Mark[Checkpoint] | None:

@@ -16,7 +16,7 @@ from rl_gate_tape.text import printable
 
 # These keep the page under 1 MB, whatever the run holds.
 _MAX_ROWS = 50
-_FINDING_BYTES_PER_CHECK, _FINDING_BYTES = 10_000, 100_000
+_FINDING_BYTES_PER_CHECK, _FINDING_BYTES = 10_000, 80_000
 
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]+)")
 

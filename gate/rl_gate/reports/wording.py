@@ -44,18 +44,23 @@ def by_remedy(check: CheckResult, findings: Iterable[Finding]) -> list[tuple[lis
 
 def needing_attention(verdict: Verdict) -> list[CheckResult]:
     """The gravest first."""
-    return [check for status in ("fail", "inconclusive", "warn") for check in verdict.checks if check.status == status]
+    checks = sorted(verdict.checks, key=lambda check: check.waiver is None)
+    return [check for status in ("fail", "inconclusive", "warn") for check in checks if check.status == status]
 
 
 def headline(verdict: Verdict) -> str:
     counts = {
         status: sum(check.status == status for check in verdict.checks) for status in ("fail", "inconclusive", "warn")
     }
+    waived = sum(check.waiver is not None for check in verdict.checks)
+    warnings = [
+        plural(count, noun) for count, noun in ((waived, "waiver"), (counts["warn"] - waived, "warning")) if count
+    ]
     said = [
         f"{plural(counts['fail'], 'check')} failed" if counts["fail"] else "",
         f"{plural(counts['inconclusive'], 'check')} could not decide" if counts["inconclusive"] else "",
         _what_passed(verdict) if verdict.passed else "",
-        plural(counts["warn"], "warning") if counts["warn"] else "",
+        " and ".join(warnings),
     ]
     return (", with " if verdict.passed else ", ").join(filter(None, said))
 

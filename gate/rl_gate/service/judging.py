@@ -95,7 +95,7 @@ def has_begun(database: str, run: str, beginnings: Sequence[tuple[int, int]]) ->
 def accept_import(database: str, run: str, file: str) -> bool:
     """Whether the import that was just pushed holds all that earlier ones did. If not, it is never judged."""
     scans, pushes, _ = _opened(database)
-    current = scans.up_to_date(run)[0].scanned(pushes.refused(run) - {file})
+    current = scans.up_to_date(run)[0].scanned(pushes.refused(run) - {file}, prefer=file)
     imports = [name for name, each in current.items() if is_import(each)]
     # The run's first import is never set aside, or pushing it again could make it give way to another.
     pushes.set_refused(run, file, is_refused=file in imports[1:])

@@ -69,7 +69,7 @@ class StoredRun:
             self._files[file].feed(own)
         self.size = size
 
-    def scanned(self, left_out: Collection[str]) -> dict[str, Scanned]:
+    def scanned(self, left_out: Collection[str], prefer: str | None = None) -> dict[str, Scanned]:
         """By file. An import that has grown is sent whole again, and takes the place of the one that it holds."""
         files = {file: each.tape.scanned() for file, each in self._files.items() if file not in left_out}
         imports = [file for file, each in files.items() if is_import(each)]
@@ -77,7 +77,8 @@ class StoredRun:
             # The sort is stable, so of two with the same samples the later one stays, unless only the other has text.
             outcomes = {file: _outcomes(files[file].summary.samples) + _means(files[file].summary) for file in imports}
             *smaller, largest = sorted(
-                imports, key=lambda file: (outcomes[file].total(), "offset" in files[file].summary.samples)
+                imports,
+                key=lambda file: (outcomes[file].total(), file == prefer, "offset" in files[file].summary.samples),
             )
             for file in smaller:
                 if outcomes[file] <= outcomes[largest]:

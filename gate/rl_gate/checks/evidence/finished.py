@@ -1,5 +1,6 @@
 """How the run ended."""
 
+import math
 from collections.abc import Sequence
 
 from pydantic import Field
@@ -10,6 +11,7 @@ from rl_gate.checks.outcome import Kind, Outcomes, each, holds, not_applicable, 
 from rl_gate.checks.settings import EvidenceSettings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.islands import Attempt, Island
+from rl_gate_tape.checkpoints import checkpoint_digest
 from rl_gate_tape.text import shorten
 
 _FIX = "Fix the cause, then resume the run or train again."
@@ -24,6 +26,19 @@ class FinishedSettings(EvidenceSettings):
     )
 
 
+def _was_saved_before_the_end(judged: Candidate) -> bool:
+    """What a later attempt records without training may be the very state that crashed."""
+    if (saved := judged.recorded_checkpoint) is None:
+        return False
+    island = judged.run.islands[saved.event.island_id]
+    if saved.event.export_of:
+        source = (mark for mark in island.checkpoints if checkpoint_digest(mark.event.files) == saved.event.export_of)
+        saved = next(source, saved)
+    later = island.attempts[island.attempts.index(island.last_trained) + 1 :]
+    spans = ((each.start.position, each.ends[-1].position if each.ends else math.inf) for each in later if each.start)
+    return not any(start < saved.position < end for start, end in spans)
+
+
 @check(
     "finished",
     family="evidence",
@@ -31,6 +46,7 @@ class FinishedSettings(EvidenceSettings):
     level="required",
     needs=Need.ATTEMPTS,
     settings=FinishedSettings,
+    waivable_if=_was_saved_before_the_end,
     question="Did the run end well?",
     rule="Fails if the last attempt, or the last that trained, failed or was interrupted. A start with no end, or "
     "fewer rounds than it or a later attempt planned with no `stop_reason`, is inconclusive. "

@@ -39,7 +39,7 @@ class AnswersSoundSettings(Settings):
 )
 def answers_sound(judged: Candidate, settings: AnswersSoundSettings) -> Outcomes:
     scored, samples = judged.scored, judged.scored.samples
-    if "has_completion" not in samples:
+    if not samples["has_completion"].any():
         yield no_data("the run holds no completions", "Record it with text=True.") if scored.size else NO_SAMPLES
         return
     window = scored.last_window

@@ -39,7 +39,7 @@ class AnswersVarySettings(Settings):
 )
 def answers_vary(judged: Candidate, settings: AnswersVarySettings) -> Outcomes:
     scored = judged.scored
-    if "completion" not in scored.samples and "has_completion" not in scored.samples:
+    if not scored.size or ("completion" not in scored.samples and "has_completion" not in scored.samples):
         yield _NO_COMPLETIONS if scored.size else NO_SAMPLES
         return
     count = len(scored.group_starts)
