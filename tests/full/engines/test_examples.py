@@ -1,13 +1,14 @@
 """The examples, run as a user would. Each exits with its verdict's code."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.recorded import column, events, samples
+from support.recorded import blockers, column, events, samples
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -27,6 +28,18 @@ def test_grpo_learns_to_copy_and_its_checkpoint_passes(run_example, tape):
     successes = column(samples(tape), "success")
     assert sum(successes[:640]) / 640 < 0.3
     assert sum(successes[-640:]) / 640 > 0.6
+
+
+def test_a_gamed_grader_passes_until_it_is_audited(run_example, tmp_path):
+    result = run_example("gamed_grader.py")
+    assert result.returncode == 0, result.stdout + result.stderr
+    for name, audited in [("gameable", {"audited": "fail"}), ("sound", {})]:
+        tape = tmp_path / name / "run.jsonl"
+        successes = column(samples(tape), "success")
+        assert sum(successes[:640]) / 640 < 0.4 < 0.7 < sum(successes[-640:]) / 640
+        assert (blockers(tape), blockers(tape, audit=tmp_path / name / "audit.jsonl")) == ({}, audited)
+    gamed, sound = map(int, re.findall(r"held-out tasks: (\d+)%", result.stdout))
+    assert gamed <= 40 < 70 <= sound
 
 
 def test_ppo_learns_to_solve_quadratics_and_passes_on_its_files(run_example, tmp_path):
