@@ -21,6 +21,7 @@ from rl_gate.policy import Policy, load_policy
 from rl_gate.redaction import Secrets
 from rl_gate.reports import render
 from rl_gate.running import unsound_checks
+from rl_gate.signing.local import signed_pass, signing_key
 from rl_gate.verdict import Verdict
 from rl_gate_tape.errors import InputError
 
@@ -60,6 +61,8 @@ def judge(
     markdown: PathArgument | None = None,
     html: PathArgument | None = None,
     html_samples: bool = False,
+    sign: PathArgument | None = None,
+    attestation: PathArgument | None = None,
     jobs: int | None = None,
     ray: str | None = None,
     _progress: Callable[[int, int], None] | None = None,
@@ -67,13 +70,15 @@ def judge(
     """Judge a run. The arguments are the flags of `rl-gate judge`.
 
     A broken run gives a verdict. Bad usage, which is exit code 2 on the command line, raises `InputError`.
+    So does a pass that `sign` cannot vouch for, which leaves no output.
     """
     paths, tape_events = _texts(paths), _texts(tape_events)
-    named = (completed_groups, adapter_before, adapter_after, checkpoint, baseline, audit, policy, flags_json)
+    named = (completed_groups, adapter_before, adapter_after, checkpoint, baseline, audit, policy, flags_json, sign)
     inputs = [*paths, *tape_events, *_texts(each for each in named if each is not None)]
-    wanted = {"json": out, "junit": junit, "markdown": markdown, "html": html}
+    models = _texts(each for each in (checkpoint, adapter_before, adapter_after) if each is not None)
+    wanted = {"json": out, "junit": junit, "markdown": markdown, "html": html, "attestation": attestation}
     targets = {kind: os.fspath(path) for kind, path in wanted.items() if path is not None}
-    outputs.clear_all(targets.values(), inputs)
+    outputs.clear_all(targets.values(), inputs, models)
     secrets = Secrets(_text(flags_json))
     try:
         rules = load_policy(_text(policy)).with_flags(
@@ -91,6 +96,7 @@ def judge(
         _check_weight_flags(adapter_before, adapter_after, checkpoint)
         if html_samples and html is None:
             raise InputError("--html-samples adds to the HTML report. Give --html FILE too.")
+        key = signing_key(_text(sign), _text(checkpoint), targets)
         audits = audits_in(audit)
         reader = Reader(rules, Workers(jobs, ray), _progress)
         evidence, loose = reader.run_and_queue(paths, format, tape_events, _text(completed_groups), run)
@@ -105,11 +111,15 @@ def judge(
         )
         verdict = assess(judged, rules, step=step, secrets=secrets)
         options = {"html": _examples(verdict, judged, secrets)} if html_samples else {}
-        for kind, content in [(kind, render(verdict, kind, **options.get(kind, {}))) for kind in targets]:
+        contents = {kind: render(verdict, kind, **options.get(kind, {})) for kind in targets if kind != "attestation"}
+        # Before anything is written, so that a pass that cannot be signed leaves nothing that looks like success.
+        if key is not None and verdict.passed:
+            contents["attestation"] = signed_pass(verdict, judged, key)
+        for kind, content in contents.items():
             outputs.write(targets[kind], content)
     except BaseException as error:
         with suppress(InputError):
-            outputs.clear_all(targets.values(), inputs)
+            outputs.clear_all(targets.values(), inputs, models)
         if isinstance(error, OSError) and error.filename:
             raise InputError(secrets.redact(f"{error.filename}: {error.strerror}. Check the path.")) from None
         error.args = tuple(secrets.redact(each) if isinstance(each, str) else each for each in error.args)

@@ -187,6 +187,7 @@ class PolicySummary(_Part):
 class JudgedCheckpoint(_Part):
     digest: str
     policy_version: int | None = Field(description="Null if the tape does not record this checkpoint.")
+    export_of: str | None = Field(default=None, description="For an export, the digest of what it was made from.")
 
 
 class ListedCheckpoint(_Part):

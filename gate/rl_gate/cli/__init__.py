@@ -4,14 +4,17 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from itertools import pairwise
 
 from rl_gate import outputs
+from rl_gate.signing.keys import refuse_key_text
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import tell
 
 EXIT_USAGE, EXIT_INTERNAL, EXIT_INTERRUPTED = 2, 4, 130
 
 _OUTPUT_FLAGS = ("--out", "--junit", "--markdown", "--html")
+_MODEL_FLAGS = ("--checkpoint", "--adapter-before", "--adapter-after")
 
 
 def main() -> None:
@@ -31,6 +34,8 @@ def run(arguments: list[str]) -> int:
     try:
         # Before the flags are parsed, so that even a misspelt one leaves no earlier verdict behind.
         _clear_outputs(arguments)
+        for word in arguments:
+            refuse_key_text(word)
         code = _run_command(arguments)
     except InputError as error:
         for line in str(error).split("\n"):
@@ -75,12 +80,18 @@ def _clear_outputs(arguments: list[str]) -> None:
     # An audit goes on from what its --out holds. An old one cannot vouch for another run, version or text.
     if "--help" in arguments or arguments[:1] == ["audit"]:
         return
-    targets, others = [], []
+    # To `verify`, the attestation is an input.
+    output_flags = (*_OUTPUT_FLAGS, "--attestation") if arguments[:1] == ["judge"] else _OUTPUT_FLAGS
+    targets, others, models = [], [], []
     words = iter(arguments)
     for word in words:
         flag, equals, value = word.partition("=")
-        if flag in _OUTPUT_FLAGS:
+        if flag in output_flags:
             targets.append(value if equals else next(words, ""))
         else:
             others.append(value if equals and flag.startswith("--") else word)
-    outputs.clear_all(filter(None, targets), others)
+    for word, following in pairwise([*arguments, ""]):
+        flag, equals, value = word.partition("=")
+        if flag in _MODEL_FLAGS:
+            models.append(value if equals else following)
+    outputs.clear_all(filter(None, targets), others, models)

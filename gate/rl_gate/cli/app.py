@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rl_gate.cli import audit, checkpoints, compare, judge, learn, remote, samples, watch
+from rl_gate.cli import audit, checkpoints, compare, judge, learn, remote, samples, signatures, watch
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,6 +38,8 @@ app.command("judge")(judge.judge)
 app.command("checkpoints")(checkpoints.checkpoints)
 app.command("samples")(samples.samples)
 app.command("audit")(audit.audit)
+app.command("keygen")(signatures.keygen)
+app.command("verify")(signatures.verify)
 app.command("demo")(learn.demo)
 app.command("checks")(learn.checks)
 app.command("init")(learn.init)

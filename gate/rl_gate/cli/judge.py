@@ -21,6 +21,7 @@ from rl_gate.cli.options import (
     SuccessThreshold,
     finish,
 )
+from rl_gate_tape.text import tell
 
 
 def _option(metavar: str, explanation: str) -> typer.models.OptionInfo:
@@ -65,6 +66,8 @@ def judge(
     html_samples: Annotated[
         bool, typer.Option("--html-samples", help="Show the findings' examples, with their text, in that report.")
     ] = False,
+    sign: Annotated[str | None, _option("KEY", "Sign a pass with this private key, from `rl-gate keygen`.")] = None,
+    attestation: Annotated[str | None, _option("FILE", "Write the signed pass here, for `rl-gate verify`.")] = None,
     jobs: Annotated[int | None, _option("N", "Processes to scan with. Automatic on large inputs.")] = None,
     ray: Annotated[str | None, _option("ADDRESS", "Scan on this Ray cluster.")] = None,
 ) -> None:
@@ -102,12 +105,16 @@ def judge(
             markdown=markdown,
             html=html,
             html_samples=html_samples,
+            sign=sign,
+            attestation=attestation,
             jobs=jobs,
             ray=ray,
             _progress=progress.show if sys.stderr.isatty() else None,
         )
     finally:
         progress.erase()
+    if sign is not None and not verdict.passed:
+        tell("nothing was signed, as only a pass is.")
     finish(verdict, as_json=as_json)
 
 
