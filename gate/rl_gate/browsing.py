@@ -58,7 +58,7 @@ def browse(judged: Candidate, policy: Policy, query: Query) -> Excerpt:
         rounds = run.everything.of_groups("round")[order]
         middle = (int(rounds.min()) + int(rounds.max())) / 2 if rounds.min() < rounds.max() else None
         page.sort(key=lambda rows: int(run.everything.samples["round"][rows[0]]))
-    following = end if total is None or total > end else None
+    following = str(end) if total is None or total > end else None
     return Excerpt(groups=_shown(run, page, middle), total=total, next=following, has_text=has_text(run), check=result)
 
 

@@ -49,7 +49,7 @@ class ShownGroup(_Part):
 class Excerpt(_Part):
     groups: list[ShownGroup]
     total: int | None = Field(description="How many groups match. Null if a search stopped before the end.")
-    next: int | None = Field(description="How many groups to skip for the next page, if there is one.")
+    next: str | None = Field(description="On a server, the `cursor` of the next page. Null on the last.")
     has_text: bool = Field(description="Whether any sample of the run has a prompt or a completion.")
     check: CheckResult | None = Field(default=None, description="The check whose examples these are.")
 

@@ -13,6 +13,6 @@ class StoredVerdict(Verdict):
 
 
 class CurrentVerdict(StoredVerdict):
-    stale: bool = Field(description="Whether the tape or the server's policy has changed since, or a push is open.")
+    stale: bool = Field(description="Whether anything that it rests on has changed since, or a push is open.")
     promotable: bool = Field(description="Whether `gate` gives 200.")
     reason: str | None = Field(description="Why it is not promotable.")

@@ -106,8 +106,10 @@ class Push:
         self._client, self._path = client, f"/v1/runs/{run}/pushes/{secrets.token_hex(8)}"
         self.is_tracked = False  # A server of release 0.1 has no such route.
 
-    def begin(self, sizes: Mapping[str, int], beginnings: Sequence[Beginning]) -> None:
-        body = {"sizes": sizes, "beginnings": [each._asdict() for each in beginnings]}
+    def begin(self, sizes: Mapping[str, int], beginnings: Sequence[Beginning], *, text: bool = False) -> None:
+        body: dict[str, Any] = {"sizes": sizes, "beginnings": [each._asdict() for each in beginnings]}
+        if text:  # An older server, which cannot keep text from its readers, refuses this key.
+            body["text"] = True
         try:
             self._client.request("PUT", self._path, _SCAN_SECONDS, json=body)
         except ServerError as error:

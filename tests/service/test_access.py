@@ -3,6 +3,7 @@ from sqlalchemy import select
 
 from rl_gate.policy import Policy
 from rl_gate.service import app, tables
+from rl_gate.service.policies import Policies
 from rl_gate.service.state import Service
 from rl_gate.service.tokens import SCOPES, Tokens
 from support.command import rl_gate
@@ -17,6 +18,12 @@ ROUTES = {
     ("GET", "/v1/runs/{run}/events"): "read",
     ("GET", "/v1/runs/{run}/verdict"): "read",
     ("GET", "/v1/runs/{run}/gate"): "read",
+    ("GET", "/v1/runs/{run}/samples"): "text",
+    ("GET", "/v1/runs/{run}/checkpoints"): "read",
+    ("GET", "/v1/runs/{run}/attestation"): "read",
+    ("GET", "/v1/runs/{run}/waivers"): "read",
+    ("POST", "/v1/runs/{run}/waivers"): "waive",
+    ("DELETE", "/v1/runs/{run}"): "delete",
     ("GET", "/v1/runs"): "read",
     ("GET", "/v1/verdicts"): "read",
     ("GET", "/v1/verdicts/{id}"): "read",
@@ -33,6 +40,10 @@ def call(url, route, token=None, **options):
         return http.request(method, path.format(run="absent", id=2**40, push="p1"), **options)
 
 
+def is_for_programs(route):
+    return route[1].startswith(("/v1/", "/metrics", "/healthz", "/openapi"))
+
+
 def test_these_are_all_the_routes(server):
     paths = server.get("/openapi.json").json()["paths"]
     assert {(method.upper(), path) for path in paths for method in paths[path]} == {*ROUTES, *PUBLIC}
@@ -47,8 +58,14 @@ def test_a_route_needs_a_live_token_with_its_scope(server, route):
     assert call(server.url, route, token).status_code in (200, 404, 422)
     Tokens(server.database).revoke(name)
     answers = [call(server.url, route, each) for each in (None, "rlg_unknown", token, all_others)]
-    assert [answer.status_code for answer in answers] == [401, 401, 401, 403]
+    assert [answer.status_code for answer in answers] == [401, 401, 401, 403 if is_for_programs(route) else 401]
     assert {answer.headers["content-type"] for answer in answers} == {"application/problem+json"}
+
+
+@pytest.mark.parametrize("route", [route for route in ROUTES if "{run}" in route[1]], ids=" ".join)
+def test_a_token_for_other_runs_is_refused_on_every_route(server, route):
+    answer = call(server.url, route, new_token(server.database, runs=["team-a.*", "Absent"]))
+    assert (answer.status_code, "limited to the runs" in answer.text) == (403 if is_for_programs(route) else 401, True)
 
 
 @pytest.mark.parametrize("route", [*ROUTES, *PUBLIC], ids=" ".join)
@@ -83,7 +100,7 @@ def test_with_no_token_only_local_callers_are_served_until_there_is_one(new_addr
 
 def test_a_server_that_others_can_reach_is_never_open(new_address, monkeypatch):
     address = new_address()
-    with in_thread(app.create_app(Service(open_database(address), Policy(), on_loopback=False))) as url:
+    with in_thread(app.create_app(Service(open_database(address), Policies(Policy()), on_loopback=False))) as url:
         assert call(url, ("GET", "/v1/runs")).status_code == 401
     monkeypatch.setattr(app, "listen", lambda *_: pytest.fail("it must not bind"))
     done = rl_gate("serve", "--host", "0.0.0.0", "--database", address)

@@ -71,13 +71,14 @@ def test_the_checkpoint_must_be_the_judged_one(server, run, tmp_path):
     def codes(*flags):
         return [server.command("status", run, *flags, "--checkpoint", path).code for path in (other, final, early)]
 
-    server.judge(run)
-    assert codes() == [1, 0, 1]
-    assert codes("--judge") == [1, 0, 0]
+    assert server.command("status", run, "--judge", "--checkpoint", early).code == 0
     done = server.command("status", run)
     assert (done.code, done.out.startswith("NOT PROMOTABLE")) == (3, True)
     digest = server.command("status", run, "--json").json()["checkpoint"]["digest"]
     assert [server.command("status", run, "--checkpoint", each).code for each in (digest, "")] == [0, 2]
+    assert codes() == [1, 1, 0]
+    server.judge(run)
+    assert codes() == codes("--judge") == [1, 0, 0]
 
 
 def test_the_tensors_are_checked_on_the_client(server, run, tmp_path):

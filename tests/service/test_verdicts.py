@@ -7,6 +7,7 @@ from sqlalchemy import delete
 
 from rl_gate.policy import Policy
 from rl_gate.service import judging, tables
+from rl_gate.service import scans as scanning
 from rl_gate_tape.checkpoints import checkpoint_digest
 from support.command import rl_gate
 from support.runs import Run
@@ -87,8 +88,8 @@ def test_the_gate_is_tied_to_the_judged_versions_checkpoint(server, run):
     server.judge(run)
     assert gates() == [200, 412, 200, 412]
     early = server.judge(run, checkpoint=digest(b"early"))
-    assert (early["judged_version"], early["promotable"], gates()) == (2, True, [412, 200, 412, 412])
-    assert (server.judge(run, checkpoint=digest(b"other"))["verdict"], gates()) == ("fail", [412] * 4)
+    assert (early["judged_version"], early["promotable"], gates()) == (2, True, [200, 200, 200, 412])
+    assert (server.judge(run, checkpoint=digest(b"other"))["verdict"], gates()) == ("fail", [200, 200, 200, 412])
 
 
 def test_a_folder_that_was_not_saved_again_is_not_covered_by_a_plain_verdict(server, run):
@@ -122,9 +123,12 @@ def test_after_an_append_only_the_new_batches_are_scanned(server, run, tmp_path)
 
 
 def test_the_kept_scans_are_bounded(server, monkeypatch):
-    monkeypatch.setattr(judging, "_KEPT_RUNS", 2)
-    monkeypatch.setattr(judging, "_KEPT_BYTES", 30)
-    scans, (first, second, third, large) = judging.Scans(server.service.tapes), (unique() for _ in range(4))
+    monkeypatch.setattr(scanning, "_KEPT_RUNS", 2)
+    monkeypatch.setattr(scanning, "_KEPT_BYTES", 30)
+    scans, (first, second, third, large) = (
+        scanning.Scans(server.service.tapes, server.service.pushes),
+        (unique() for _ in range(4)),
+    )
     for name in (first, second, third, large):
         server.add(name, b"{}\n" * (20 if name == large else 1))
     order = [first, second, first, third, first, second, large, large, second]
@@ -147,7 +151,7 @@ def test_lists_are_paged_and_filtered(new_address):
 
         def judge(run):
             """In this process, which saves starting a worker."""
-            row = server.service.verdicts.store(judging.judge(database.address, Policy(), run, None)[0])
+            row = server.service.verdicts.store(judging.judge(database.address, Policy(), run, None, None)[0])
             return {"id": row.id, "run": run, **json.loads(row.body)}
 
         for name in ("a", "b", "c"):

@@ -16,6 +16,7 @@ import uvicorn
 from rl_gate.policy import Policy
 from rl_gate.service import app
 from rl_gate.service.database import Database
+from rl_gate.service.policies import Policies
 from rl_gate.service.state import Service
 from rl_gate.service.tokens import SCOPES, Tokens
 from support.command import rl_gate
@@ -68,8 +69,8 @@ def open_database(address):
     return database
 
 
-def new_token(database, *scopes, name=None):
-    return Tokens(database).create(name or unique("token"), scopes or SCOPES)
+def new_token(database, *scopes, name=None, runs=None):
+    return Tokens(database).create(name or unique("token"), scopes or SCOPES, runs)
 
 
 def until(condition, seconds=120):
@@ -112,8 +113,10 @@ def in_thread(application, port=0):
 
 
 @contextmanager
-def serving(database, token=None, *, policy=None, port=0):
-    service = Service(database, Policy.model_validate(policy or {}), on_loopback=True)
+def serving(database, token=None, *, policy=None, policy_for=None, signing_key=None, port=0):
+    by_pattern = [(pattern, Policy.model_validate(each)) for pattern, each in (policy_for or {}).items()]
+    policies = Policies(Policy.model_validate(policy or {}), by_pattern)
+    service = Service(database, policies, on_loopback=True, signing_key=signing_key)
     with in_thread(app.create_app(service), port) as url:
         api = Api(url, token)
         api.database, api.service = database, service

@@ -86,11 +86,19 @@ def push(
 def status(
     run: Annotated[str, typer.Argument(metavar="RUN", help="The run's name on the server.")],
     wait: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="Ask again until the run has ended and has a verdict.")
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            help="Ask again until the run has ended, and its checkpoint and verdict are there.",
+        ),
     ] = 0,
     judge: Annotated[bool, typer.Option("--judge", help="Have the server judge the run now.")] = False,
     checkpoint: Annotated[
         str | None, typer.Option(metavar="PATH", help="The files to promote, or their digest.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RUN", help="A run on the server to beat. It implies --judge.")
     ] = None,
     as_json: AsJson = False,
     server: Server = None,
@@ -101,9 +109,10 @@ def status(
     from rl_gate.reports import terminal
     from rl_gate_tape.client import check_run_name
 
-    check_run_name(run, "Check the name.")
+    for name in (run, run if baseline is None else baseline):
+        check_run_name(name, "Check the name.")
     with _connected(server, token, "There is no verdict, which is never a pass.") as client:
-        verdict = asking.ask(client, run, judge=judge, checkpoint=checkpoint, wait=max(0, wait))
+        verdict = asking.ask(client, run, judge=judge, checkpoint=checkpoint, wait=max(0, wait), baseline=baseline)
     is_set_aside = verdict.stale or (verdict.passed and not verdict.promotable)
     if is_set_aside and not as_json:
         said = f"{'STALE' if verdict.stale else 'NOT PROMOTABLE'}  {run}: {verdict.reason}"

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rl_gate.cli.options import Objective, PolicyFile, ProfileName, print_bytes
+from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable
 
 if TYPE_CHECKING:
+    from rl_gate.policy import Policy
     from rl_gate.service.database import Database
 
 _DEFAULT_DATABASE = "rl-gate.db"
@@ -30,29 +32,54 @@ def serve(
     policy: PolicyFile = None,
     profile: ProfileName = None,
     objective: Objective = None,
+    policy_for: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="RUNS=FILE", help="A policy for some runs, such as 'team-a.*=a.toml'. The first match counts."
+        ),
+    ] = None,
+    signing_key: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Sign passes with this key, from `rl-gate keygen`.")
+    ] = None,
 ) -> None:
     """Keep tapes in a database, and serve verdicts on them over HTTP."""
     from rl_gate.policy import load_policy
     from rl_gate.service import app
+    from rl_gate.service.policies import Policies
+    from rl_gate.signing.keys import load_private_key
 
-    rules = load_policy(policy).with_flags(profile=profile, objective=objective)
+    def load(path: str | None) -> "Policy":
+        return load_policy(path).with_flags(profile=profile, objective=objective)
+
+    pairs = [each.partition("=")[::2] for each in policy_for or ()]
+    if not all(path for _, path in pairs):
+        raise InputError("--policy-for takes RUNS=FILE, such as 'team-a.*=a.toml'.")
+    policies = Policies(load(policy), [(pattern, load(path)) for pattern, path in pairs])
+    key = None if signing_key is None else load_private_key(signing_key)
     with _opened(database) as opened:
-        app.serve(host, port, opened, rules)
+        app.serve(host, port, opened, policies, key)
 
 
 @token.command()
 def create(
     name: Name,
     scope: Annotated[
-        list[str], typer.Option("--scope", metavar="SCOPE", help="read, append or judge. Repeat it, or use commas.")
+        list[str],
+        typer.Option(
+            "--scope", metavar="SCOPE", help="read, append, judge, text, waive or delete. Repeat it, or use commas."
+        ),
     ],
+    runs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Only these runs, such as 'team-a.*'. Repeat it, or use commas."),
+    ] = None,
     database: Address = _DEFAULT_DATABASE,
 ) -> None:
     """Print a new token. Only its hash is stored."""
     from rl_gate.service.tokens import Tokens
 
     with _opened(database) as opened:
-        print(Tokens(opened).create(name, [word.strip() for each in scope for word in each.split(",")]))
+        print(Tokens(opened).create(name, _words(scope), None if runs is None else _words(runs)))
     print(printable(f"Created {name} in {opened.name}. It cannot be shown again."), file=sys.stderr)
 
 
@@ -62,13 +89,17 @@ def list_tokens(database: Address = _DEFAULT_DATABASE) -> None:
     from rl_gate.service.tokens import Tokens
 
     with _opened(database) as opened:
-        rows = [(each.name, each.scopes, each.created_at, each.revoked_at or "") for each in Tokens(opened).listed()]
+        rows = [
+            (each.name, each.scopes, each.created_at, each.revoked_at or "", each.runs or "")
+            for each in Tokens(opened).listed()
+        ]
     if not rows:
         print(printable(f"{opened.name} has no token."), file=sys.stderr)
         return
-    width = max(4, *(len(name) for name, *_ in rows))
-    for name, scopes, created, revoked in [("NAME", "SCOPES", "CREATED", "REVOKED"), *rows]:
-        print_bytes(f"{name:{width}}  {scopes:17}  {created:25}  {revoked}".rstrip().encode() + b"\n")
+    table = [("NAME", "SCOPES", "CREATED", "REVOKED", "RUNS"), *rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print_bytes("  ".join(map(str.ljust, row, widths)).rstrip().encode() + b"\n")
 
 
 @token.command()
@@ -79,6 +110,10 @@ def revoke(name: Name, database: Address = _DEFAULT_DATABASE) -> None:
     with _opened(database) as opened:
         Tokens(opened).revoke(name)
     print(printable(f"Revoked {name} in {opened.name}."), file=sys.stderr)
+
+
+def _words(given: list[str]) -> list[str]:
+    return [word.strip() for each in given for word in each.split(",")]
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """`rl-gate status`: ask a server whether a run may be promoted."""
 
 import re
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from time import monotonic, sleep
 
 from pydantic import ValidationError
 
@@ -23,23 +24,34 @@ from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable
 
 _READ_SECONDS, _JUDGE_SECONDS = 30.0, 900.0
-# Each poll with --judge stores a verdict, so polls thin out.
+# With --judge, each poll of a run that has grown stores a verdict, so polls thin out.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 
 
-def ask(client: Client, run: str, *, judge: bool, checkpoint: str | None, wait: float) -> CurrentVerdict:
+class _NoCheckpointYet(ServerError):
+    """Like a run that the server does not have yet, it is worth waiting for, and is never a pass."""
+
+
+def ask(
+    client: Client, run: str, *, judge: bool, checkpoint: str | None, wait: float, baseline: str | None = None
+) -> CurrentVerdict:
     """`checkpoint` is a path or a digest. Raises `ServerError` if there is no verdict when the wait is over."""
     if checkpoint == "":
         raise InputError("--checkpoint is empty. Give the files that are to be promoted.")
-    ask_about = partial(_ask_once, client, run, judge)
+    judge |= baseline is not None  # A stored verdict may have had another baseline, or none.
+    ask_about = partial(_ask_once, client, run, judge, baseline, bool(wait))
+    is_final = partial(_is_final, judge=judge)
     if checkpoint is None or re.fullmatch(DIGEST_PATTERN, checkpoint):
-        return _wait_for_verdict(partial(ask_about, checkpoint), judge, wait)
-    offered = read_checkpoint(checkpoint, ())
-    if not offered.files or offered.weights is None:
-        raise no_weights(Path(checkpoint))
-    verdict = _wait_for_verdict(partial(_ask_about_files, ask_about, checkpoint, offered), judge, wait)
+        return _wait_for_verdict(partial(ask_about, checkpoint), is_final, wait)
+    files = _Files(checkpoint, may_wait=bool(wait))
+    verdict = _wait_for_verdict(
+        lambda: _ask_about_files(ask_about, checkpoint, files.read()),
+        lambda answer: is_final(answer) and (answer.promotable or not files.may_be_on_their_way(answer)),
+        wait,
+    )
+    assert files.offered is not None and files.offered.weights is not None
     # No server sees the tensors.
-    faults = list(tensor_faults(offered.weights))
+    faults = list(tensor_faults(files.offered.weights))
     level = verdict.check(checkpoint_matches.id).level
     if not faults or level == "off":
         return verdict
@@ -51,6 +63,42 @@ def ask(client: Client, run: str, *, judge: bool, checkpoint: str | None, wait: 
     return CurrentVerdict.model_validate(dict(verdict) | dict(combined) | standing)
 
 
+class _Files:
+    """A checkpoint that a trainer may yet write, or write again. It is hashed only when it has changed."""
+
+    def __init__(self, path: str, *, may_wait: bool) -> None:
+        self._path, self._may_wait = Path(path), may_wait
+        self._given, self._stamps, self._has_changed = path, self._look(), False
+        self.offered: Offered | None = None
+
+    def read(self) -> Offered:
+        if (stamps := self._look()) != self._stamps:
+            self._stamps, self.offered, self._has_changed = stamps, None, True
+        try:
+            offered = self.offered or read_checkpoint(self._given, ())
+            if not offered.files or offered.weights is None:
+                raise no_weights(self._path)
+        except InputError as error:
+            if not self._may_wait or "://" in self._given:
+                raise
+            raise _NoCheckpointYet(f"the checkpoint did not appear in time: {error}") from None
+        self.offered = offered
+        return offered
+
+    def may_be_on_their_way(self, answer: CurrentVerdict) -> bool:
+        """Files that appeared during the wait can be half written, or ahead of their record on the server."""
+        is_recorded = answer.checkpoint is not None and answer.checkpoint.policy_version is not None
+        is_refused_anyway = not answer.passed and answer.checkpoint is None
+        return self._has_changed and not (is_recorded or is_refused_anyway)
+
+    def _look(self) -> list[tuple[Path, int, int]]:
+        stamps = []
+        for file in [self._path, *sorted(self._path.rglob("*"))] if self._may_wait else []:
+            with suppress(OSError):
+                stamps.append((file, file.stat().st_size, file.stat().st_mtime_ns))
+        return stamps
+
+
 def exit_code(verdict: CurrentVerdict, *, has_checkpoint: bool) -> int:
     if verdict.promotable:
         return EXIT_CODES["pass"]
@@ -60,18 +108,20 @@ def exit_code(verdict: CurrentVerdict, *, has_checkpoint: bool) -> int:
     return EXIT_CODES[verdict.verdict if not verdict.passed else "fail" if has_checkpoint else "inconclusive"]
 
 
-def _wait_for_verdict(ask_now: Callable[[], CurrentVerdict], judge: bool, wait: float) -> CurrentVerdict:
-    pause, deadline = _FIRST_PAUSE, time.monotonic() + wait
+def _wait_for_verdict(
+    ask_now: Callable[[], CurrentVerdict], is_final: Callable[[CurrentVerdict], bool], wait: float
+) -> CurrentVerdict:
+    pause, deadline = _FIRST_PAUSE, monotonic() + wait
     while True:
-        is_last_try = time.monotonic() >= deadline
+        is_last_try = monotonic() >= deadline
         try:
             verdict = ask_now()
-            if is_last_try or _is_final(verdict, judge):
+            if is_last_try or is_final(verdict):
                 return verdict
         except ServerError as error:
             if is_last_try or (error.is_refusal and error.status != 404):
                 raise
-        time.sleep(max(0.0, min(pause, deadline - time.monotonic())))
+        sleep(max(0.0, min(pause, deadline - monotonic())))
         pause = min(1.5 * pause, _LONGEST_PAUSE)
 
 
@@ -104,10 +154,14 @@ def _with_input(verdict: CurrentVerdict, path: str, digest: str, notes: list[str
     return verdict.model_copy(update={"evidence": evidence})
 
 
-def _ask_once(client: Client, run: str, judge: bool, digest: str | None) -> CurrentVerdict:
+def _ask_once(
+    client: Client, run: str, judge: bool, baseline: str | None, is_polling: bool, digest: str | None
+) -> CurrentVerdict:
     named = {} if digest is None else {"checkpoint": digest}
     if judge:
-        answer = client.request("POST", f"/v1/runs/{run}/verdicts", _JUDGE_SECONDS, json=named)
+        body = named if baseline is None else named | {"baseline": baseline}
+        headers = {"If-Changed": "true"} if is_polling else {}
+        answer = client.request("POST", f"/v1/runs/{run}/verdicts", _JUDGE_SECONDS, json=body, headers=headers)
     else:
         answer = client.request("GET", f"/v1/runs/{run}/verdict", _READ_SECONDS, params=named)
     try:

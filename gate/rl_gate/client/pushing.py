@@ -26,6 +26,7 @@ from rl_gate.ingest import sources
 from rl_gate.ingest.audit_files import audit_bytes
 from rl_gate.ingest.building import build_evidence
 from rl_gate.ingest.log_sources import LogChoices
+from rl_gate.ingest.summary import Summary
 from rl_gate.ingest.workers import Workers
 from rl_gate.policy import Policy
 from rl_gate.running import result_of, run_check
@@ -33,6 +34,7 @@ from rl_gate.verdict import CheckResult
 from rl_gate_tape import framing, storage
 from rl_gate_tape.client import Client, Push, ServerError, key_of
 from rl_gate_tape.errors import InputError
+from rl_gate_tape.events import RunStart
 
 _BATCH_BYTES = 1 << 20
 _AUDIT_SECONDS = 60.0
@@ -90,7 +92,11 @@ class Pusher:
         for parcel in parcels:
             sizes.update(parcel.sizes)
         push = Push(self._client, self._run)
-        _retried(partial(push.begin, sizes, [each for parcel in parcels for each in parcel.beginnings]))
+        _retried(partial(push.begin, sizes, [each for parcel in parcels for each in parcel.beginnings], text=text))
+        if not text and any(_holds_unmarked_text(each.summary) for each in upload.scanned[: len(upload.plan.tapes)]):
+            self.notes.append(
+                "the tape holds text that any reader of the server can see. --text limits it to the scope text."
+            )
         imported = None
         try:
             for parcel in parcels:
@@ -165,6 +171,11 @@ class Pusher:
         self.sent_bytes += len(batch) if appended else 0
         self.known_bytes += 0 if appended else len(batch)
         return len(batch)
+
+
+def _holds_unmarked_text(summary: Summary) -> bool:
+    starts = (mark.event for mark in summary.marks if isinstance(mark.event, RunStart))
+    return "offset" in summary.samples and not any(start.text_share for start in starts)
 
 
 def _retried(request: Callable[[], Answer]) -> Answer:

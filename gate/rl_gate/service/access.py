@@ -7,7 +7,7 @@ import re
 from fastapi import Request
 
 from rl_gate.service.problems import Refusal
-from rl_gate.service.tokens import Tokens
+from rl_gate.service.tokens import SCOPES, Caller, Tokens
 
 _HOST = re.compile(r"(?:\[(.*)\]|([^:]*))(?::\d+)?")
 
@@ -17,27 +17,48 @@ class Access:
         self._tokens = tokens
         self._may_be_open = on_loopback
 
-    def check(self, request: Request, scope: str | None, is_page: bool) -> None:
+    def check(self, request: Request, scope: str | None, is_page: bool) -> Caller:
         if self._is_open():
             _check_local(request)
-            return
+            return Caller("local", SCOPES)
         if scope is None:
-            return
+            return Caller("anyone", (), ())
         token = _token_of(request)
-        scopes = self._tokens.scopes_of(token) if token else None
-        if scopes is None:
+        if (caller := self._tokens.holder_of(token) if token else None) is None:
             cause = "The token is unknown or revoked." if token else f"This needs a token with the scope {scope}."
-            challenge = f'{"Basic" if is_page else "Bearer"} realm="rl-gate"'
-            how = "Give a token as the password, with any user name." if is_page else "See `rl-gate token create`."
-            raise Refusal(401, f"{cause} {how}", {"WWW-Authenticate": challenge})
-        if scope not in scopes:
-            raise Refusal(403, f"The token lacks the scope {scope}. See `rl-gate token create`.")
+            raise _ask_for_a_token(cause, is_page)
+        run = request.path_params.get("run")
+        if run is not None and not caller.may_see(run):
+            raise _forbidden(f"The token is limited to the runs {', '.join(caller.runs or ())}.", is_page)
+        require(caller, scope, is_page)
+        return caller
 
     def _is_open(self) -> bool:
         """The first token closes a running server, for good."""
         if self._may_be_open and self._tokens.any_defined():
             self._may_be_open = False
         return self._may_be_open
+
+
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+def require(caller: Caller, scope: str, is_page: bool = False, why: str = "") -> None:
+    if scope not in caller.scopes:
+        raise _forbidden(f"{why}The token lacks the scope {scope}.", is_page)
+
+
+def _forbidden(cause: str, is_page: bool) -> Refusal:
+    """A browser asks for another token only on a 401."""
+    return _ask_for_a_token(cause, is_page) if is_page else Refusal(403, f"{cause} See `rl-gate token create`.")
+
+
+def _ask_for_a_token(cause: str, is_page: bool) -> Refusal:
+    challenge = f'{"Basic" if is_page else "Bearer"} realm="rl-gate"'
+    how = "Give a token as the password, with any user name." if is_page else "See `rl-gate token create`."
+    return Refusal(401, f"{cause} {how}", {"WWW-Authenticate": challenge})
 
 
 def is_loopback(host: str) -> bool:

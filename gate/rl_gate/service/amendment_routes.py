@@ -1,12 +1,17 @@
 """The routes for audits and waivers. Their docstrings are for the OpenAPI document."""
 
 from fastapi import APIRouter, Request
+from pydantic import ValidationError
+from starlette.concurrency import run_in_threadpool
 
 from rl_gate.ingest.audit_files import MAX_AUDIT_BYTES, parse_audit
-from rl_gate.service import models
-from rl_gate.service.problems import Refusal
+from rl_gate.service import bodies, models
+from rl_gate.service.access import caller_of
+from rl_gate.service.problems import Refusal, invalid, unknown_run
 from rl_gate.service.routing import GuardedRoute, Run, needs
 from rl_gate.service.state import service_of
+from rl_gate.service.tables import now
+from rl_gate.waivers import Waiver, today
 from rl_gate_tape.errors import InputError
 
 _AUDIT = {
@@ -31,3 +36,33 @@ async def add_audit(request: Request, run: Run) -> models.AuditAdded:
         return models.AuditAdded(run=run, digest=audit.digest, added=service.amendments.add_audit(run, audit))
 
     return await service.unpacker.use(request, MAX_AUDIT_BYTES, keep)
+
+
+@router.post(
+    "/v1/runs/{run}/waivers",
+    status_code=201,
+    **needs("waive", 400, 404, 413, 415, requestBody=bodies.takes(models.WaiverRequest)),
+)
+async def add_waiver(request: Request, run: Run) -> models.StoredWaiver:
+    """Let the run through one check until a day. It counts from the run's next verdict on."""
+    asked = await bodies.read_json(request, models.WaiverRequest)
+    try:
+        waiver = Waiver(run=run, by=caller_of(request).name, **dict(asked))
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
+    await run_in_threadpool(service_of(request).amendments.add_waiver, waiver)
+    return _stored(waiver, now())
+
+
+@router.get("/v1/runs/{run}/waivers", **needs("read", 404))
+def list_waivers(request: Request, run: Run) -> models.WaiverList:
+    """The run's waivers, expired ones too, oldest first."""
+    service = service_of(request)
+    if service.tapes.size(run) is None:
+        raise unknown_run(run)
+    of_the_policy = [_stored(each, None) for each in service.policies.of(run).waivers if each.run == run]
+    return models.WaiverList(items=of_the_policy + [_stored(*each) for each in service.amendments.waivers(run)])
+
+
+def _stored(waiver: Waiver, created_at: str | None) -> models.StoredWaiver:
+    return models.StoredWaiver(**dict(waiver), expired=waiver.expires < today(), created_at=created_at)

@@ -1,5 +1,6 @@
 """What is added to a run besides its tape: audits and waivers. Each makes the run's verdicts stale."""
 
+from datetime import date
 from typing import Any
 
 from sqlalchemy import Connection, Table, insert, select, update
@@ -8,7 +9,8 @@ from rl_gate.evidence.audit import Audit
 from rl_gate.ingest.audit_files import audit_bytes, parse_audit
 from rl_gate.service.database import Database
 from rl_gate.service.problems import unknown_run
-from rl_gate.service.tables import audits, now, runs
+from rl_gate.service.tables import audits, now, runs, waivers
+from rl_gate.waivers import Waiver
 
 
 class Amendments:
@@ -32,6 +34,33 @@ class Amendments:
     def audits(self, run: str) -> list[Audit]:
         rows = self._database.rows(select(audits.c.body).where(audits.c.run == run).order_by(audits.c.id))
         return [parse_audit(row.body) for row in rows]
+
+    def add_waiver(self, waiver: Waiver) -> None:
+        columns = {
+            "check_id": waiver.check,
+            "reason": waiver.reason,
+            "author": waiver.by,
+            "expires": str(waiver.expires),
+        }
+        with self._database.writing() as connection:
+            _add(connection, waivers, waiver.run, **columns)
+
+    def waivers(self, run: str) -> list[tuple[Waiver, str]]:
+        """Oldest first, each with the time at which it was added."""
+        rows = self._database.rows(select(waivers).where(waivers.c.run == run).order_by(waivers.c.id))
+        return [
+            (
+                Waiver(
+                    run=run,
+                    check=row.check_id,
+                    reason=row.reason,
+                    by=row.author,
+                    expires=date.fromisoformat(row.expires),
+                ),
+                row.created_at,
+            )
+            for row in rows
+        ]
 
 
 def _add(connection: Connection, table: Table, run: str, **columns: Any) -> None:

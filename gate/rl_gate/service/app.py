@@ -9,12 +9,12 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from rl_gate.policy import Policy
-from rl_gate.service import amendment_routes, api, pages, push_routes
+from rl_gate.service import amendment_routes, api, pages, push_routes, run_routes
 from rl_gate.service.access import is_loopback
 from rl_gate.service.database import Database
 from rl_gate.service.metrics import Responses
 from rl_gate.service.models import Beginning, Problem
+from rl_gate.service.policies import Policies
 from rl_gate.service.problems import handle_errors
 from rl_gate.service.routing import SECURITY_SCHEMES
 from rl_gate.service.state import Service
@@ -48,7 +48,11 @@ def create_app(service: Service) -> FastAPI:
         openapi_url=None,
         redirect_slashes=False,
         lifespan=lifespan,
-        routes=[*api.router.routes, *push_routes.router.routes, *amendment_routes.router.routes, *pages.router.routes],
+        routes=[
+            route
+            for module in (api, push_routes, amendment_routes, run_routes, pages)
+            for route in module.router.routes
+        ],
     )
     app.state.service = service
     app.add_middleware(Responses, metrics=service.metrics)
@@ -56,7 +60,7 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
-def serve(host: str, port: int, database: Database, policy: Policy) -> None:
+def serve(host: str, port: int, database: Database, policies: Policies, signing_key: Any = None) -> None:
     is_open = not Tokens(database).any_defined()
     if is_open and not is_loopback(host):
         raise InputError(
@@ -64,9 +68,10 @@ def serve(host: str, port: int, database: Database, policy: Policy) -> None:
             "Run `rl-gate token create` first, or leave --host out."
         )
     listener = listen(host, port)
-    app = create_app(Service(database, policy, on_loopback=is_loopback(listener.getsockname()[0])))
+    on_loopback = is_loopback(listener.getsockname()[0])
+    app = create_app(Service(database, policies, on_loopback=on_loopback, signing_key=signing_key))
     address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    access = "none defined, so any program on this machine may read, append and judge" if is_open else "required"
+    access = "none defined, so any program on this machine may do anything here" if is_open else "required"
     for line in (f"rl-gate is serving {address}", f"database  {database.name}", f"tokens    {access}"):
         print(printable(line), file=sys.stderr, flush=True)
     run(app, listener)

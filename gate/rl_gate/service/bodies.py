@@ -3,16 +3,18 @@
 import asyncio
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from fastapi import Request
+from pydantic import BaseModel, ValidationError
 from starlette.concurrency import run_in_threadpool
 
-from rl_gate.service.problems import Refusal
+from rl_gate.service.problems import Refusal, invalid
 from rl_gate_tape import framing
 from rl_gate_tape.decoding import BadLine, parse_object
 from rl_gate_tape.streams import MAX_LINE_BYTES
@@ -24,7 +26,11 @@ MAX_JSON_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 18
 _SMALL_BYTES, _SMALL_AT_ONCE = 4 << 20, 8
 
+_TEXT_SHARE = re.compile(rb'"text_share"\s*:\s*[0-9.]*[1-9]')
+_SEALED_TEXT = re.compile(rb',"(?:prompt|completion)":["\[]')
+
 Result = TypeVar("Result")
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class _Overflow(Exception):
@@ -59,13 +65,33 @@ class Unpacker:
                 raise _too_large(limit) from None
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    """For a limit so small that the body need not wait its turn."""
+async def read_json(request: Request, model: type[Model], limit: int = MAX_JSON_BYTES) -> Model:
+    """Not left to FastAPI, so that the limit holds and `curl -d` needs no Content-Type. No body is an empty object."""
     sent, is_gzip = await _receive(request, limit)
     try:
-        return await run_in_threadpool(_gunzip, sent, limit) if is_gzip else sent
+        body = await run_in_threadpool(_gunzip, sent, limit) if is_gzip else sent
+        return model.model_validate_json(body or b"{}")
     except _Overflow:
         raise _too_large(limit) from None
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
+
+
+def takes(model: type[BaseModel]) -> dict[str, Any]:
+    """Such a body, for the OpenAPI document."""
+    schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
+    schema.pop("$defs", None)
+    return {"required": bool(schema.get("required")), "content": {"application/json": {"schema": schema}}}
+
+
+def announces_text(body: bytes) -> bool:
+    """Release 0.1 wrote neither of these, so its tapes stay open to every reader, whatever keys they have."""
+    if b'"text_share"' in body and any(
+        b'"rl_run_start"' in line and _TEXT_SHARE.search(line) for line in body.split(b"\n")
+    ):
+        return True
+    # A sealed batch may come before its run's start does.
+    return b'{"event":"rl_commit",' in body[-1024:] and _SEALED_TEXT.search(body) is not None
 
 
 async def _receive(request: Request, limit: int) -> tuple[bytes, bool]:

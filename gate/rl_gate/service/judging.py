@@ -1,84 +1,90 @@
-"""Judge a stored run. This runs in a worker process, which keeps the scans of the runs that it judged last."""
+"""What a worker process does with a stored run. Each function first takes the database's address."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from rl_gate.assessment import assess
+from rl_gate.browsing import Query, browse
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Need
-from rl_gate.evidence.candidate import Candidate
-from rl_gate.evidence.marks import Mark
+from rl_gate.evidence.candidate import Baseline, Candidate
 from rl_gate.evidence.weights import Offered
-from rl_gate.ingest.building import build_evidence
-from rl_gate.ingest.sources import GrowingTape
+from rl_gate.excerpts import Excerpt
 from rl_gate.policy import Policy
-from rl_gate.running import run_check
+from rl_gate.ranking import rank_checkpoints
+from rl_gate.running import run_check, unsound_checks
 from rl_gate.service.amendments import Amendments
 from rl_gate.service.database import Database
-from rl_gate.service.pushes import PUSH_AGAIN, UNFINISHED, Pushes
-from rl_gate.service.stored_run import StoredRun, is_import
+from rl_gate.service.pushes import Pushes
+from rl_gate.service.scans import Scans, Snapshot
+from rl_gate.service.stored_run import is_import
 from rl_gate.service.tapes import Tapes
+from rl_gate.service.verdicts import Subject
+from rl_gate.verdict import CheckpointList, CheckResult, Verdict
 from rl_gate_tape.checkpoints import checkpoint_digest
-from rl_gate_tape.events import Flaw
-
-_KEPT_RUNS = 16
-# Counted in bytes of tape; a scan holds a fraction of that. The run judged last is kept whatever its size.
-_KEPT_BYTES = 2 << 30
 
 
-class Scans:
-    def __init__(self, tapes: Tapes) -> None:
-        self._tapes = tapes
-        self._kept: dict[str, tuple[StoredRun, str | None]] = {}
-
-    def up_to_date(self, run: str, size: int | None = None) -> tuple[StoredRun, int]:
-        """The run's scan, as far as `size` or to its end, and how many bytes had to be read for it."""
-        # Taken out first, so that a read which fails half-way leaves nothing behind.
-        tape, stamp = self._kept.pop(run, (None, None))
-        size = (self._tapes.size(run) or 0) if size is None else size
-        if tape is None or stamp != self._tapes.stamp(run, tape.size):
-            tape = StoredRun(run, partial(self._tapes.piece, run))
-        known, stamp = tape.size, self._tapes.stamp(run, size)
-        tape.feed(self._tapes.batches(run, known, size), size)
-        while self._kept and self._is_full(size):
-            del self._kept[next(iter(self._kept))]
-        self._kept[run] = tape, stamp
-        return tape, size - known
-
-    def _is_full(self, coming: int) -> bool:
-        kept_bytes = sum(tape.size for tape, _ in self._kept.values())
-        return len(self._kept) >= _KEPT_RUNS or kept_bytes + coming > _KEPT_BYTES
+class _Case(NamedTuple):
+    judged: Candidate
+    policy: Policy  # with the waivers that the server holds for the run
+    snapshot: Snapshot
+    amendments: int
+    baseline_size: int | None
 
 
-def judge(database: str, policy: Policy, run: str, checkpoint: str | None) -> tuple[dict[str, Any], int]:
+def judge(
+    database: str, policy: Policy, run: str, checkpoint: str | None, baseline: str | None
+) -> tuple[dict[str, Any], int]:
     """A row for the table of verdicts, and how many bytes were scanned."""
-    scans, pushes, amendments = _opened(database)
-    amended = amendments.count(run)
-    size, mid_push = pushes.state(run)
-    tape, scanned_bytes = scans.up_to_date(run, size)
-    files = list(tape.scanned(pushes.refused(run)).values()) or [GrowingTape(run).scanned()]
-    evidence = build_evidence(files, policy.success_threshold)
-    if mid_push:
-        unfinished = Mark(0, Flaw("complete", "inconclusive", UNFINISHED, PUSH_AGAIN))
-        evidence = replace(evidence, flaws=(*evidence.flaws, unfinished))
-    judged = Candidate(evidence, None if checkpoint is None else Offered(checkpoint), audits=amendments.audits(run))
-    verdict = assess(judged, policy)
+    case = _case(database, policy, run, checkpoint, baseline)
+    verdict = assess(case.judged, case.policy)
+    covered = _covered_checkpoints(case, verdict)
     row = {
         "run": run,
         "verdict": verdict.verdict,
-        "tape_size": tape.size,
-        "policy_digest": verdict.policy.digest,
+        "tape_size": case.snapshot.size,
+        "policy_digest": policy.digest,
         "judged_version": verdict.judged_version,
         "last_version": verdict.last_version,
-        "checkpoints": " ".join(_covered_checkpoints(judged, policy)),
+        "checkpoints": " ".join(covered),
         "created_at": verdict.created_at,
         "body": verdict.to_json(),
-        "mid_push": mid_push,
-        "amendments": amended,
+        "mid_push": case.snapshot.mid_push,
+        "amendments": case.amendments,
+        "subject": int(_subject(case, verdict, covered)),
+        "asked": checkpoint,
+        "valid_until": min((check.waiver.expires for check in verdict.checks if check.waiver), default=None),
+        "baseline": baseline,
+        "baseline_size": case.baseline_size,
     }
-    return row, scanned_bytes
+    return row, case.snapshot.scanned_bytes
+
+
+def preview(database: str, policy: Policy, run: str) -> Verdict:
+    """The run as it stands, for a page. It is not stored, and allows no promotion."""
+    case = _case(database, policy, run)
+    return assess(case.judged, case.policy)
+
+
+def samples(database: str, policy: Policy, run: str, query: Query, checkpoint: str | None) -> Excerpt:
+    case = _case(database, policy, run, checkpoint)
+    return browse(case.judged, case.policy, query)
+
+
+def checkpoints(database: str, policy: Policy, run: str) -> CheckpointList:
+    case = _case(database, policy, run)
+    return rank_checkpoints(case.judged, case.policy)
+
+
+def vouch(
+    database: str, policy: Policy, run: str, checkpoint: str, baseline: str | None
+) -> tuple[Verdict, dict[str, str], int]:
+    """What an attestation needs: a verdict on this very checkpoint, its files, and the size of the tape."""
+    case = _case(database, policy, run, checkpoint, baseline)
+    recorded = case.judged.recorded_checkpoint
+    return assess(case.judged, case.policy), recorded.event.files if recorded else {}, case.snapshot.size
 
 
 def has_begun(database: str, run: str, beginnings: Sequence[tuple[int, int]]) -> bool:
@@ -105,17 +111,50 @@ def accept_import(database: str, run: str, file: str) -> bool:
 @cache
 def _opened(address: str) -> tuple[Scans, Pushes, Amendments]:
     database = Database(address)
-    return Scans(Tapes(database)), Pushes(database), Amendments(database)
+    return Scans(Tapes(database), Pushes(database)), Pushes(database), Amendments(database)
 
 
-def _covered_checkpoints(judged: Candidate, policy: Policy) -> list[str]:
+def _case(database: str, policy: Policy, run: str, checkpoint: str | None = None, baseline: str | None = None) -> _Case:
+    scans, _, amendments = _opened(database)
+    count = amendments.count(run)
+    waivers = [*policy.waivers, *(waiver for waiver, _ in amendments.waivers(run))]
+    to_beat, baseline_size = None, None
+    if baseline is not None:
+        theirs = scans.snapshot(baseline, policy.success_threshold)
+        other = Candidate(theirs.evidence, is_secondary=True)
+        to_beat, baseline_size = Baseline(other, [each.id for each in unsound_checks(other, policy)]), theirs.size
+    snapshot = scans.snapshot(run, policy.success_threshold)
+    offered = None if checkpoint is None else Offered(checkpoint)
+    judged = Candidate(snapshot.evidence, offered, baseline=to_beat, audits=amendments.audits(run), name=run)
+    return _Case(judged, policy.model_copy(update={"waivers": waivers}), snapshot, count, baseline_size)
+
+
+def _subject(case: _Case, verdict: Verdict, covered: Sequence[str]) -> Subject:
+    if (offered := case.judged.checkpoint) is None:
+        return Subject.RUN
+    if case.judged.recorded_checkpoint is None:
+        return Subject.STRANGER
+    return Subject.RUN if offered.digest in covered and _gives_the_same(case, verdict, None) else Subject.CHECKPOINT
+
+
+def _covered_checkpoints(case: _Case, verdict: Verdict) -> list[str]:
     """Those for which naming the checkpoint gives this same verdict. That leaves out a folder not saved again."""
-    records = (mark.event for mark in judged.run.checkpoints)
-    digests = {checkpoint_digest(each.files) for each in records if each.policy_version == judged.version}
-    offers = {digest: Candidate(judged.run, Offered(digest)) for digest in sorted(digests)}
-    checks = [check for check in CHECKS.values() if Need.CHECKPOINT in check.needs]
-    return [
-        digest
-        for digest, offer in offers.items()
-        if offer.version == judged.version and not any(run_check(check, offer, policy).blocks for check in checks)
-    ]
+    records = (mark.event for mark in case.judged.run.checkpoints)
+    digests = {checkpoint_digest(each.files) for each in records if each.policy_version == case.judged.version}
+    return [digest for digest in sorted(digests) if _gives_the_same(case, verdict, Offered(digest))]
+
+
+def _gives_the_same(case: _Case, verdict: Verdict, offered: Offered | None) -> bool:
+    other = replace(case.judged, checkpoint=offered)
+    return other.version == case.judged.version and all(
+        _is_alike(run_check(check, other, case.policy), verdict.check(check.id), offered is None)
+        for check in CHECKS.values()
+        if Need.CHECKPOINT in check.needs or check.waivable_if
+    )
+
+
+def _is_alike(other: CheckResult, own: CheckResult, names_no_files: bool) -> bool:
+    """A policy that requires a checkpoint is met by a verdict on one, as it always was."""
+    return (other.blocks, other.waiver) == (own.blocks, own.waiver) or (
+        names_no_files and not own.blocks and not own.waiver
+    )

@@ -1,11 +1,14 @@
 """What the routes take and give."""
 
+from datetime import date
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from rl_gate.served import DIGEST_PATTERN
 from rl_gate.verdict import Decision
+from rl_gate.waivers import WAIVABLE
+from rl_gate_tape.client import RUN_PATTERN
 
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
 Name = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
@@ -42,6 +45,31 @@ class JudgeRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     checkpoint: Digest | None = Field(default=None, description="Judge the version that this was recorded for.")
+    baseline: Annotated[str, Field(pattern=RUN_PATTERN)] | None = Field(
+        default=None, description="A run on this server whose last eval this one must beat."
+    )
+
+
+class WaiverRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    check: str = Field(json_schema_extra={"enum": list(WAIVABLE)})
+    reason: str = Field(min_length=1, max_length=300, pattern=r"^[^\x00]*[^\x00-\x20][^\x00]*$")
+    expires: date = Field(description="The last day on which it counts, in UTC.")
+
+
+class StoredWaiver(BaseModel):
+    run: str
+    check: str
+    reason: str
+    by: str = Field(description="The name of the token that added it, or what the server's policy says.")
+    expires: date
+    expired: bool
+    created_at: str | None = Field(description="Null for one from the server's policy.")
+
+
+class WaiverList(BaseModel):
+    items: list[StoredWaiver]
 
 
 class Beginning(BaseModel):
@@ -63,6 +91,7 @@ class PushStart(BaseModel):
         description="By a name for each file: how much of it is coming, in any unit that grows with it.",
     )
     beginnings: list[Beginning] = Field(default=[], description="Refused if another file began the run there.")
+    text: bool = Field(default=False, description="True if reading the run is to need the scope `text` from now on.")
 
 
 class PushEnd(BaseModel):
@@ -82,6 +111,7 @@ class VerdictItem(BaseModel):
     run: str
     verdict: Decision
     judged_version: int | None
+    checkpoint: str | None = Field(validation_alias="asked", description="The digest that it was asked about.")
     created_at: str
 
 
@@ -104,6 +134,8 @@ class VerdictList(BaseModel):
 
 class RunList(BaseModel):
     items: list[RunItem]
+    total: int = Field(description="On all pages.")
+    previous: str | None = Field(description="The `previous` of the page before; null on the first.")
     next: str | None = Field(description="The `cursor` of the next page; null on the last.")
 
 

@@ -12,11 +12,14 @@ from starlette.concurrency import run_in_threadpool
 
 from rl_gate.reports import html
 from rl_gate.served import StoredVerdict
+from rl_gate.service.access import caller_of
 from rl_gate.service.api import list_runs
+from rl_gate.service.listing import Paging
 from rl_gate.service.problems import Refusal, unknown_run
 from rl_gate.service.routing import ABSENT, MAX_NUMBER, Cursor, GuardedRoute, Run, VerdictFilter, needs
-from rl_gate.service.state import service_of
-from rl_gate.service.verdicts import Verdicts, as_json
+from rl_gate.service.state import Service, service_of
+from rl_gate.service.tokens import Caller
+from rl_gate.service.verdicts import as_json
 
 _HISTORY = 50
 
@@ -39,7 +42,7 @@ async def run_page(
 ) -> Response:
     """The report on the run's latest verdict, with its earlier ones."""
     service = service_of(request)
-    row, history, notice = await run_in_threadpool(_look_up, service.verdicts, run, verdict_id)
+    row, history, notice = await run_in_threadpool(_look_up, service, caller_of(request), run, verdict_id)
     if row.id is None:
         return HTMLResponse(_templates().get_template("unjudged.html").render(run=run, size=row.size))
     verdict = StoredVerdict.model_validate_json(as_json(row))
@@ -47,13 +50,16 @@ async def run_page(
     return HTMLResponse(page)
 
 
-def _look_up(verdicts: Verdicts, run: str, verdict_id: int | None) -> tuple[Row[Any], list[html.Earlier], str | None]:
+def _look_up(
+    service: Service, caller: Caller, run: str, verdict_id: int | None
+) -> tuple[Row[Any], list[html.Earlier], str | None]:
+    verdicts = service.verdicts
     if (latest := verdicts.latest(run)) is None:
         raise unknown_run(run)
     row = latest if verdict_id is None else verdicts.by_id(verdict_id)
     if row is None or (verdict_id is not None and row.run != run):
         raise Refusal(404, f"The run {run} has no verdict {verdict_id}.")
-    earlier = verdicts.listed(run, None, row.id, _HISTORY)
+    earlier = service.listing.verdicts(caller, Paging(_HISTORY, row.id and str(row.id)), run=run).rows
     history = [html.Earlier(each.verdict, each.created_at, f"?verdict_id={each.id}") for each in earlier]
     if row.id != latest.id:
         return row, history, f"This is an earlier verdict. The latest, of {latest.created_at}, is {latest.verdict}."

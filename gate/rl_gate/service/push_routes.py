@@ -1,35 +1,29 @@
 """The routes that open and close a push of several batches. Their docstrings are for the OpenAPI document."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Request
-from pydantic import BaseModel, ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from rl_gate.service import bodies, models
-from rl_gate.service.problems import Refusal, invalid, unknown_run
+from rl_gate.service.problems import Refusal, unknown_run
 from rl_gate.service.routing import GuardedRoute, Run, needs
 from rl_gate.service.state import Service, service_of
 
 # Enough for tens of thousands of files.
 _MAX_BYTES = 4 << 20
 
-Model = TypeVar("Model", bound=BaseModel)
 PushId = Annotated[str, Path(pattern=r"^[A-Za-z0-9]{1,64}$", description="Chosen by the client, anew for each push.")]
 
 router = APIRouter(route_class=GuardedRoute)
 
 
-def _takes(model: type[BaseModel]) -> dict[str, Any]:
-    schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
-    schema.pop("$defs", None)
-    return {"required": True, "content": {"application/json": {"schema": schema}}}
-
-
-@router.put("/v1/runs/{run}/pushes/{push}", **needs("append", 400, 409, 413, 415, requestBody=_takes(models.PushStart)))
+@router.put(
+    "/v1/runs/{run}/pushes/{push}", **needs("append", 400, 409, 413, 415, requestBody=bodies.takes(models.PushStart))
+)
 async def begin_push(request: Request, run: Run, push: PushId) -> models.Push:
     """Announce files. The run cannot pass until a push that announced as much of each has ended."""
-    service, start = service_of(request), await _read(request, models.PushStart)
+    service, start = service_of(request), await bodies.read_json(request, models.PushStart, _MAX_BYTES)
     new = await run_in_threadpool(_not_yet_stored, service, run, start.beginnings)
     if new and await service.with_scan(run, "has_begun", run, new):
         raise Refusal(
@@ -37,16 +31,17 @@ async def begin_push(request: Request, run: Run, push: PushId) -> models.Push:
             f"The run {run} was begun by another tape, and no run id of its own ties this one to it. Nothing was "
             "stored. Push it under another --run, and give each run a run_id.",
         )
-    await run_in_threadpool(service.pushes.begin, run, push, start.sizes)
+    await run_in_threadpool(service.pushes.begin, run, push, start.sizes, has_text=start.text)
     return models.Push(run=run, unfinished=True)
 
 
 @router.post(
-    "/v1/runs/{run}/pushes/{push}/end", **needs("append", 400, 404, 409, 413, 415, requestBody=_takes(models.PushEnd))
+    "/v1/runs/{run}/pushes/{push}/end",
+    **needs("append", 400, 404, 409, 413, 415, requestBody=bodies.takes(models.PushEnd)),
 )
 async def end_push(request: Request, run: Run, push: PushId) -> models.Push:
     """Say that all that was announced has been appended. An import must hold every sample of the one before it."""
-    service, end = service_of(request), await _read(request, models.PushEnd)
+    service, end = service_of(request), await bodies.read_json(request, models.PushEnd)
     if await service.look_up(service.tapes.size, run) is None:
         raise unknown_run(run)
     is_refused = end.sent and end.imported and not await service.with_scan(run, "accept_import", run, end.imported)
@@ -58,13 +53,6 @@ async def end_push(request: Request, run: Run, push: PushId) -> models.Push:
         raise Refusal(409, f"{detail} run, and will not be judged. Push them under another --run.")
     _, unfinished = await service.look_up(service.pushes.state, run)
     return models.Push(run=run, unfinished=unfinished)
-
-
-async def _read(request: Request, model: type[Model]) -> Model:
-    try:
-        return model.model_validate_json(await bodies.read_body(request, _MAX_BYTES))
-    except ValidationError as error:
-        raise invalid(error.errors()) from None
 
 
 def _not_yet_stored(service: Service, run: str, beginnings: list[models.Beginning]) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ of it, so pushing again is the remedy for one that broke off, and pushing anothe
 
 from collections.abc import Mapping
 
-from sqlalchemy import bindparam, delete, exists, select
+from sqlalchemy import bindparam, delete, exists, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from rl_gate.service.database import Database
@@ -28,12 +28,14 @@ class Pushes:
         self._database = database
         self._insert = sqlite.insert if database.is_sqlite else postgresql.insert
 
-    def begin(self, run: str, push: str, sizes: Mapping[str, int]) -> None:
+    def begin(self, run: str, push: str, sizes: Mapping[str, int], *, has_text: bool = False) -> None:
         new_run = {"name": run, "size": 0, "ends_mid_line": False, "created_at": now(), "updated_at": now()}
         rows = [{"run": run, "push": push, "name": name, "size": size} for name, size in sizes.items()]
         with self._database.writing() as connection:
             connection.execute(self._insert(runs).on_conflict_do_nothing(), new_run)
             connection.execute(self._insert(awaited).on_conflict_do_nothing(), rows)
+            if has_text:
+                connection.execute(update(runs).where(runs.c.name == run).values(has_text=True))
 
     def finish(self, run: str, push: str) -> None:
         with self._database.writing() as connection:

@@ -21,8 +21,11 @@ MAX_NUMBER = 2**53 - 1
 Run = Annotated[str, Path(pattern=RUN_PATTERN, description="The run's name.")]
 Checkpoint = Annotated[str, Query(pattern=DIGEST_PATTERN, description="The digest of the files to be promoted.")]
 RunFilter = Annotated[str, Query(pattern=RUN_PATTERN, description="Only this run.")]
+Search = Annotated[str, Query(max_length=128, description="Only the runs whose name holds this, in any case.")]
+Promotable = Annotated[bool, Query(description="Only the runs for which `gate` gives 200, or only the others.")]
 VerdictFilter = Annotated[Decision, Query(description="Only those with this verdict.")]
 Cursor = Annotated[str, Query(pattern=r"^[0-9]{1,16}$", description="The `next` of the page before.")]
+Previous = Annotated[str, Query(pattern=r"^[0-9]{1,16}$", description="The `previous` of the page after.")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
 ABSENT: Any = None
 
@@ -33,7 +36,7 @@ SECURITY_SCHEMES = {
 _ERRORS = {
     400: "The body is cut short, or is not the gzip that it claims to be.",
     401: "The token is missing, unknown or revoked.",
-    403: "The token lacks the scope. With no token defined: a foreign Host or Origin.",
+    403: "The token lacks the scope, or is limited to other runs. With no token defined: a foreign Host or Origin.",
     404: "There is no such run or verdict.",
     409: "It conflicts with what the run already holds; `detail` says how.",
     412: "The run may not be promoted; `detail` says why.",
@@ -50,7 +53,7 @@ def needs(scope: str | None, *errors: int, gives: str | None = None, **operation
     problem = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     statuses = sorted([*errors, *([401] if scope else []), 403, 422, 503])
     responses: dict[int, Any] = {status: {"description": _ERRORS[status], "content": problem} for status in statuses}
-    schemes = [] if scope is None else ["bearer", "basic"] if scope == "read" else ["bearer"]
+    schemes = [] if scope is None else ["bearer", "basic"] if scope in ("read", "text") else ["bearer"]
     security = [{scheme: [scope]} for scheme in schemes]
     arguments: dict[str, Any] = {"responses": responses, "openapi_extra": {"security": security, **operation}}
     if gives is not None:
@@ -71,7 +74,7 @@ class GuardedRoute(APIRoute):
 
         async def guarded(request: Request) -> Response:
             service = service_of(request)
-            await service.look_up(service.access.check, request, scope, is_page)
+            request.state.caller = await service.look_up(service.access.check, request, scope, is_page)
             _check_query([name for name, _ in request.query_params.multi_items()], known)
             return await handle(request)
 

@@ -6,10 +6,11 @@ A batch with no final newline is followed by a gap of one byte, which reads as a
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Boolean, Integer, Row, and_, bindparam, case, cast, func, select
+from sqlalchemy import BigInteger, Boolean, Integer, Row, and_, bindparam, case, cast, delete, func, or_, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from rl_gate.service.database import Database
+from rl_gate.service.problems import unknown_run
 from rl_gate.service.tables import batches, now, runs
 
 _READ_BYTES = 4 << 20
@@ -29,7 +30,7 @@ _PIECE = select(func.substr(batches.c.data, cast(_into_batch + 1, Integer), cast
 _BY_KEY = select(batches.c.ends_at, batches.c.data).where(_of_run, batches.c.idempotency_key == bindparam("key"))
 _HAS_KEY = _BY_KEY.with_only_columns(batches.c.ends_at)
 _STAMP = select(batches.c.created_at).where(_of_run, batches.c.ends_at == bindparam("offset"))
-_SIZE = select(runs.c.size).where(runs.c.name == bindparam("run"))
+_SIZE = select(runs.c.size, runs.c.has_text).where(runs.c.name == bindparam("run"))
 
 
 class Batch(NamedTuple):
@@ -49,7 +50,8 @@ class Tapes:
         insert = sqlite.insert if database.is_sqlite else postgresql.insert
         new_run = insert(runs)
         gap = case((and_(runs.c.ends_mid_line, bindparam("needs_newline", type_=Boolean)), 1), else_=0)
-        changes = {name: new_run.excluded[name] for name in ("ends_mid_line", "updated_at")}
+        changes: dict[str, Any] = {name: new_run.excluded[name] for name in ("ends_mid_line", "updated_at")}
+        changes["has_text"] = or_(runs.c.has_text, new_run.excluded.has_text)
         self._extend = new_run.on_conflict_do_update(
             index_elements=[runs.c.name], set_={"size": runs.c.size + gap + new_run.excluded.size, **changes}
         ).returning(runs.c.size)
@@ -59,13 +61,14 @@ class Tapes:
             .returning(batches.c.ends_at)
         )
 
-    def append(self, run: str, body: bytes, key: str | None) -> Receipt:
+    def append(self, run: str, body: bytes, key: str | None, *, has_text: bool = False) -> Receipt:
         moment = now()
         extension = {
             "name": run,
             "size": len(body),
             "needs_newline": not body.startswith((b"\n", b"\r\n")),
             "ends_mid_line": not body.endswith(b"\n"),
+            "has_text": has_text,
             "created_at": moment,
             "updated_at": moment,
         }
@@ -81,6 +84,18 @@ class Tapes:
     def size(self, run: str) -> int | None:
         found = self._database.row(_SIZE, run=run)
         return None if found is None else int(found.size)
+
+    def size_and_text(self, run: str) -> tuple[int, bool]:
+        """From one moment, so that no text lies within a size that was read as having none."""
+        if (found := self._database.row(_SIZE, run=run)) is None:
+            raise unknown_run(run)
+        return int(found.size), bool(found.has_text)
+
+    def delete(self, run: str) -> None:
+        """With its verdicts, audits and waivers."""
+        with self._database.writing() as connection:
+            if not connection.execute(delete(runs).where(runs.c.name == run)).rowcount:
+                raise unknown_run(run)
 
     def has_key(self, run: str, key: str) -> bool:
         return self._database.row(_HAS_KEY, run=run, key=key) is not None

@@ -3,30 +3,42 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import Row, bindparam, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
+from rl_gate.service import patterns
 from rl_gate.service.database import Database
 from rl_gate.service.tables import now, tokens
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import quote
 
-SCOPES = ("read", "append", "judge")
+SCOPES = ("read", "append", "judge", "text", "waive", "delete")
 
 _NAME = re.compile(r"\w[\w.@-]{0,63}")
-_SCOPES_OF = select(tokens.c.scopes).where(tokens.c.sha256 == bindparam("sha256"), tokens.c.revoked_at.is_(None))
+_HOLDER = select(tokens.c.name, tokens.c.scopes, tokens.c.runs).where(
+    tokens.c.sha256 == bindparam("sha256"), tokens.c.revoked_at.is_(None)
+)
 _ANY = select(tokens.c.name).limit(1)
+
+
+class Caller(NamedTuple):
+    name: str
+    scopes: Sequence[str]
+    runs: Sequence[str] | None = None  # the patterns that it is limited to
+
+    def may_see(self, run: str) -> bool:
+        return self.runs is None or any(patterns.matches(run, pattern) for pattern in self.runs)
 
 
 class Tokens:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def create(self, name: str, scopes: Iterable[str]) -> str:
-        wanted = set(scopes)
+    def create(self, name: str, scopes: Iterable[str], runs: Iterable[str] | None = None) -> str:
+        wanted, limit = set(scopes), None if runs is None else " ".join(map(patterns.checked, runs))
         if not _NAME.fullmatch(name):
             raise InputError(f"{quote(name)} cannot name a token. Use up to 64 letters, digits and . _ @ -")
         if not wanted or not wanted <= set(SCOPES):
@@ -36,7 +48,9 @@ class Tokens:
         try:
             with self._database.writing() as connection:
                 connection.execute(
-                    insert(tokens).values(name=name, sha256=_hashed(token), scopes=granted, created_at=now())
+                    insert(tokens).values(
+                        name=name, sha256=_hashed(token), scopes=granted, runs=limit, created_at=now()
+                    )
                 )
         except IntegrityError:
             raise InputError(f"there is already a token named {quote(name)}. Choose another name.") from None
@@ -52,10 +66,14 @@ class Tokens:
     def listed(self) -> list[Row[Any]]:
         return self._database.rows(select(tokens).order_by(tokens.c.created_at, tokens.c.name))
 
-    def scopes_of(self, token: str) -> list[str] | None:
+    def holder_of(self, token: str) -> Caller | None:
         """None if the token is unknown or revoked. Nothing is cached, so revoking takes effect at once."""
-        found = self._database.row(_SCOPES_OF, sha256=_hashed(token))
-        return None if found is None else str(found.scopes).split()
+        found = self._database.row(_HOLDER, sha256=_hashed(token))
+        return (
+            None
+            if found is None
+            else Caller(found.name, found.scopes.split(), None if found.runs is None else found.runs.split())
+        )
 
     def any_defined(self) -> bool:
         return self._database.row(_ANY) is not None

@@ -1,23 +1,63 @@
 """Stored verdicts, and the one rule that says whether a verdict allows a promotion."""
 
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Row, bindparam, func, insert, select
+from sqlalchemy import ColumnElement, Row, and_, bindparam, func, insert, or_, select
 
 from rl_gate.service.database import Database
+from rl_gate.service.policies import Policies
 from rl_gate.service.pushes import PUSH_AGAIN, UNFINISHED, is_being_pushed
 from rl_gate.service.tables import runs, verdicts
+from rl_gate.version import VERSION
+from rl_gate.waivers import today
 
 _JUDGE_AGAIN = "Judge the run again."
 
-_brief = [column for column in verdicts.c if column is not verdicts.c.body]
-_now = (runs.c.size, runs.c.amendments.label("amendments_now"), is_being_pushed)
-_WHOLE = select(verdicts, *_now).join_from(verdicts, runs)
-_BY_ID = _WHOLE.where(verdicts.c.id == bindparam("id"))
-_latest_id = select(func.max(verdicts.c.id)).where(verdicts.c.run == runs.c.name).correlate(runs).scalar_subquery()
-_runs_with_latest = runs.outerjoin(verdicts, verdicts.c.id == _latest_id)
-_LATEST = select(verdicts, *_now).select_from(_runs_with_latest).where(runs.c.name == bindparam("run"))
+
+class Subject(IntEnum):
+    """What a verdict is about. A run stands on its newest verdict of the highest kind, and never on a stranger."""
+
+    STRANGER = 0  # files that the run did not record
+    CHECKPOINT = 1  # one checkpoint, such as an earlier one
+    RUN = 2  # its last version
+
+
+_own, _baselines = verdicts.alias("own"), runs.alias("baselines")
+_of_the_run = (
+    select(_own.c.id)
+    .where(_own.c.run == runs.c.name, _own.c.subject > int(Subject.STRANGER))
+    .order_by(_own.c.subject.desc(), _own.c.id.desc())
+    .limit(1)
+    .correlate(runs)
+    .scalar_subquery()
+)
+_is_about_it = or_(_own.c.asked == bindparam("digest"), _own.c.checkpoints.contains(bindparam("digest")))
+_of_the_checkpoint = (
+    select(_own.c.id)
+    .where(_own.c.run == runs.c.name, _is_about_it)
+    .order_by(_own.c.id.desc())
+    .limit(1)
+    .correlate(runs)
+    .scalar_subquery()
+)
+_baseline_now = (
+    select(_baselines.c.size).where(_baselines.c.name == verdicts.c.baseline).correlate(verdicts).scalar_subquery()
+)
+
+# What `standing` needs besides a verdict's own columns.
+NOW = (runs.c.size, runs.c.amendments.label("amendments_now"), _baseline_now.label("baseline_now"), is_being_pushed)
+RUNS_WITH_LATEST = runs.outerjoin(verdicts, verdicts.c.id == _of_the_run)
+
+_BY_ID = select(verdicts, *NOW).join_from(verdicts, runs).where(verdicts.c.id == bindparam("id"))
+_LATEST, _LATEST_ABOUT = (
+    select(verdicts, *NOW).select_from(joined).where(runs.c.name == bindparam("run"))
+    for joined in (
+        RUNS_WITH_LATEST,
+        runs.outerjoin(verdicts, verdicts.c.id == func.coalesce(_of_the_checkpoint, _of_the_run)),
+    )
+)
 
 
 class Standing(NamedTuple):
@@ -26,31 +66,38 @@ class Standing(NamedTuple):
 
 
 class Verdicts:
-    def __init__(self, database: Database, policy_digest: str) -> None:
-        self._database, self._policy_digest = database, policy_digest
+    def __init__(self, database: Database, policies: Policies) -> None:
+        self._database, self._policies = database, policies
 
-    def store(self, columns: dict[str, Any]) -> Row[Any]:
+    def store(self, columns: dict[str, Any]) -> Row[Any] | None:
+        """None if the run has been deleted since it was read."""
         with self._database.writing() as connection:
+            if (
+                connection.execute(select(runs.c.id).where(runs.c.name == columns["run"]).with_for_update()).first()
+                is None
+            ):
+                return None
             verdict_id = connection.execute(insert(verdicts).returning(verdicts.c.id), columns).scalar_one()
             return connection.execute(_BY_ID, {"id": verdict_id}).one()
 
     def by_id(self, verdict_id: int) -> Row[Any] | None:
         return self._database.row(_BY_ID, id=verdict_id)
 
-    def latest(self, run: str) -> Row[Any] | None:
-        """None for an unknown run, and a row with no `id` for one that was never judged."""
-        return self._database.row(_LATEST, run=run)
+    def latest(self, run: str, checkpoint: str | None = None) -> Row[Any] | None:
+        """The newest that is about the checkpoint, or else the one that the run stands on.
 
-    def listed(self, run: str | None, verdict: str | None, before: int | None, limit: int) -> list[Row[Any]]:
-        """Newest first, without their bodies."""
-        query = select(*_brief, verdicts.c.id.label("cursor")).order_by(verdicts.c.id.desc())
-        return self._filtered(query, verdicts.c.run, verdicts.c.id, run, verdict, before, limit)
+        None for an unknown run, and a row with no `id` for one that was never judged.
+        """
+        if checkpoint is None:
+            return self._database.row(_LATEST, run=run)
+        return self._database.row(_LATEST_ABOUT, run=run, digest=checkpoint)
 
-    def runs(self, run: str | None, verdict: str | None, before: int | None, limit: int) -> list[Row[Any]]:
-        """Newest first, each with its latest verdict."""
-        own = (runs.c.name, *_now, runs.c.created_at.label("began_at"), runs.c.updated_at)
-        query = select(*_brief, *own, runs.c.id.label("cursor")).select_from(_runs_with_latest)
-        return self._filtered(query.order_by(runs.c.id.desc()), runs.c.name, runs.c.id, run, verdict, before, limit)
+    def would_repeat(self, row: Row[Any], checkpoint: str | None, baseline: str | None) -> bool:
+        """Whether judging again would give this same verdict."""
+        is_about_it = row.subject == Subject.RUN if checkpoint is None else row.asked == checkpoint
+        if not is_about_it or (row.baseline, row.mid_push) != (baseline, row.is_being_pushed):
+            return False
+        return self._what_changed(row) is None and f'"judge_version":"{VERSION}"'.encode() in row.body
 
     def standing(self, row: Row[Any], checkpoint: str | None = None) -> Standing:
         """What `gate` says if this is the latest verdict. The row has the tape's size from the same snapshot."""
@@ -60,32 +107,47 @@ class Verdicts:
             return Standing(True, f"{UNFINISHED.capitalize()}. {PUSH_AGAIN}")
         if row.mid_push:
             return Standing(True, f"This verdict was reached in the middle of a push. {_JUDGE_AGAIN}")
-        if row.size != row.tape_size:
-            return Standing(True, f"The tape has grown since this verdict. {_JUDGE_AGAIN}")
-        if row.amendments != row.amendments_now:
-            return Standing(True, f"An audit or a waiver has been added since this verdict. {_JUDGE_AGAIN}")
-        if row.policy_digest != self._policy_digest:
-            return Standing(True, f"The server's policy has changed since this verdict. {_JUDGE_AGAIN}")
+        if change := self._what_changed(row):
+            return Standing(True, f"{change} since this verdict. {_JUDGE_AGAIN}")
         if row.verdict != "pass":
             return Standing(False, f"The verdict is {row.verdict}.")
         if checkpoint is not None and checkpoint not in row.checkpoints.split():
             reason = f"The verdict is on version {row.judged_version}, and does not cover the checkpoint {checkpoint}."
             return Standing(False, f"{reason} Judge the run with that checkpoint.")
-        if checkpoint is None and row.judged_version != row.last_version:
-            reason = f"The verdict is on version {row.judged_version}, and the last is {row.last_version}."
+        if checkpoint is None and row.subject != Subject.RUN:
+            last = (
+                f"and the last is {row.last_version}"
+                if row.judged_version != row.last_version
+                else "for one checkpoint"
+            )
+            reason = f"The verdict is on version {row.judged_version}, {last}."
             return Standing(False, f"{reason} Name the checkpoint, or judge the run without one.")
         return Standing(False, None)
 
-    def _filtered(
-        self, query: Any, name: Any, cursor: Any, run: str | None, verdict: str | None, before: int | None, limit: int
-    ) -> list[Row[Any]]:
-        if run is not None:
-            query = query.where(name == run)
-        if verdict is not None:
-            query = query.where(verdicts.c.verdict == verdict)
-        if before is not None:
-            query = query.where(cursor < before)
-        return self._database.rows(query.limit(limit))
+    def is_promotable(self) -> ColumnElement[bool]:
+        """`standing` with no checkpoint, as a condition on `RUNS_WITH_LATEST`. A verdict in mid-push never passes."""
+        return and_(
+            verdicts.c.id.is_not(None),
+            verdicts.c.verdict == "pass",
+            verdicts.c.tape_size == runs.c.size,
+            verdicts.c.policy_digest == self._policies.digest_in_sql(runs.c.name, is_sqlite=self._database.is_sqlite),
+            verdicts.c.subject == int(Subject.RUN),
+            verdicts.c.amendments == runs.c.amendments,
+            or_(verdicts.c.valid_until.is_(None), verdicts.c.valid_until >= today().isoformat()),
+            verdicts.c.baseline_size.is_not_distinct_from(_baseline_now),
+            ~is_being_pushed,
+        )
+
+    def _what_changed(self, row: Row[Any]) -> str | None:
+        if row.size != row.tape_size:
+            return "The tape has grown"
+        if row.amendments != row.amendments_now:
+            return "An audit or a waiver has been added"
+        if row.policy_digest != self._policies.digest_of(row.run):
+            return "The server's policy has changed"
+        if row.valid_until is not None and row.valid_until < today().isoformat():
+            return "A waiver has expired"
+        return None if row.baseline_size == row.baseline_now else "The baseline has changed"
 
 
 def as_json(row: Row[Any], standing: Standing | None = None) -> bytes:

@@ -2,11 +2,14 @@
 
 # ruff: noqa: F403
 from service.test_access import *
+from service.test_audits import *
 from service.test_events import *
+from service.test_promotion import *
 from service.test_push import *
 from service.test_push_tracking import *
 from service.test_schema import *
 from service.test_status import *
+from service.test_teams import *
 from service.test_uploads import *
 from service.test_verdicts import *
 
