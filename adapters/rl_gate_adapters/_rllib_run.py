@@ -1,0 +1,217 @@
+"""Follow one RLlib `Algorithm` on its driver. RLlib has no callback for a save, a failure or the end."""
+
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ray.rllib.algorithms.impala import IMPALA
+
+from rl_gate_adapters._recording import Fingerprint, Recording
+from rl_gate_adapters._rllib_episodes import Inbox, Row
+from rl_gate_adapters._rllib_learners import learned_weights, readings
+from rl_gate_tape import endings
+
+Method = Callable[..., Any]
+Episodes = tuple[list[Row], int]
+
+_STATE = "rl_gate"
+
+
+class Run:
+    """An attempt begins with training, so a checkpoint that is only loaded to be used writes nothing."""
+
+    def __init__(self, algorithm: Any, recording: Recording) -> None:
+        self.recording = recording
+        self._algorithm = algorithm
+        self._training, self._evals = Inbox(algorithm.env_runner_group), Inbox(algorithm.eval_env_runner_group)
+        # IMPALA's and APPO's learners go on updating between two iterations.
+        self._is_async = isinstance(algorithm, IMPALA)
+        self._next_round = self._next_eval = self._version = 0
+        self._loaded: int | None = None  # the next round of a restored checkpoint, until training goes on from it
+        self._weights: Fingerprint | None = None
+        self._has_learned = self._is_saving_for_tune = self._stops_on_purpose = False
+        self._handled: BaseException | None = None
+        self._version_in_parallel: int | None = None
+        self._early_evals: list[tuple[Fingerprint, Episodes]] = []
+        # Tune calls train(), save() and stop() on the class, so these are the methods that they call in turn.
+        _intercept(algorithm, "step", self._step)
+        _intercept(algorithm, "_run_one_training_iteration", self._train)
+        _intercept(algorithm, "log_result", self._or_fail)
+        _intercept(algorithm, "evaluate", self._evaluate)
+        _intercept(algorithm, "save_to_path", self._save_to_path)
+        _intercept(algorithm, "save_checkpoint", self._save_checkpoint)
+        _intercept(algorithm, "_report_class_trainable_checkpoint", self._persist)
+        _intercept(algorithm, "get_state", self._get_state)
+        _intercept(algorithm, "set_state", self._set_state)
+        _intercept(algorithm, "cleanup", self._cleanup)
+        _intercept(algorithm.metrics, "aggregate", self._aggregate)
+
+    def note_restarts(self, indices: list[int], *, is_evaluation: bool) -> None:
+        (self._evals if is_evaluation else self._training).note_restarts(indices)
+
+    def stop_early(self, reason: str) -> None:
+        self.recording.tape.stop_early(reason)
+        self._stops_on_purpose = True
+
+    def _step(self, step: Method) -> Any:
+        if self._loaded is not None or not self.recording.is_open:
+            self._begin()
+        self._stops_on_purpose = False
+        before = self._next_round
+        if self._algorithm.config.evaluation_parallel_to_training:
+            self._version_in_parallel = self._version
+        try:
+            results = self._or_fail(step)
+        finally:
+            self._version_in_parallel = None
+        if self._next_round == before:
+            self.recording.note_step(has_samples=False)
+        return results
+
+    def _or_fail(self, method: Method, *args: Any) -> Any:
+        """Tune catches a trial's error in another process, and then stops the trial as it stops any other."""
+        try:
+            return method(*args)
+        except BaseException as error:
+            if not self._stops_on_purpose:
+                # RLlib wraps an environment's error in one with no message.
+                self.recording.end(error if str(error) else error.__cause__ or error)
+            raise
+
+    def _begin(self) -> None:
+        self.recording.end()
+        if self._loaded is not None:
+            self._next_round, self._loaded = self._loaded, None
+        self._version, self._weights = self._next_round, learned_weights(self._algorithm)
+        self._has_learned = False
+        self._handled = sys.exception()  # Training that begins in an `except` block has not crashed.
+        self._training.take()
+        self.recording.begin(
+            engine="rllib",
+            estimator="other",
+            has_success=self.recording.success is not None,
+            resumed_from=self._version or None,
+        )
+        if self._is_async and self._version:
+            # Its checkpoint may hold later updates than the hash of its version, so the two cannot be compared.
+            self.recording.remember(self._version, self._weights)
+        else:
+            self.recording.publish(self._version, self._weights)
+        for weights, episodes in self._early_evals:
+            if weights == self._weights:
+                self._write_eval(self._version, episodes)
+        self._early_evals.clear()
+
+    def _train(self, run: Method) -> Any:
+        results, context = run()
+        measured = readings(results)
+        if measured:
+            # No episode need end in an iteration, but the runners report all the same, unless IMPALA is ahead of them.
+            self.recording.note_step(has_samples=self._training.has_heard or self._is_async)
+        rows, count = self._training.take()
+        with self.recording.tape.round(self._next_round, policy_version=self._version, samples=count) as current:
+            for row in rows:
+                current.add_sample(**row)
+            current.log(**measured)  # type: ignore[arg-type]
+        self._next_round += 1
+        weights = learned_weights(self._algorithm)
+        self._has_learned = self._has_learned or bool(measured) or weights != self._weights
+        # While a replay buffer fills, no update is due, and so none is missing.
+        if self._has_learned:
+            self._version, self._weights = self._next_round, weights
+            self.recording.publish(self._version, weights)
+        return results, context
+
+    def _aggregate(self, aggregate: Method, stats_dicts: list[Any], *, key: Any = None) -> Any:
+        place = (key,) if isinstance(key, str) else tuple(key or ())
+        if place[-1:] == ("env_runners",):
+            for metrics in stats_dicts:
+                (self._evals if place[0] == "evaluation" else self._training).receive(metrics)
+        return aggregate(stats_dicts, key=key)
+
+    def _evaluate(self, evaluate: Method, *args: Any, **kwargs: Any) -> Any:
+        results = evaluate(*args, **kwargs)
+        episodes = self._evals.take()
+        if not episodes[1]:
+            warnings.warn("rl-gate did not record an evaluation: RLlib reported no whole episode in it.", stacklevel=2)
+        elif self._version_in_parallel is not None:
+            self._write_eval(self._version_in_parallel, episodes)
+        elif self._weights is None:
+            self._early_evals.append((learned_weights(self._algorithm), episodes))
+        elif (version := self.recording.version_of(self._weights_now(), "an evaluation")) is not None:
+            self._write_eval(version, episodes)
+        return results
+
+    def _write_eval(self, version: int, episodes: Episodes) -> None:
+        rows, count = episodes
+        with (
+            self.recording.appending() as tape,
+            tape.round(self._next_eval, policy_version=version, split="eval", samples=count) as current,
+        ):
+            for row in rows:
+                current.add_sample(**row)
+        self._next_eval += 1
+
+    def _weights_now(self) -> Fingerprint:
+        weights = learned_weights(self._algorithm)
+        if self._is_async and self._loaded is None and weights.finite:
+            self.recording.remember(self._version, weights)
+        return weights
+
+    def _save_to_path(self, save: Method, *args: Any, **kwargs: Any) -> Any:
+        if self._weights is None or self._is_saving_for_tune:
+            return save(*args, **kwargs)
+        before = self._weights_now()
+        folder = save(*args, **kwargs)
+        weights = self._weights_now()
+        if kwargs.get("state") is not None:
+            warnings.warn(f"rl-gate did not record {folder}: state= may hold any weights.", stacklevel=2)
+        elif weights != before and not self._is_async:
+            warnings.warn(f"rl-gate did not record {folder}: the weights changed while it was saved.", stacklevel=2)
+        else:
+            self.recording.checkpoint(folder, weights)
+        return folder
+
+    def _save_checkpoint(self, save: Method, *args: Any, **kwargs: Any) -> Any:
+        """Tune saves to a temporary folder, and the tape should name the one that lasts."""
+        self._is_saving_for_tune = self._algorithm._storage is not None
+        try:
+            return save(*args, **kwargs)
+        finally:
+            self._is_saving_for_tune = False
+
+    def _persist(self, persist: Method, folder: str, *args: Any, **kwargs: Any) -> Any:
+        result = persist(folder, *args, **kwargs)
+        if self._weights is not None and self._algorithm._storage is not None:
+            kept = result.checkpoint
+            self.recording.checkpoint(
+                kept.path if kept.filesystem.type_name == "local" else folder, self._weights_now()
+            )
+        return result
+
+    def _get_state(self, get: Method, *args: Any, **kwargs: Any) -> Any:
+        """RLlib's own count of iterations is one behind in a checkpoint that an evaluation's callback saves."""
+        next_round = self._next_round if self._loaded is None else self._loaded
+        return get(*args, **kwargs) | {_STATE: {"round": next_round, "eval": self._next_eval}}
+
+    def _set_state(self, put: Method, state: Mapping[str, Any]) -> None:
+        put(state)
+        if "training_iteration" in state:
+            own = state.get(_STATE, {"round": state["training_iteration"], "eval": 0})
+            self._loaded = None if own["round"] == self._next_round else own["round"]
+            self._next_eval = max(self._next_eval, own["eval"])
+
+    def _cleanup(self, cleanup: Method) -> None:
+        # stop() is often called in a `finally` block, or by the handler of a pre-emption signal.
+        error = endings.exception_in_flight() or endings.signal_being_handled()
+        try:
+            self.recording.end(None if self._stops_on_purpose or error is self._handled else error)
+        finally:
+            cleanup()
+
+
+def _intercept(owner: Any, name: str, around: Method) -> None:
+    method = getattr(owner, name)
+    setattr(owner, name, functools.update_wrapper(functools.partial(around, method), method))
