@@ -44,7 +44,7 @@ class AdvantageReader:
         trainer = self._trainer
         weights = trainer.reward_weights.to(scores.device)
         if getattr(trainer, "multi_objective_aggregation", None) == "normalize_then_sum":
-            return _sum_of_normalised(scores, weights, trainer.num_generations)[own]
+            return sum_of_normalised(scores, weights, trainer.num_generations, _EPSILON)[own]
         if not (self._is_rloo and (trainer.reward_clip_range or self.has_kl_in_reward)):
             return None
         rewards = (scores[own] * weights).nansum(dim=1)
@@ -56,11 +56,11 @@ class AdvantageReader:
         return rewards
 
 
-def _sum_of_normalised(scores: Any, weights: Any, group_size: int) -> Any:
+def sum_of_normalised(scores: Any, weights: Any, group_size: int, epsilon: float) -> Any:
     # In float32, as TRL does it: where a part is constant, its rounding error over epsilon shows in the advantages.
     groups = scores.view(-1, group_size, len(weights))
     centred = groups - groups.nanmean(dim=1, keepdim=True)
     counts = (~groups.isnan()).sum(dim=1, keepdim=True)
     deviations = (centred.square().nansum(dim=1, keepdim=True) / (counts - 1)).sqrt()
-    rewards = (centred / (deviations + _EPSILON) * weights).nansum(dim=2).flatten()
+    rewards = (centred / (deviations + epsilon) * weights).nansum(dim=2).flatten()
     return rewards - rewards[~scores.isnan().all(dim=1)].mean()

@@ -1,7 +1,7 @@
 """Read a TRL generation batch: what each reward function returned, before TRL counts None as 0."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,31 +34,18 @@ class SampleReader:
         trainer, count = self.trainer, len(prompts)
         # First, as a reward function may edit the messages that it is given.
         texts = texts_of(inputs, prompts, completions, self.reference_column) if self.keeps_text else [{}] * count
-        functions = trainer.reward_funcs
-        returned: dict[int, list[Any]] = {}
-        trainer.reward_funcs = [_observed(function, place, count, returned) for place, function in enumerate(functions)]
-        try:
-            matrix = calculate(inputs, prompts, completions, ids)
-        finally:
-            trainer.reward_funcs = functions
-        first = trainer.accelerator.process_index * count
-        columns = [
-            returned[place] if place in returned else matrix[first : first + count, place].tolist()
-            for place in range(len(functions))
-        ]
-        # TRL keeps its weights as float32, in which 0.1 is 0.10000000149.
-        weights = [float(f"{weight:.7g}") for weight in trainer.reward_weights.tolist()]
+        matrix, outcomes = self.outcomes(lambda: calculate(inputs, prompts, completions, ids), count)
         endings = self._ending_tokens()
         masks_truncated = trainer.args.mask_truncated_completions
         rows = []
-        for example, prompt, tokens, text, *raw in zip(inputs, prompts, ids, texts, *columns, strict=True):
+        for example, prompt, tokens, text, outcome in zip(inputs, prompts, ids, texts, outcomes, strict=True):
             tokens = tokens.tolist() if hasattr(tokens, "tolist") else tokens
             truncated = not tokens or tokens[-1] not in endings
             rows.append(
-                self._outcome(raw, weights)
+                outcome
                 | text
                 | {
-                    "task_id": self._task(example, prompt),
+                    "task_id": self.task(example, prompt),
                     "length": len(tokens),
                     "truncated": truncated,
                     "trained": not (truncated and masks_truncated),
@@ -67,7 +54,30 @@ class SampleReader:
             )
         return matrix, rows
 
-    def _outcome(self, raw: list[Any], weights: list[float]) -> Row:
+    def outcomes(
+        self, calculate: Callable[[], Any], count: int, graders: Sequence[str] = ("reward_funcs",)
+    ) -> tuple[Any, list[Row]]:
+        """The reward matrix, and how this process's samples scored. `graders` name the trainer's lists of functions."""
+        trainer = self.trainer
+        lists = {name: getattr(trainer, name) for name in graders}
+        returned: dict[int, list[Any]] = {}
+        for name, functions in lists.items():
+            setattr(trainer, name, [_observed(each, place, count, returned) for place, each in enumerate(functions)])
+        try:
+            matrix = calculate()
+        finally:
+            for name, functions in lists.items():
+                setattr(trainer, name, functions)
+        first = trainer.accelerator.process_index * count
+        columns = [
+            returned[place] if place in returned else matrix[first : first + count, place].tolist()
+            for place in range(len(self._names))
+        ]
+        # TRL keeps its weights as float32, in which 0.1 is 0.10000000149.
+        weights = [float(f"{weight:.7g}") for weight in trainer.reward_weights.tolist()]
+        return matrix, [self._outcome(raw, weights) for raw in zip(*columns, strict=True)]
+
+    def _outcome(self, raw: Sequence[Any], weights: list[float]) -> Row:
         scores = {
             name: None if value is None else to_score(value, name) for name, value in zip(self._names, raw, strict=True)
         }
@@ -77,7 +87,7 @@ class SampleReader:
         reward = next((score for score in scores.values() if isinstance(score, Unscored)), total)
         return {"reward": reward, "parts": parts, "success": values.to_success(succeeded(self.success, reward, parts))}
 
-    def _task(self, example: dict[str, Any], prompt: Any) -> str | int | None:
+    def task(self, example: dict[str, Any], prompt: Any) -> str | int | None:
         if self.task_column is not None and self.task_column not in example:
             raise InputError(
                 f"task_column={self.task_column!r} is not in the data set, which has: {', '.join(example)}"
@@ -98,7 +108,7 @@ def add_groups(current: Round, rows: list[Row], size: int) -> None:
 
 
 def _observed(function: Any, place: int, count: int, returned: dict[int, list[Any]]) -> Any:
-    if hasattr(function, "named_parameters"):
+    if function is None or hasattr(function, "named_parameters"):
         return function  # A reward model: TRL calls it by type, and its scores are in the matrix.
 
     def keep(output: Any) -> list[Any]:
