@@ -1,0 +1,91 @@
+"""Record ms-swift's GRPO. A plugin file calls `register("run.jsonl")`, and the command line turns it on:
+
+    swift rlhf --rlhf_type grpo ... --external_plugins gate.py --callbacks rl_gate
+
+A round is one generation batch, and a policy version is `global_step`. ms-swift also loads a run's plugins to serve
+or export its checkpoints, so nothing is written until training begins.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, Unpack
+
+# ms-swift puts a plugin's folder first on the path, where trl.py and this file would hide the real packages.
+if __name__.startswith("_swift_external"):
+    raise ImportError(
+        "rl_gate_adapters/swift.py is not itself a plugin. Give --external_plugins a file of your own, with: "
+        'from rl_gate_adapters.swift import register; register("run.jsonl")'
+    )
+
+from rl_gate_adapters._recording import Options, Recording
+from rl_gate_adapters._trl_samples import SampleReader
+from rl_gate_tape import InputError
+
+try:
+    from swift.callbacks import TrainerCallback, callbacks_map
+
+    from rl_gate_adapters._swift_observer import SwiftObserver
+    from rl_gate_adapters._trl_observer import intercept, observer_of, stop_early
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"Recording ms-swift needs ms-swift 4, and {error.name} is missing. Install rl-gate in its environment, from "
+        "a checkout: pip install --no-deps . && pip install msgspec"
+    ) from error
+
+__all__ = ["register", "stop_early"]
+
+_NEEDED = (
+    "_generate_and_score_completions",
+    "_generate_completions",
+    "_compute_rewards_per_func",
+    "_postprocess_batch",
+)
+
+
+def register(
+    path: str | os.PathLike[str],
+    *,
+    task_column: str | None = None,
+    reference_column: str | None = None,
+    **options: Unpack[Options],
+) -> None:
+    """Add the callback `rl_gate`. The options stay in this process, and reach none of ms-swift's saved arguments.
+
+    `success` is the total reward that counts as one, the class name of a reward function that gives 1 for one, or a
+    function of (reward, parts). A task is named by `task_column`, else by a `task_id` column, else by its prompt.
+    With `text=`, a sample's reference is its value of `reference_column`, else its row's other columns.
+    """
+    recording = Recording(path, options, "train() did not return")
+
+    def start(trainer: Any, train: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if observer_of(trainer) is not None:
+            return train(*args, **kwargs)
+        if not trainer.reward_func_names:
+            raise InputError("rl-gate cannot record a run with no rewards. Give --reward_funcs or --reward_model.")
+        samples = SampleReader(trainer, recording.success, task_column, recording.keeps_text, reference_column)
+        SwiftObserver(trainer, samples, recording).attach()
+        return trainer.train(*args, **kwargs)
+
+    def build(args: Any, trainer: Any) -> Any:
+        _check_supported(args, trainer)
+        # The trainer is still being built, and has no reward functions yet.
+        intercept(trainer, "train", functools.partial(start, trainer))
+        return TrainerCallback(args, trainer)
+
+    callbacks_map["rl_gate"] = build
+
+
+def _check_supported(args: Any, trainer: Any) -> None:
+    if missing := [name for name in _NEEDED if not hasattr(trainer, name)]:
+        cause = (
+            f"it has no {missing[0]}. The adapter supports --rlhf_type grpo, and is tested with ms-swift 4.6; "
+            "for other trainers, use rl_gate_tape.Recorder"
+        )
+    elif args.async_generate:
+        cause = "with --async_generate, its samples come from earlier weights than it says. Turn that off"
+    elif trainer.template.sequence_parallel_size > 1:
+        cause = "with --sequence_parallel_size, its steps cannot be matched to its batches. Set that to 1"
+    else:
+        return
+    raise InputError(f"rl-gate cannot record this {type(trainer).__name__}: {cause}, or leave out --callbacks rl_gate.")
