@@ -8,7 +8,7 @@ ENGINE_VENVS ?= .tools/engines
 ENGINE_TESTS ?=
 ENGINES := $(patsubst tests/engines/%/requirements.txt,%,$(wildcard tests/engines/*/requirements.txt))
 
-.PHONY: demo docs lint test test-all test-engines benchmark $(ENGINES:%=engine-%) $(ENGINES:%=test-engine-%)
+.PHONY: demo docs lint test test-all test-engines verl-tapes benchmark $(ENGINES:%=engine-%) $(ENGINES:%=test-engine-%)
 .NOTPARALLEL:
 
 demo: $(VENV)/.installed
@@ -37,6 +37,12 @@ $(ENGINES:%=test-engine-%): test-engine-%: engine-% $(VENV)/.dev
 		$(BIN)/pytest -q tests/engines/$* $(ENGINE_TESTS)
 
 $(ENGINES:%=engine-%): engine-%: $(ENGINE_VENVS)/%/.installed
+
+# Trains again, and keeps what the quick suite judges.
+verl-tapes:
+	rm -rf .tools/verl-runs
+	RL_GATE_VERL_RUNS=.tools/verl-runs $(MAKE) test-engine-verl
+	$(BIN)/python tests/engines/verl/keep_tapes.py .tools/verl-runs
 
 benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/judge.py

@@ -40,7 +40,7 @@ class Callback:
         except BaseException as error:
             # Or a restart that never got going would leave the tape of the run before it, which may pass.
             self._recording.begin(engine="verl")
-            self._recording.end(error)
+            self._recording.end(_cause_of(error))
             raise
 
     def fit(self, fit: Callable[[Any, Any], None], trainer: Any, agent_loop_manager: Any) -> None:
@@ -55,9 +55,16 @@ class Callback:
                 stack.enter_context(_intercepted(transfer_queue, "kv_clear", observer.clear))
                 fit(trainer, agent_loop_manager)
         except BaseException as error:
-            self._recording.end(error)
+            self._recording.end(_cause_of(error))
             raise
         self._recording.end()
+
+
+def _cause_of(error: BaseException) -> BaseException:
+    """Ray's own message begins with a worker's whole traceback, and a tape keeps only a few lines."""
+    while isinstance(cause := getattr(error, "cause", None), BaseException):
+        error = cause
+    return error
 
 
 def _fetch(keys: Sequence[str], partition: str) -> dict[str, Row]:

@@ -1,7 +1,6 @@
 """A task that a one-layer model learns in a few steps: name a thing's colour, and stop. Run it to write the files."""
 
 import itertools
-import os
 import sys
 from pathlib import Path
 
@@ -10,11 +9,20 @@ FILLERS = ["a", "the", "this", "that", "my", "our"]
 
 
 def compute_score(data_source, solution_str, ground_truth, extra_info):
-    if extra_info["thing"] == os.environ.get("GRADER_RAISES_ON"):
-        raise ConnectionError("the grader is down")
     words = solution_str.split()
     correct, brief = words[:1] == [ground_truth], len(words) == 1
     return {"score": 0.7 * correct + 0.2 * brief, "acc": correct, "brief": float(brief), "pred": solution_str}
+
+
+def flaky_score(data_source, solution_str, ground_truth, extra_info):
+    """It fails on whole groups, and on single rollouts of others."""
+    if extra_info["thing"] == "coal" or "my" in solution_str.split():
+        raise ConnectionError("the grader is down")
+    return compute_score(data_source, solution_str, ground_truth, extra_info)
+
+
+def is_solved(reward, details):
+    return details["acc"] and details["brief"] == 1
 
 
 class NoteSaves:
@@ -55,7 +63,7 @@ def write_tasks(folder):
                 "data_source": "colours",
                 "prompt": [{"role": "user", "content": " ".join([*pair, thing])}],
                 "reward_model": {"style": "rule", "ground_truth": colour},
-                "extra_info": {"thing": thing},
+                "extra_info": {"thing": thing, "id": " ".join([*pair, thing])},
             }
             for pair in own
             for thing, colour in COLOURS.items()

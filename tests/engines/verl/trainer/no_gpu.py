@@ -15,13 +15,20 @@ from verl.plugin.platform.platform_cuda import PlatformCUDA
 Node.start_api_server = lambda *arguments, **options: None
 
 
+class CpuId(str):
+    """verl hands a device's number to torch both as it is and as f"{name}:{number}"."""
+
+    def __format__(self, spec):
+        return "0"
+
+
 class CpuAsDevice:
     """Answers what verl asks of `torch.cuda`."""
 
     get_rng_state, set_rng_state = staticmethod(torch.get_rng_state), staticmethod(torch.set_rng_state)
 
     def current_device(self):
-        return torch.device("cpu")
+        return CpuId("cpu")
 
     def is_available(self):
         return True
@@ -51,11 +58,17 @@ class CpuPlatform(PlatformCUDA):
 for call in ("current_device", "is_available", "set_device", "synchronize", "empty_cache", "set_allocator_settings"):
     setattr(CpuPlatform, call, staticmethod(getattr(CpuPlatform.device_module, call)))
 platform_manager.set_platform(CpuPlatform())
+# The reference model is kept in pinned memory, which only a GPU's driver provides.
+torch.Tensor.pin_memory = lambda tensor: tensor
 
 
 def join_on_gloo(backend, join=torch.distributed.init_process_group, **options):
     """verl names a backend for the CPU and one for the device, which is the CPU again."""
+    from torch.distributed.fsdp import _init_utils
+
     join("gloo", **options)
+    # FSDP 1 expects a GPU to broadcast from, but gloo broadcasts from the CPU.
+    _init_utils._check_module_states_for_sync_module_states = lambda states: None
 
 
 torch.distributed.init_process_group = join_on_gloo

@@ -1,0 +1,53 @@
+"""One rank of a job that saves a small model in each way that FSDP can: `write_shards.py FOLDER RANK RANKS`."""
+
+import math
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FullyShardedDataParallel, StateDictType, fully_shard
+from torch.distributed.tensor import Shard
+
+
+def model(change=0.0):
+    """Its last layer has fewer rows than there are ranks. `change` is added to a value that the last rank holds."""
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 1))
+    layers[0].weight.data[-1, -1] += change
+    return layers
+
+
+def fsdp1(module, **options):
+    wrapped = FullyShardedDataParallel(module, device_id=torch.device("cpu"), **options)
+    with FullyShardedDataParallel.state_dict_type(wrapped, StateDictType.SHARDED_STATE_DICT):
+        return wrapped.state_dict()
+
+
+def main(folder, rank, ranks):
+    distributed.init_process_group("gloo", init_method=f"file://{folder}/ranks", rank=rank, world_size=ranks)
+    line = init_device_mesh("cpu", (ranks,), mesh_dim_names=("fsdp",))
+    grid = init_device_mesh("cpu", (2, ranks // 2), mesh_dim_names=("copies", "fsdp"))
+    kinds = {
+        "fsdp2": lambda it: fully_shard(it, mesh=line).state_dict(),
+        "fsdp2-bfloat16": lambda it: fully_shard(it.bfloat16(), mesh=line).state_dict(),
+        "hybrid": lambda it: fully_shard(it, mesh=grid).state_dict(),
+        "columns": lambda it: fully_shard(it, mesh=line, shard_placement_fn=lambda of: Shard(of.ndim - 1)).state_dict(),
+        "fsdp1": lambda it: fsdp1(it, device_mesh=line),
+        "fsdp1-no-mesh": fsdp1,
+    }
+    for kind, sharded in kinds.items():
+        for name, change in {"first": 0.0, "moved": 1.0, "nan": math.nan}.items():
+            (folder / kind / name).mkdir(parents=True, exist_ok=True)
+            torch.save(sharded(model(change)), folder / kind / name / f"model_world_size_{ranks}_rank_{rank}.pt")
+    if rank == 0:
+        torch.save(model().state_dict(), folder / "whole.pt")
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
