@@ -1,12 +1,15 @@
 """One round of verl's rollouts. A failed one leaves no row in verl's queue, so rows are matched to what was asked."""
 
+import hashlib
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl_gate_adapters._outcomes import Success, short_hash, succeeded, to_score
+import numpy as np
+
+from rl_gate_adapters._outcomes import Success, succeeded, to_score
 from rl_gate_adapters._verl_tasks import Task
 from rl_gate_tape import Round, Unscored, values
 
@@ -31,7 +34,7 @@ class SampleReader:
 
     def sample(self, outputs: Sequence[Row], *, is_eval: bool, updated: bool) -> dict[str, Any]:
         """Arguments of `Round.add_sample`. An agent loop can give several outputs, and verl scores the last."""
-        last, tokens = outputs[-1], [row["responses"].tolist() for row in outputs]
+        last, tokens = outputs[-1], [np.asarray(row["responses"]) for row in outputs]
         extra = last.get("extra_fields") or {}
         details = extra.get("reward_extra_info") or {}
         reward = _total(last["rm_scores"]) if "rm_scores" in last else Unscored("verl dropped it before scoring it")
@@ -39,21 +42,25 @@ class SampleReader:
         if "token_level_rewards" in last:
             metrics["shaped_reward"] = float(last["token_level_rewards"].sum())
         # Rejection sampling and agent loops take tokens out of the loss through this mask.
-        masked = (row["advantages"][row["response_mask"] != 0] for row in outputs if "advantages" in row)
-        advantages = [value for each in masked for value in each.tolist()]
+        advantages = [row["advantages"][row["response_mask"] != 0] for row in outputs if "advantages" in row]
+        trained_tokens = sum(map(len, advantages))
         return {
             "reward": reward,
             "success": self._succeeded(reward, details),
             "parts": {name: score for name, score in details.items() if _is_number(score)} or None,
             "policy_version": extra.get("min_global_steps"),
-            "trained": is_eval or (updated and bool(advantages)),
-            "advantage": sum(advantages) / len(advantages) if advantages else None,
+            "trained": is_eval or (updated and trained_tokens > 0),
+            "advantage": sum(float(each.sum()) for each in advantages) / trained_tokens if trained_tokens else None,
             "length": sum(map(len, tokens)),
             "truncated": len(tokens[-1]) >= self.max_length and tokens[-1][-1] != self.tokenizer.eos_token_id,
-            "completion_hash": short_hash(tokens),
+            "completion_hash": hashlib.sha256(b"".join(each.tobytes() for each in tokens)).hexdigest()[:16],
             "metrics": metrics,
-            "completion": self.tokenizer.decode(tokens[-1], skip_special_tokens=True) if self.keeps_text else None,
+            "completion": self._text_of(tokens[-1]) if self.keeps_text else None,
         }
+
+    def _text_of(self, tokens: Any) -> Any:
+        """As verl decodes it for the reward function."""
+        return self.tokenizer.decode(tokens.tolist(), skip_special_tokens=True)
 
     def _succeeded(self, reward: float | Unscored, details: Mapping[str, Any]) -> Any:
         rule = self.success

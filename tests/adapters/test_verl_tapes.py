@@ -66,10 +66,11 @@ def test_another_runs_checkpoint_blocks(runs):
 
 
 def put_nan(folder):
+    """As the first value, since the last can be padding that is no part of the tensor."""
     with zipfile.ZipFile(folder / LAST_RANK) as archive:
         values = archive.read(next(name for name in archive.namelist() if name.endswith("/data/0")))
     content = (folder / LAST_RANK).read_bytes()
-    (folder / LAST_RANK).write_bytes(content.replace(values, values[:-4] + struct.pack("<f", math.nan), 1))
+    (folder / LAST_RANK).write_bytes(content.replace(values, struct.pack("<f", math.nan) + values[4:], 1))
 
 
 @pytest.mark.parametrize("checkpoint", [FSDP1, FSDP2])

@@ -78,9 +78,24 @@ def with_a_critic(verl, folder):
         "critic.model.path": verl.inputs / "model",
         "critic.model.use_remove_padding": False,
         "+critic.model.override_config.attn_implementation": "eager",
-        "critic.ppo_micro_batch_size_per_gpu": 8,
+        "critic.ppo_micro_batch_size_per_gpu": 16,
+        "actor_rollout_ref.actor.ppo_mini_batch_size": 32,
+        "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": 16,
+        "actor_rollout_ref.rollout.log_prob_micro_batch_size_per_gpu": 16,
         "trainer.critic_warmup": 2,
         "trainer.total_training_steps": 10,
+    }
+    assert verl.run(folder, RECORD | _NO_VALIDATION | settings, ranks=2) == 0, console(folder)
+
+
+def with_lora(verl, folder):
+    """LoRA on two ranks of FSDP 2. The stand-in sampler takes only merged weights."""
+    settings = {
+        "actor_rollout_ref.model.lora_rank": 4,
+        "actor_rollout_ref.model.lora_alpha": 8,
+        "++actor_rollout_ref.model.lora.merge": True,
+        "actor_rollout_ref.actor.fsdp_config.param_offload": True,
+        "trainer.total_training_steps": 3,
     }
     assert verl.run(folder, RECORD | _NO_VALIDATION | settings, ranks=2) == 0, console(folder)
 

@@ -44,7 +44,14 @@ def test_rollouts_that_failed_are_unscored(flaky, split):
     rows = samples(flaky / "run.jsonl", split)
     whole_groups = [row for row in rows if row["task_id"].endswith("coal")]
     assert whole_groups and {(row["reward"], row["status"]) for row in whole_groups} == {(None, "error")}
-    assert sum(row["reward"] is None for row in rows) > len(whole_groups)
+
+
+def test_a_rollout_that_failed_keeps_its_place_beside_the_others(flaky):
+    groups = {}
+    for row in samples(flaky / "run.jsonl"):
+        groups.setdefault((row["policy_version"], row["group_index"]), []).append(row["reward"])
+    assert {len(rewards) for rewards in groups.values()} == {4}
+    assert any(0 < rewards.count(None) < 4 for rewards in groups.values())
 
 
 def test_validation_keeps_the_tasks_that_verl_leaves_out(flaky):
@@ -110,3 +117,9 @@ def test_a_round_has_the_learning_rate_that_it_was_trained_with(with_a_critic):
     assert column(events(tape, "round_end"), "lr")[:4] == [None, 0, pytest.approx(0.01), pytest.approx(0.02)]
     hashes = column(events(tape, "publication"), "weights_hash")
     assert hashes[0] == hashes[1] == hashes[2] != hashes[3]
+
+
+def test_lora_passes_with_its_shards(with_lora):
+    verdict = rl_gate.judge(with_lora / "run.jsonl", checkpoint=with_lora / "checkpoints/global_step_3/actor")
+    statuses = {verdict.check(name).status for name in ("policy-updated", "updates-applied", "checkpoint-matches")}
+    assert (verdict.verdict, statuses) == ("pass", {"pass"}), verdict.to_json()

@@ -4,6 +4,8 @@ verl loads this module in each of its processes. Everything else in a run is ver
 """
 
 import contextlib
+import zlib
+from collections import Counter
 
 import ray
 import torch
@@ -64,11 +66,20 @@ torch.Tensor.pin_memory = lambda tensor: tensor
 
 def join_on_gloo(backend, join=torch.distributed.init_process_group, **options):
     """verl names a backend for the CPU and one for the device, which is the CPU again."""
-    from torch.distributed.fsdp import _init_utils
-
     join("gloo", **options)
+    prepare_worker()
+
+
+def prepare_worker():
+    """Only in the processes that train, as these imports are slow."""
+    from torch.distributed.fsdp import _init_utils
+    from transformers import AutoModelForTokenClassification as Critic
+
     # FSDP 1 expects a GPU to broadcast from, but gloo broadcasts from the CPU.
     _init_utils._check_module_states_for_sync_module_states = lambda states: None
+    # verl asks for flash attention for the critic, whatever its config says.
+    load = Critic.from_pretrained
+    Critic.from_pretrained = lambda **options: load(**options | {"attn_implementation": "eager"})
 
 
 torch.distributed.init_process_group = join_on_gloo
@@ -80,11 +91,11 @@ from verl.workers.rollout import base, replica  # noqa: E402
 class Sampler:
     """Draws from a Hugging Face copy of the model, with the weights that verl last sent."""
 
-    def __init__(self, model_path, limit, seed):
+    def __init__(self, model_path, limit):
         from transformers import AutoModelForCausalLM
 
         self.model, self.limit, self.version = AutoModelForCausalLM.from_pretrained(model_path), limit, None
-        torch.manual_seed(seed)
+        self.asked = Counter()
 
     def take_weights(self, weights, version):
         self.model.load_state_dict(weights)
@@ -92,6 +103,10 @@ class Sampler:
 
     @torch.inference_mode()
     def generate(self, prompt_ids, sampling_params, **_):
+        # Seeded for each request, so that the order in which they arrive does not change what a group draws.
+        request = (self.version, *prompt_ids)
+        self.asked[request] += 1
+        torch.manual_seed(zlib.crc32(repr((request, self.asked[request])).encode()))
         tokens, log_probs = [], []
         for _ in range(self.limit):
             logits = self.model(torch.tensor([[*prompt_ids, *tokens]])).logits[0, -1]
@@ -109,7 +124,7 @@ class SamplerReplica(replica.RolloutReplica):
 
     async def launch_servers(self):
         sampler = ray.remote(num_cpus=0)(Sampler).options(name="sampler")
-        self._server_handle = sampler.remote(self.model_config.path, self.config.response_length, self.config.seed)
+        self._server_handle = sampler.remote(self.model_config.path, self.config.response_length)
         self._server_address = "127.0.0.1:0"
 
 
