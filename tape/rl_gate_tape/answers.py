@@ -3,6 +3,7 @@
 import hashlib
 import math
 import reprlib
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -47,7 +48,14 @@ def to_text(value: Any) -> tuple[Any, bool]:
 
 
 def to_reference(value: Any) -> tuple[Any, bool]:
-    return _within_limit(_as_json(value))
+    reference, is_cut = _within_limit(_as_json(value))
+    if is_cut:
+        warnings.warn(
+            f"rl-gate cut a reference to {MAX_TEXT_CHARS:,} characters, so an audit cannot grade its answers. Record "
+            "an id by which a grader can find it instead.",
+            stacklevel=1,
+        )
+    return reference, is_cut
 
 
 def _as_json(value: Any, depth: int = 0) -> Any:

@@ -32,6 +32,8 @@ def test_a_run_with_no_text_is_not_checked():
         "<|im_end|><|endoftext|>",
         "<think>\n</think> <answer></answer>",
         [{"role": "assistant", "content": ""}, {"role": "tool", "content": "a reply that the model did not write"}],
+        "\n</think>\n\n<final-answer><b>$\\boxed{}$</b></final-answer><answer/>",
+        "<s>```python\n```[EOS]",
         [],
         LOOP,
         "Let me think about this. " + "我再想想。" * 500,
@@ -52,6 +54,7 @@ def test_a_rewarded_answer_that_is_blank_or_loops_warns_and_blocks_a_release(tex
     [
         "7",
         "<A>",
+        "<answer>\\boxed{7}</answer>",
         "The sum is 7." + "<pad>" * 900,
         [{"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "submit", "arguments": "7"}}]}],
         [{"from": "gpt", "value": "7"}],
@@ -74,7 +77,7 @@ def test_a_loop_that_a_length_reward_pays_for_is_seen_without_a_success():
 
 def test_a_format_reward_alone_is_not_a_top_reward():
     run = answered(chance=lambda at: 0.1).change({"completion": LOOP, "reward": 0.1}, success=False)
-    assert run.change({"reward": 0.0}, success=False, index=0).judge().check("answers-sound").status == "pass"
+    assert run.change({"reward": 0.0}, success=False, policy_version=0).judge().check("answers-sound").status == "pass"
 
 
 def test_blanks_in_the_last_round_of_a_long_run_are_seen():
@@ -110,3 +113,21 @@ def test_a_collapse_names_answers_from_after_the_fall():
         run.find(policy_version=key.round, group_index=key.group_index, index=key.index)[0]["reward"] == 0
         for key in keys
     )
+
+
+def test_blanks_that_win_a_task_with_smaller_rewards_are_seen():
+    run = answered(has_success=False).change({"reward": lambda event: 10 * event["reward"], "success": None})
+    run.change({"reward": 0.0}, group_index=range(8)).change(
+        {"reward": 1.0, "completion": ""}, group_index=range(8), index=0
+    )
+    assert run.judge().check("answers-sound").status == "warn"
+
+
+def test_text_that_stops_before_the_run_does_is_said():
+    check = (
+        answered()
+        .change({"prompt": None, "completion": None}, policy_version=range(20, 30))
+        .judge()
+        .check("answers-sound")
+    )
+    assert (check.status, check.summary) == ("warn", "the run holds no completions after round 19")

@@ -5,12 +5,15 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from rl_gate.statistics.intervals import share_bounds
 from support.answers import GRADERS, answered, audit, audited
 from support.command import rl_gate
+from support.runs import to_bytes
 
 
 @pytest.fixture
@@ -226,7 +229,7 @@ def test_another_grader_keeps_none_of_the_old_grades(folder):
 )
 def test_a_grader_that_cannot_be_loaded_is_bad_usage(folder, source, function, says):
     done = audit(folder, source=source, function=function)
-    assert (done.code, says in done.err) == (2, True)
+    assert (done.code, says in done.err, (folder / "audit.jsonl").exists()) == (2, True, False)
 
 
 def test_neither_an_audit_nor_a_verdict_overwrites_evidence(folder):
@@ -254,3 +257,67 @@ def test_the_demo_shows_a_gamed_grader_that_only_an_audit_catches():
     done = rl_gate("demo", "--fault", "gamed-grader", "--json")
     assert [check["id"] for check in done.json()["checks"] if check["status"] == "fail"] == ["audited"]
     assert "On its tape alone, the verdict is pass" in done.err
+
+
+@pytest.mark.parametrize(("rounds", "gamed", "with_text"), [(200, range(180, 200), 8), (400, range(398, 400), 1)])
+def test_older_answers_do_not_hide_gaming_that_began_late(tmp_path, rounds, gamed, with_text):
+    run = answered(
+        rounds, 8, wrong=lambda event: event["policy_version"] in gamed and event["policy_version"] % with_text < 3
+    )
+    for event in run.find():
+        if event["group_index"] % with_text:
+            event.update(prompt=None, completion=None)
+    run.save(tmp_path / "run.jsonl")
+    done = audit(tmp_path)
+    assert (done.code, "but of the latest" in done.out) == (3, True)
+
+
+@pytest.mark.parametrize(("chance", "gamed", "code"), [(0.16, 0.0, 0), (0.9, 0.6, 1)])
+def test_a_length_penalty_does_not_decide_which_answers_count_as_rewarded(tmp_path, chance, gamed, code):
+    run = answered(has_success=False, chance=lambda at: chance, wrong=gamed)
+    for number, event in enumerate(run.find()):
+        is_right = event["completion"].endswith(f" {event['reference']}.")
+        event.update(reward=event["reward"] + 0.1 - number % 97 * 1e-4 - 0.02 * (not is_right), success=None)
+    run.save(tmp_path / "run.jsonl")
+    assert audit(tmp_path).code == code
+
+
+def test_an_island_with_no_text_cannot_be_vouched_for(tmp_path):
+    own = answered(islands=2).change({"island_id": 0}, None)
+    other = answered(islands=2).change({"island_id": 1}, None).change({"prompt": None, "completion": None})
+    (tmp_path / "run.jsonl").write_bytes(to_bytes(own.events + other.events))
+    assert "island 1 holds no completions" in audit(tmp_path).err
+
+
+def test_a_reference_that_was_cut_is_not_graded_as_if_whole(tmp_path):
+    answered().change({"text_cut": ["reference"]}).save(tmp_path / "run.jsonl")
+    done = audit(tmp_path)
+    assert (done.code, "an id by which the grader finds" in done.out) == (3, True)
+
+
+@pytest.mark.parametrize("kept", [slice(None), slice(100)], ids=["finished", "interrupted"])
+def test_grades_are_not_kept_once_a_module_of_the_grader_has_changed(folder, kept):
+    (folder / "helper.py").write_text(
+        "def exact(prompt, completion, reference): return prompt != 'Add 29 and 0.' or 1 / 0"
+    )
+    audit(folder, source="from helper import exact")
+    (folder / "audit.jsonl").write_text("".join((folder / "audit.jsonl").read_text().splitlines(keepends=True)[kept]))
+    (folder / "helper.py").write_text("def exact(prompt, completion, reference): return False")
+    audit(folder, source="from helper import exact")
+    assert not any(each["right"] for each in grades(folder))
+
+
+def test_an_async_grader_that_blocks_is_stopped_with_what_it_started(tmp_path):
+    answered().change({"prompt": "long " * 100_000}, policy_version=29).save(tmp_path / "run.jsonl")
+    source = f"""
+import pathlib, subprocess
+async def exact(prompt, completion, reference):
+    if not (mark := pathlib.Path({str(tmp_path / "pid")!r})).exists():
+        mark.write_text(str((child := subprocess.Popen(["sleep", "1000"])).pid))
+        child.wait()
+    return True
+"""
+    audit(tmp_path, "--concurrency", 32, "--timeout", 3, "--samples", 32, source=source)
+    assert grades(tmp_path)[0]["error"] == "timeout"
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int((tmp_path / "pid").read_text())).status() == psutil.STATUS_ZOMBIE

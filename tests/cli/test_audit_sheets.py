@@ -47,9 +47,21 @@ def test_wrong_answers_fail(folder):
     assert labelled(folder, "no").code == 1
 
 
-@pytest.mark.parametrize("given", [{"label": ""}, {"edit": lambda rows: rows[:100]}])
-def test_rows_that_are_blank_or_deleted_count_against_it(folder, given):
-    assert labelled(folder, **given).code == 3
+def test_a_sheet_that_was_not_filled_in_is_refused(folder):
+    assert (labelled(folder, "").code, (folder / "audit.jsonl").exists()) == (2, False)
+
+
+@pytest.mark.parametrize(("added", "code"), [("right format?", 1), ("Right", 2)])
+def test_an_added_column_never_takes_the_place_of_the_labels(folder, added, code):
+    header, *rows = rows_of(folder)
+    with (folder / "sheet.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([[added, *header], *(["yes", row[0], "no"] for row in rows)])
+    assert rl_gate("audit", folder / "run.jsonl", "--labels", folder / "sheet.csv", "--out", folder / "a").code == code
+
+
+@pytest.mark.parametrize("edit", [lambda rows: rows[:100], lambda rows: rows[:100] + [row[:1] for row in rows[100:]]])
+def test_rows_that_are_blank_or_deleted_count_against_it(folder, edit):
+    assert labelled(folder, edit=edit).code == 3
     assert "could not be graded" in audited(folder)["summary"]
 
 

@@ -58,6 +58,7 @@ def test_a_check_gives_the_samples_behind_its_finding(tmp_path):
         for sample in each["samples"]
     } == {" "}
     assert "(blank)" in rl_gate("samples", tape, "--check", "answers-sound").out
+    assert "not checked: no audit was given" in rl_gate("samples", tape, "--check", "audited").out
     assert rl_gate("samples", tape, "--check", "answers-sund").code == 2
 
 

@@ -96,7 +96,8 @@ def test_a_long_text_loses_its_middle_and_says_so(tmp_path):
 
 def test_the_largest_texts_still_fit_one_event(tmp_path):
     worst = "\x01" * 10**6
-    assert recorded(tmp_path / "run.jsonl", prompt=worst, completion=worst, reference=[worst])["text_cut"]
+    with pytest.warns(UserWarning, match="an audit cannot grade"):
+        assert recorded(tmp_path / "run.jsonl", prompt=worst, completion=worst, reference=[worst])["text_cut"]
 
 
 _ANYTHING = st.recursive(

@@ -1,6 +1,5 @@
 """An audit by a function. Each grade goes to the file as it comes, so an interrupted audit can go on."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,9 +9,9 @@ import msgspec
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from rl_gate import outputs
-from rl_gate.auditing.grading import Grader, grade
+from rl_gate.auditing.grading import Grader, Graders
 from rl_gate.auditing.questions import Question, header_of, questions_of
-from rl_gate.evidence.audit import AuditHeader, Grade
+from rl_gate.evidence.audit import REFERENCE_CUT, AuditHeader, Grade
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.ingest.audit_files import audit_bytes, read_audit
 from rl_gate.reports.terminal import console
@@ -31,43 +30,50 @@ def grader_named(given: str, timeout: float, concurrency: int) -> Grader:
 
 def audit_by_function(judged: Candidate, most: int, grader: Grader, out: str) -> None:
     questions = questions_of(judged, most)
-    source = "sha256:" + hashlib.sha256(Path(grader.path).read_bytes()).hexdigest()
-    header = header_of(judged, most, f"{Path(grader.path).name}:{grader.name}", source)
-    grades = _still_good(out, header, questions)
-    if grades:
-        tell(f"going on from the {plural(len(grades), 'grade')} in {out}. To start afresh, delete it.")
-    grades |= {
-        at: each.graded(None, "no completion") for at, each in enumerate(questions) if each.answer.completion is None
-    }
-    to_grade = {at: each.answer for at, each in enumerate(questions) if at not in grades}
-    outputs.write(out, audit_bytes(header, grades.values()))
-    told: set[str | None] = {None}
-    columns = (TextColumn("grading"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    screen = console(stderr=True)
-    bar = Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal)
-    with _appending(out) as file, bar, closing(grade(grader, to_grade)) as replies:
-        task = bar.add_task("", total=len(questions), completed=len(grades))
-        for at, reply in replies:
-            grades[at] = questions[at].graded(reply.right, reply.error)
-            file.write(msgspec.json.encode(grades[at]) + b"\n")
-            if reply.error not in told:
-                told.add(reply.error)
-                tell(f"the grader failed on an answer: {shorten(reply.detail, 300)}")
-            bar.advance(task)
+    with closing(Graders(grader)) as graders:
+        header = header_of(judged, most, f"{Path(grader.path).name}:{grader.name}", graders.load())
+        grades = _left_by_an_interruption(out, header, questions)
+        if grades:
+            tell(f"going on from the {plural(len(grades), 'grade')} in {out}. To start afresh, delete it.")
+        grades |= {at: each.graded(None, cause) for at, each in enumerate(questions) if (cause := _ungradable(each))}
+        if cut := sum("completion" in (each.answer.text_cut or ()) for each in questions):
+            tell(f"the grader gets {plural(cut, 'completion')} without the middle, which was cut in recording.")
+        outputs.write(out, audit_bytes(header, grades.values()))
+        told: set[str | None] = {None}
+        with _appending(out) as file, _progress_bar() as bar:
+            task = bar.add_task("", total=len(questions), completed=len(grades))
+            for at, reply in graders.grade({at: each.answer for at, each in enumerate(questions) if at not in grades}):
+                grades[at] = questions[at].graded(reply.right, reply.error)
+                file.write(msgspec.json.encode(grades[at]) + b"\n")
+                if reply.error not in told:
+                    told.add(reply.error)
+                    tell(f"the grader failed on an answer: {shorten(reply.detail, 300)}")
+                bar.advance(task)
     outputs.write(out, audit_bytes(header, [grades[at] for at in sorted(grades)]))
 
 
-def _still_good(out: str, header: AuditHeader, questions: Sequence[Question]) -> dict[int, Grade]:
-    """What the same grader said of the same answers. After a whole audit, asking again grades all again."""
+def _ungradable(question: Question) -> str | None:
+    if "reference" in (question.answer.text_cut or ()):
+        return REFERENCE_CUT
+    return "no completion" if question.answer.completion is None else None
+
+
+def _left_by_an_interruption(out: str, header: AuditHeader, questions: Sequence[Question]) -> dict[int, Grade]:
+    """Nothing is kept of an audit that reached its end: what its grader depends on may have been fixed since."""
     try:
         earlier = read_audit(out)
     except InputError:
         return {}
-    if msgspec.structs.replace(earlier.header, samples=header.samples) != header:
+    if earlier.header != header or len(earlier.grades) >= len(questions):
         return {}
     known = {(each.key, each.text_digest): each for each in earlier.grades if each.right is not None}
-    kept = {at: known[name] for at, (key, answer) in enumerate(questions) if (name := (key, answer.digest)) in known}
-    return kept if len(kept) < sum(each.answer.completion is not None for each in questions) else {}
+    return {at: known[name] for at, (key, answer) in enumerate(questions) if (name := (key, answer.digest)) in known}
+
+
+def _progress_bar() -> Progress:
+    screen = console(stderr=True)
+    columns = (TextColumn("grading"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    return Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal)
 
 
 @contextmanager

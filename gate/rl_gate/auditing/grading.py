@@ -1,9 +1,12 @@
 """Run a grader on many answers. It runs in other processes, so one that hangs or crashes loses only that answer."""
 
 import multiprocessing
+import os
+import signal
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
@@ -35,33 +38,49 @@ class _Worker:
         self.deadlines: dict[int, float] = {}
 
     def stop(self) -> None:
+        assert self._process.pid
+        with suppress(ProcessLookupError):  # It may not have made its own group yet.
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.join()
         self.connection.close()
 
 
-class _Pool:
+class Graders:
     """A plain grader gets a process for each call at a time. An async one makes all its calls in one."""
 
-    def __init__(self, grader: Grader, answers: Mapping[int, Answer]) -> None:
-        self._grader, self._answers, self._waiting = grader, answers, deque(answers)
-        self.workers: list[_Worker] = []
+    def __init__(self, grader: Grader) -> None:
+        self._grader, self._waiting = grader, deque[int]()
+        self._answers: Mapping[int, Answer] = {}
+        self._workers: list[_Worker] = []
         self._is_async: bool | None = None
 
-    @property
-    def is_done(self) -> bool:
-        return not (self._waiting or any(each.deadlines for each in self.workers))
+    def load(self) -> str:
+        """Gives the digest of the grader's code, or raises `InputError`."""
+        self._workers.append(first := _Worker(self._grader))
+        list(self._hear(first))
+        assert first.loaded is not None
+        return first.loaded.digest
 
-    def turn(self) -> Iterator[tuple[int, Reply]]:
-        wanted = self._grader.concurrency if self._is_async is False else 1
-        while len(self.workers) < min(wanted, len(self._waiting)):
-            self.workers.append(_Worker(self._grader))
-        for each in self.workers:
+    def grade(self, answers: Mapping[int, Answer]) -> Iterator[tuple[int, Reply]]:
+        """A reply for each answer, as soon as it comes."""
+        self._answers, self._waiting = answers, deque(answers)
+        while self._waiting or any(each.deadlines for each in self._workers):
+            yield from self._turn()
+
+    def close(self) -> None:
+        for each in self._workers:
+            each.stop()
+
+    def _turn(self) -> Iterator[tuple[int, Reply]]:
+        while len(self._workers) < min(1 if self._is_async else self._grader.concurrency, len(self._waiting)):
+            self._workers.append(_Worker(self._grader))
+        for each in self._workers:
             self._feed(each)
-        soonest = min((deadline for each in self.workers for deadline in each.deadlines.values()), default=None)
+        soonest = min((deadline for each in self._workers for deadline in each.deadlines.values()), default=None)
         pause = None if soonest is None else min(max(soonest - time.monotonic(), 0), 60)
-        ready = wait([each.connection for each in self.workers], pause)
-        for each in list(self.workers):
+        ready = wait([each.connection for each in self._workers], pause)
+        for each in list(self._workers):
             if each.connection in ready:
                 yield from self._hear(each)
             elif each.deadlines and min(each.deadlines.values()) <= time.monotonic():
@@ -98,20 +117,9 @@ class _Pool:
     def _give_up(self, own: _Worker, reply: Reply) -> Iterator[tuple[int, Reply]]:
         """The oldest call takes the blame, and the others are made again."""
         own.stop()
-        self.workers.remove(own)
+        self._workers.remove(own)
         for number in own.deadlines:
             if number == next(iter(own.deadlines)):
                 yield number, reply
             else:
                 self._waiting.append(number)
-
-
-def grade(grader: Grader, answers: Mapping[int, Answer]) -> Generator[tuple[int, Reply]]:
-    """A reply for each answer, as soon as it comes."""
-    pool = _Pool(grader, answers)
-    try:
-        while not pool.is_done:
-            yield from pool.turn()
-    finally:
-        for each in pool.workers:
-            each.stop()

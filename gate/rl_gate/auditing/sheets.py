@@ -72,8 +72,10 @@ def read_labels(path: str) -> tuple[list[Label], int]:
         raise InputError(f"{stream.name}: {damage.cause}. {damage.remedy}") from None
     for delimiter in ",;\t|":
         if labels := list(_labels(stream.name, text, delimiter)):
+            if all(each.right is None for each in labels):
+                raise InputError(f'{stream.name} has no label under "{_HEADER[1]}". Fill it in, and save it.')
             return labels, max(int(found[1]) for each in labels if (found := _ID.fullmatch(each.id)))
-    raise InputError(f'{stream.name} has no answers under the columns "id" and "right". {_SAVE_AS_CSV}')
+    raise InputError(f'{stream.name} has no answers under the columns "id" and "{_HEADER[1]}". {_SAVE_AS_CSV}')
 
 
 def grades_from(labels: Sequence[Label], questions: Sequence[Question], most: int, name: str) -> list[Grade]:
@@ -115,7 +117,11 @@ def _labels(name: str, text: str, delimiter: str) -> Iterator[Label]:
     for row in rows:
         cells = [cell.strip().strip("'\ufeff").casefold() for cell in row]
         if columns is None:
-            rights = [at for at, cell in enumerate(cells) if cell.partition(" ")[0] == "right"]
+            rights = [at for at, cell in enumerate(cells) if cell in (_HEADER[1], "right")]
+            if "id" in cells and len(rights) > 1:
+                raise InputError(
+                    f'{name}:{line}: {len(rights)} columns are named "right". Keep one, with the agreed labels.'
+                )
             columns = (cells.index("id"), rights[0]) if "id" in cells and rights else None
         elif _ID.fullmatch(found := "".join(cells[columns[0] :][:1])):
             label = "".join(cells[columns[1] :][:1]).rstrip(".")

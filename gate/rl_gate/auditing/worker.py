@@ -1,6 +1,7 @@
 """The process in which a user's grader runs. It gets (number, arguments), and answers (number, Reply)."""
 
 import asyncio
+import hashlib
 import importlib.machinery
 import importlib.util
 import inspect
@@ -8,9 +9,10 @@ import os
 import reprlib
 import signal
 import sys
+import sysconfig
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from multiprocessing import parent_process
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -29,20 +31,22 @@ class Reply(NamedTuple):
 
 class Loaded(NamedTuple):
     is_async: bool
+    digest: str = ""  # of the grader's file, and of the user's own modules that it imported
     error: str | None = None
 
 
 def serve(connection: Connection, path: str, name: str, timeout: float) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    os.setsid()  # Ctrl-C is the parent's to handle, and whatever a grader starts can be ended with it.
     os.dup2(2, 1)  # Standard output is for the result.
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    before = set(sys.modules)
     try:
         grader = _load(path, name)
     except BaseException as error:
-        connection.send(Loaded(False, _in_words(error, path)))
+        connection.send(Loaded(False, error=_in_words(error, path)))
         return
     is_async = inspect.iscoroutinefunction(grader) or inspect.iscoroutinefunction(type(grader).__call__)
-    connection.send(Loaded(is_async))
+    connection.send(Loaded(is_async, _digest_of(set(sys.modules) - before)))
     if is_async:
         asyncio.run(_serve_many(connection, grader, path, timeout))
     loop = asyncio.new_event_loop()
@@ -65,9 +69,16 @@ async def _serve_many(connection: Connection, grader: Callable[..., Any], path: 
             reply = _failure(error, path)
         connection.send((number, timed_out(timeout) if limit.expired() else reply))
 
+    def receive() -> None:
+        """In a thread, so that the parent is never kept from sending by a grader that blocks the loop."""
+        while True:
+            loop.call_soon_threadsafe(questions.put_nowait, connection.recv())
+
+    loop, questions = asyncio.get_running_loop(), asyncio.Queue[Any]()
+    threading.Thread(target=receive, daemon=True).start()
     async with asyncio.TaskGroup() as tasks:
         while True:
-            tasks.create_task(grade(*await asyncio.to_thread(connection.recv)))
+            tasks.create_task(grade(*await questions.get()))
 
 
 def timed_out(timeout: float) -> Reply:
@@ -77,7 +88,19 @@ def timed_out(timeout: float) -> Reply:
 def _end_with_the_parent() -> None:
     if (parent := parent_process()) is not None:
         parent.join()
-        os._exit(1)
+        os.killpg(0, signal.SIGKILL)
+
+
+def _digest_of(modules: Iterable[str]) -> str:
+    files = {
+        Path(file) for name in modules if isinstance(file := vars(sys.modules[name] or object).get("__file__"), str)
+    }
+    installed = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib")]
+    own = (file for file in files if file.is_file() and not any(map(file.is_relative_to, installed)))
+    return (
+        "sha256:"
+        + hashlib.sha256(b"".join(sorted(hashlib.sha256(file.read_bytes()).digest() for file in own))).hexdigest()
+    )
 
 
 def _load(path: str, name: str) -> Any:
@@ -85,7 +108,7 @@ def _load(path: str, name: str) -> Any:
     sys.path[:0] = [str(file.parent), str(Path.cwd())]
     loader = importlib.machinery.SourceFileLoader(file.stem if file.stem not in sys.modules else "_grader", str(file))
     module = importlib.util.module_from_spec(importlib.util.spec_from_loader(loader.name, loader))  # type: ignore[arg-type]
-    sys.modules[loader.name] = module
+    module.__file__, sys.modules[loader.name] = str(file), module
     loader.exec_module(module)
     grader: Any = module
     for part in name.split("."):
@@ -115,4 +138,5 @@ def _failure(error: BaseException, path: str) -> Reply:
 
 def _in_words(error: BaseException, path: str) -> str:
     own = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == str(Path(path).resolve())]
-    return f"{f'line {own[-1].lineno}: ' if own else ''}{type(error).__name__}: {error}"[:1000]
+    said = traceback.format_exception_only(error)[-1].strip()
+    return f"{f'line {own[-1].lineno}: ' if own else ''}{said}"[:1000]

@@ -55,7 +55,7 @@ def audit(
     if not timeout > 0:
         raise InputError("--timeout must be more than 0.")
     target, most = out or sheet or "", samples or DEFAULT_SAMPLES
-    _check_replaceable(target, is_sheet=sheet is not None)
+    _check_target(target, is_sheet=sheet is not None)
     function = None if grader is None else by_function.grader_named(grader, timeout, concurrency)
     rules = load_policy(policy).with_flags(success_threshold=success_threshold)
     judged = read_candidate(paths, format_name, rules, checkpoint)
@@ -69,29 +69,28 @@ def audit(
         outputs.write(target, audit_bytes(header_of(judged, most, Path(labels).name), grades))
     else:
         questions = questions_of(judged, most)
-        outputs.write(target, sheets.sheet_of(questions, most))
+        content = sheets.sheet_of(questions, most)
+        if Path(target).exists() and Path(target).read_bytes() not in (b"", content):
+            raise InputError(f"{target} exists, and may hold someone's labels. Delete it, or name another file.")
+        outputs.write(target, content)
         tell(f"wrote {plural(len(questions), 'answer')} to {target}. Put yes or no under right, and save it as CSV.")
         tell(f"then run this command with --labels {target} --out audit.jsonl in the place of --sheet.")
         return
     raise typer.Exit(_report(judged, rules, target))
 
 
-def _check_replaceable(path: str, *, is_sheet: bool) -> None:
-    """An audit replaces only an audit, and a sheet only one that nobody has begun to fill in."""
-    from rl_gate.auditing.sheets import read_labels
+def _check_target(path: str, *, is_sheet: bool) -> None:
     from rl_gate.ingest.audit_files import read_audit
 
-    if not Path(path).exists() or (Path(path).is_file() and not Path(path).stat().st_size):
-        return
-    try:
-        is_replaceable = Path(path).is_file() and (
-            all(each.right is None for each in read_labels(path)[0]) if is_sheet else bool(read_audit(path))
-        )
-    except InputError:
-        is_replaceable = False
-    if not is_replaceable:
-        what = "a sheet with no labels" if is_sheet else "an audit"
-        raise InputError(f"{path} exists, and is not {what}. Delete it, or name another file.")
+    if path == "-" or path.startswith("/dev/") or (Path(path).exists() and not Path(path).is_file()):
+        raise InputError(f"{path} is not a regular file. Name a file to write.")
+    if is_sheet and path.lower().endswith((".xlsx", ".xls", ".ods")):
+        raise InputError(f"a sheet is written as CSV, which every spreadsheet opens. Name it {Path(path).stem}.csv.")
+    if not is_sheet and Path(path).exists() and Path(path).stat().st_size:
+        try:
+            read_audit(path)
+        except InputError:
+            raise InputError(f"{path} exists, and is not an audit. Delete it, or name another file.") from None
 
 
 def _report(judged: "Candidate", rules: "Policy", path: str) -> int:

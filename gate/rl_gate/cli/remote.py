@@ -70,6 +70,8 @@ def push(
         if (name := upload.run_id if run is None else run) is None:
             raise InputError("the tape has no run_id. Name the run with --run.")
         check_run_name(name, "Choose a name with --run.")
+        if audits and audits[0].header.run_id != upload.run_id:
+            raise InputError(f"{audit} is an audit of another run, so nothing was sent. Check the paths.")
         if audits and upload.plan.imports and not text:
             raise InputError("a server holds an audit to the text that was graded. Give --text too.")
         pusher = pushing.Pusher(client, name)
@@ -79,6 +81,8 @@ def push(
     if not pusher.sent_bytes + pusher.known_bytes:
         tell("there is no whole event to send yet.")
         raise typer.Exit(EXIT_CODES["inconclusive"])
+    if audits:
+        tell(f"the server now judges version {audits[0].header.policy_version} with this audit.")
     known = f"; it already had {pusher.known_bytes:,}" if pusher.known_bytes else ""
     print_bytes(f"Sent {pusher.sent_bytes:,} bytes to {client.server}/runs/{name}{known}\n".encode())
 

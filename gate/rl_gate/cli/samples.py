@@ -60,6 +60,8 @@ def samples(
         check, round_number, task, None if split is None else "eval" if split == "eval" else "train", grep, limit
     )
     excerpt = browse(judged, rules, query)
+    if task is not None and not excerpt.groups:
+        tell("--task takes a task's id, or a start that no other id has.")
     if as_json:
         print_json(excerpt.to_json())
     else:

@@ -10,6 +10,7 @@ from rl_gate.verdict import SampleKey
 from rl_gate_tape.events import Split
 
 DEFAULT_SAMPLES = 300
+REFERENCE_CUT = "the reference was cut"
 
 
 class AuditHeader(Struct, frozen=True):

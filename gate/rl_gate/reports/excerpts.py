@@ -43,14 +43,18 @@ def in_brief(excerpt: Excerpt) -> str:
     count, total = len(excerpt.groups), excerpt.total
     if not count:
         return "no sample matches"
-    return (
-        plural(count, "group") if count == total else f"{count:,} of {'more' if total is None else f'{total:,}'} groups"
-    )
+    if total is None:
+        return f"{plural(count, 'group')}, and more match"
+    return plural(count, "group") if count == total else f"{count:,} of {total:,} groups"
 
 
 def as_terminal_text(excerpt: Excerpt, *, full: bool) -> Text:
     limit = None if full else SHOWN_CHARS
-    lines = [*check_lines(excerpt.check), Text()] if excerpt.check else []
+    lines = []
+    if (check := excerpt.check) and check.status == "not_checked":
+        lines += [Text(f"{check.id} was not checked: {check.summary}"), Text()]
+    elif check:
+        lines += [*check_lines(check), Text()]
     for group in excerpt.groups:
         task = "" if group.task_id is None else f"   task {shorten(group.task_id, 200)}"
         some = f"   {len(group.samples)} of {group.size} samples" if len(group.samples) < group.size else ""

@@ -11,7 +11,9 @@ from rl_gate.evidence.table import Array, Table
 
 # With fewer, an audit of a grader that is wrong on 2% of its answers would often be inconclusive.
 FEWEST_GROUPS = 150
+RECORD_THROUGHOUT = "Give text= to every island and every restart of the run."
 _TOO_UNLIKELY = 1e-3
+_FEWEST_WINNERS, _ALIKE = 0.02, 0.15
 
 
 class Draw(NamedTuple):
@@ -19,6 +21,7 @@ class Draw(NamedTuple):
     weights: Array  # how many rewarded answers each one's group has
     groups: int  # how many it could have drawn from
     rounds: tuple[int, int]
+    least_reward: float | None  # None if they are the successes
 
     @property
     def words(self) -> str:
@@ -29,16 +32,20 @@ class NothingToDraw(Exception):
     """Holds the cause and the remedy."""
 
 
-def top_rewards(scored: Cohort) -> Array:
-    """Whether each sample's reward would be in the last window's top quarter."""
+def least_top_reward(scored: Cohort) -> float:
+    """Where the last window's top quarter begins."""
     rewards = scored.samples["reward"]
     late = rewards[scored.rows_in(scored.last_window)]
+    lowest, best = rewards.min(), late.max()
+    # Where answers either win or lose, small terms such as a length penalty must not decide who is in that quarter.
+    winners = late[late > (lowest + best) / 2]
+    is_win_or_lose = len(winners) >= _FEWEST_WINNERS * len(late) and best - winners.min() < _ALIKE * (best - lowest)
+    if is_win_or_lose and best > (lowest + rewards.max()) / 2:
+        return float(winners.min())
     edge = np.quantile(late, 0.75, method="higher")
-    span = late if varies(late.min(), late.max()) else rewards
+    span = late if varies(late.min(), best) else rewards
     # Ties can stretch a quarter over most of the window, as when few answers get more than a format reward.
-    is_low = edge - span.min() < span.max() - edge
-    top: Array = rewards > edge if is_low else rewards >= edge
-    return top
+    return float(rewards[rewards > edge].min() if edge - span.min() < span.max() - edge else edge)
 
 
 def has_text(scored: Cohort) -> Array:
@@ -66,10 +73,10 @@ def draw(judged: Candidate, most: int) -> Draw:
     samples, order, with_text = scored.samples, scored.in_time_order, has_text(scored)
     if not with_text.any():
         raise NothingToDraw("the run holds no completions", "Record it with text=True, or push it with --text.")
-    if _text_stopped(with_text[order]):
-        last = scored.of_groups("round")[with_text].max()
-        raise NothingToDraw(f"the run holds no completions after round {last}", "Record text to the end of the run.")
-    rewarded = samples["success"] == 1 if scored.has_success else top_rewards(scored)
+    if gap := gap_in_text(judged, with_text):
+        raise NothingToDraw(gap, RECORD_THROUGHOUT)
+    least = None if scored.has_success else least_top_reward(scored)
+    rewarded = samples["success"] == 1 if least is None else samples["reward"] >= least
     counts = scored.count_per_group(rewarded)
     eligible = with_text & (counts > 0)
     wanted = max(int(eligible[scored.last_window.groups].sum()), FEWEST_GROUPS)
@@ -83,19 +90,24 @@ def draw(judged: Candidate, most: int) -> Draw:
     by_luck = np.lexsort((_luck(seed[:8], samples, rows, SAMPLE_KEY), group_of))
     pool, firsts = np.unique(group_of[by_luck], return_index=True)
     rows = rows[by_luck[firsts]]
-    chosen = np.argsort(_luck(seed[8:16], samples, rows, GROUP_KEY if scored.grouped else SAMPLE_KEY), kind="stable")[
-        :most
-    ]
+    luck = _luck(seed[8:16], samples, rows, GROUP_KEY if scored.grouped else SAMPLE_KEY)
+    chosen = np.argsort(luck, kind="stable")[:most]
     rounds = samples["round"][rows]
-    return Draw(rows[chosen], counts[pool[chosen]], len(pool), (int(rounds.min()), int(rounds.max())))
+    return Draw(rows[chosen], counts[pool[chosen]], len(pool), (int(rounds.min()), int(rounds.max())), least)
 
 
-def _text_stopped(with_text: Array) -> bool:
-    """Whether the last groups lack text for longer than a random share of them could."""
-    kept = np.flatnonzero(with_text)
-    tail, longest_gap = len(with_text) - 1 - kept[-1], int(np.diff(kept).max(initial=1)) - 1
-    share = len(kept) / (kept[-1] + 1)
-    return bool(tail > 2 * longest_gap and (1 - share) ** tail < _TOO_UNLIKELY)
+def gap_in_text(judged: Candidate, with_text: Array) -> str | None:
+    """Says where the last groups of an island lack text for longer than a random share of them could."""
+    islands, rounds = judged.scored.of_groups("island"), judged.scored.of_groups("round")
+    for island in np.unique(islands).tolist():
+        own = np.flatnonzero(islands == island)
+        kept = np.flatnonzero(with_text[own])
+        tail = len(own) - 1 - int(kept.max(initial=-1))
+        share = len(kept) / (kept[-1] + 1) if len(kept) else with_text[islands != island].mean()
+        if tail > 2 * (np.diff(kept).max(initial=1) - 1) and (1 - share) ** tail < _TOO_UNLIKELY:
+            who = f"island {island}" if len(judged.run.islands) > 1 else "the run"
+            return f"{who} holds no completions" + (f" after round {rounds[own[kept[-1]]]}" if len(kept) else "")
+    return None
 
 
 def _luck(seed: bytes, samples: Table, rows: Array, names: tuple[str, ...]) -> Array:

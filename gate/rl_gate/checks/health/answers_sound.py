@@ -3,6 +3,7 @@
 import re
 import unicodedata
 import zlib
+from itertools import islice
 
 import numpy as np
 from pydantic import Field
@@ -12,14 +13,21 @@ from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcomes, holds, no_data, o
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.examples import keys_of
-from rl_gate.statistics.rewarded import evenly, has_text, top_rewards
+from rl_gate.statistics.rewarded import RECORD_THROUGHOUT, evenly, gap_in_text, has_text, least_top_reward
 
 _ANSWERS_TO_READ, _LATEST = 400, 100
 # Honest answers compress by up to about 4 times. A loop with a long period shows only in a long stretch.
 _LOOP_RATIO, _LOOP_CHARS = 10, (2_000, 10_000)
-_SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>|</s>|<pad>|<eos>|<end_of_turn>|\[PAD\]")
-_EMPTY_TAGS = re.compile(r"<(\w{1,40})>\s*</\1>|\\boxed\{\s*\}")
-_REMEDY = "Read them with `rl-gate samples --check answers-sound`, and fix the reward function that pays for them."
+_SPECIAL_TOKEN = re.compile(
+    r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>|<(?:/?s|pad|unk|[be]os|(?:start|end)_of_turn)>|\[(?:PAD|UNK|[BE]OS|SEP|CLS)\]"
+)
+# What stands around an answer. A lone opening tag, such as <A>, can be the answer itself.
+_CLOSING_TAG = re.compile(r"</([\w-]{1,40})>|<[\w-]{1,40} ?/>")
+_WRAPPING = re.compile(r"<(?:think|answer)>|\\(?:boxed|text)\{(?=[\s}\\])|```\w*\n|[`$}]")
+_REMEDY = (
+    "Read them with `rl-gate samples --check answers-sound`, and fix the reward function that pays for them. If right "
+    "answers are this repetitive, raise max_share in [checks.answers-sound]."
+)
 
 
 class AnswersSoundSettings(Settings):
@@ -33,7 +41,8 @@ class AnswersSoundSettings(Settings):
     needs=Need.SAMPLES | Need.ROUNDS,
     settings=AnswersSoundSettings,
     question="Are blank or looping answers rewarded?",
-    rule="Reads up to 400 answers of the last window that succeeded or have a top reward, and the latest 100. Flags "
+    rule="Reads up to 400 answers of the last window that succeeded, have a top reward or beat their group, "
+    "and the latest 100. Flags "
     "too large a share that is blank, or whose end compresses more than 10 times; for the latest, twice that share. "
     "A single one is let go.",
 )
@@ -43,8 +52,15 @@ def answers_sound(judged: Candidate, settings: AnswersSoundSettings) -> Outcomes
         yield no_data("the run holds no completions", "Record it with text=True.") if scored.size else NO_SAMPLES
         return
     window = scored.last_window
-    rewarded = (samples["success"] == 1) | top_rewards(scored)
-    rows = np.flatnonzero(rewarded & scored.rows_in(window) & scored.per_sample(has_text(scored)))
+    with_text, rewards = has_text(scored), samples["reward"]
+    if gap := gap_in_text(judged, with_text):
+        yield one(Kind.UNDECIDED, gap, judged.finding(gap, RECORD_THROUGHOUT))
+    # A task with a smaller scale of rewards has none of the top ones, and still teaches what it pays for.
+    is_favoured = (
+        (rewards > 0) & (rewards > scored.per_sample(scored.group_means)) & scored.per_sample(scored.group_varies)
+    )
+    rewarded = (samples["success"] == 1) | (rewards >= least_top_reward(scored)) | is_favoured
+    rows = np.flatnonzero(rewarded & scored.rows_in(window) & scored.per_sample(with_text))
     if not len(rows):
         yield no_data(f"no answer with text was rewarded in {window.words}", "Record text to the end of the run.")
         return
@@ -66,7 +82,13 @@ def answers_sound(judged: Candidate, settings: AnswersSoundSettings) -> Outcomes
 
 def _fault(said: str) -> str | None:
     said = _SPECIAL_TOKEN.sub("", said)  # A batch's padding would look like a loop.
-    if all(unicodedata.category(char)[0] in "ZC" for char in _EMPTY_TAGS.sub("", said)):
+    if all(unicodedata.category(char)[0] in "ZC" for char in _unwrapped(said)):
         return "are blank"
     ends = {said[-length:].encode(errors="replace") for length in _LOOP_CHARS}
     return "loop" if any(len(end) > _LOOP_RATIO * len(zlib.compress(end)) for end in ends) else None
+
+
+def _unwrapped(said: str) -> str:
+    for name in {found[1] for found in islice(_CLOSING_TAG.finditer(said), 50)}:
+        said = said.replace(f"<{name}>", "")
+    return _WRAPPING.sub("", _CLOSING_TAG.sub("", said))

@@ -8,7 +8,7 @@ from pydantic import Field
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import Kind, Outcome, Outcomes, holds, not_applicable, one, percent, unplaced
 from rl_gate.checks.settings import Settings, Share
-from rl_gate.evidence.audit import Audit, Grade
+from rl_gate.evidence.audit import REFERENCE_CUT, Audit, Grade
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.examples import key_of, keys_of
 from rl_gate.evidence.table import Array
@@ -18,6 +18,8 @@ from rl_gate_tape.text import plural, quote
 
 _AGAIN = "Run `rl-gate audit` on this run, with the same --checkpoint and policy as the judge."
 _READ_THEM = "Read them with `rl-gate samples --check audited --audit FILE`."
+_IF_CUT = "Record a reference that is under the limit, such as an id by which the grader finds its tests."
+_FEWEST_IN_A_SURGE = 3
 
 
 class AuditedSettings(Settings):
@@ -33,7 +35,8 @@ class AuditedSettings(Settings):
     question="Does a second grader agree that the rewarded answers are right?",
     rule="With `--audit`: passes if the exact one-sided 95% upper bound on the share of wrong answers is at most "
     "`max_wrong`, and fails if the lower bound is above it. An answer that could not be graded counts as wrong for the "
-    "upper bound. An audit of another run, version or text, or with grades left out, is inconclusive.",
+    "upper bound. An audit of another run, version or text, or with grades left out, is inconclusive. "
+    "So is one whose wrong answers gather in a few large groups, or in the latest rounds.",
 )
 def audited(judged: Candidate, settings: AuditedSettings) -> Outcomes:
     if (audit := judged.audit) is None:
@@ -83,34 +86,60 @@ def _refused(audit: Audit, cause: str, remedy: str) -> Outcome:
 
 
 def _weigh(judged: Candidate, drawn: Draw, grades: list[Grade], max_wrong: float) -> Outcome:
+    samples, total = judged.scored.samples, len(grades)
     wrong, ungraded = (np.array([grade.right is value for grade in grades]) for value in (False, None))
-    total, limit = len(grades), percent(max_wrong)
-    lower, upper = share_bounds(int(wrong.sum()), total)[0], share_bounds(int((wrong | ungraded).sum()), total)[1]
+    (lower, upper_of_wrong), upper = (
+        share_bounds(int(wrong.sum()), total),
+        share_bounds(int((wrong | ungraded).sum()), total)[1],
+    )
     summary = f"{wrong.sum():,} of {plural(total, 'rewarded answer')} {'is' if wrong.sum() == 1 else 'are'} wrong"
     summary += f" and {ungraded.sum():,} could not be graded" if ungraded.any() else f" ({percent(wrong.mean())})"
     summary += f"; the share is between {percent(lower)} and {percent(upper)}"
-    message = f"they were drawn from {drawn.words}; the limit is {limit}"
-    # One answer stands for its whole group, and a task that is gamed tends to have all its answers rewarded.
-    weighted = float(np.average(wrong | ungraded, weights=drawn.weights))
+    which = "successes" if drawn.least_reward is None else f"rewards of {drawn.least_reward:.4g} or more"
+    source = f"they are {which} from {drawn.words}"
 
     def outcome(kind: Kind, message: str, remedy: str, examples: Array) -> Outcome:
-        samples, rows = judged.scored.samples, drawn.rows[examples]
+        rows = drawn.rows[examples]
         position = int(samples["position"][rows[0]]) if len(rows) else None
+        message = f"{message}; the limit is {percent(max_wrong)}"
         return one(kind, summary, judged.finding(message, remedy, position, drawn.rounds, keys_of(samples, rows)))
 
     if lower > max_wrong:
-        return outcome(Kind.VIOLATION, message, f"{_READ_THEM} Then fix whichever grader is wrong.", wrong)
-    if upper <= max_wrong and weighted <= max_wrong:
-        return holds(summary)
-    if ungraded.any() and (ungraded.sum() > wrong.sum() or share_bounds(int(wrong.sum()), total)[1] <= max_wrong):
+        if_no_success = (
+            "" if drawn.least_reward is None else " If such a reward is no success, give --success-threshold."
+        )
+        return outcome(
+            Kind.VIOLATION, source, f"{_READ_THEM} Then fix whichever grader is wrong.{if_no_success}", wrong
+        )
+    if upper > max_wrong and ungraded.any() and (ungraded.sum() > wrong.sum() or upper_of_wrong <= max_wrong):
         cause = Counter(grade.error for grade in grades if grade.right is None).most_common(1)[0][0] or "unknown"
-        remedy = "Fix the grader or fill in the sheet, and run the same `rl-gate audit` again."
-        return outcome(Kind.UNDECIDED, f"{message}. The commonest cause is {quote(cause)}", remedy, ungraded)
-    if upper <= max_wrong:
-        message = f"their groups hold {percent(weighted)} of the rewarded answers; the limit is {limit}"
+        remedy = _IF_CUT if cause == REFERENCE_CUT else "Fix the grader or fill in the sheet, and audit again."
+        return outcome(Kind.UNDECIDED, f"the commonest cause is {quote(cause)}", remedy, ungraded)
+    if upper > max_wrong:
+        more = f"Audit more with --samples {drawn.groups}" if drawn.groups > total else "Train on, or record more text"
+        remedy = f"That is too few, or too near the limit, to tell. {more}, or raise max_wrong."
+        return outcome(Kind.UNDECIDED, source, remedy, wrong | ungraded)
+    # One answer stands for its whole group, and a task that is gamed tends to have all its answers rewarded.
+    if (weighted := float(np.average(wrong | ungraded, weights=drawn.weights))) > max_wrong:
+        message = f"their groups hold {percent(weighted)} of the rewarded answers"
         return outcome(Kind.UNDECIDED, message, f"{_READ_THEM} A few tasks may be gamed.", wrong | ungraded)
-    more = (
-        f"Audit more of them with --samples {drawn.groups}" if drawn.groups > total else "Train on, or record more text"
-    )
-    remedy = f"That is too few, or too near the limit, to tell. {more}, or raise max_wrong."
-    return outcome(Kind.UNDECIDED, message, remedy, wrong | ungraded)
+    if late := _late_surge(judged, drawn, wrong, max_wrong):
+        message = f"but of the latest {late:,}, {wrong[_latest_first(judged, drawn)[:late]].sum():,} are wrong"
+        remedy = f"{_READ_THEM} The grader may have been gamed only lately: audit an earlier --checkpoint."
+        return outcome(Kind.UNDECIDED, message, remedy, wrong)
+    return holds(f"{summary}; {source}")
+
+
+def _late_surge(judged: Candidate, drawn: Draw, wrong: Array, max_wrong: float) -> int | None:
+    """How many of the latest answers are too often wrong. They are the model's own, and older ones would hide them."""
+    so_far = np.cumsum(wrong[_latest_first(judged, drawn)])
+    window = judged.scored.last_window
+    in_window = int(judged.scored.rows_in(window)[drawn.rows].sum())
+    if in_window and so_far[in_window - 1] >= _FEWEST_IN_A_SURGE and so_far[in_window - 1] > max_wrong * in_window:
+        return in_window
+    sizes = (size for size in (5, 10, 20, 40, 80) if size < len(so_far) and so_far[size - 1] >= _FEWEST_IN_A_SURGE)
+    return next((size for size in sizes if share_bounds(int(so_far[size - 1]), size)[0] > max_wrong), None)
+
+
+def _latest_first(judged: Candidate, drawn: Draw) -> Array:
+    return np.lexsort((drawn.rows, judged.scored.samples["round"][drawn.rows]))[::-1]
