@@ -97,3 +97,15 @@ def test_a_reference_comes_back_exactly():
     evidence = evidence_of(run.to_bytes())
     ((_, answer),) = evidence.read_answers(evidence.everything.samples, np.array([0]))
     assert json.dumps(answer.reference) == json.dumps([10**30, "nan", "\\ud800"])
+
+
+@pytest.mark.parametrize("key", ["reference", "mine", "completion", "heartbeat"])
+@pytest.mark.parametrize(("depth", "status"), [(190, "pass"), (201, "fail")])
+def test_the_limit_on_nesting_holds_among_long_lines(key, depth, status):
+    nested = json.loads("[" * depth + "]" * depth)
+    run = answered(8).change({"prompt": "{[" * 900})
+    if key == "heartbeat":
+        run.before_end({"event": key, "load": nested})
+    else:
+        run.change({key: [{"content": nested}] if key == "completion" else nested}, policy_version=7, index=1)
+    assert run.judge().check("readable").status == status

@@ -1,6 +1,7 @@
 """The msgspec decoders of the scan, all derived from the one definition of a sample."""
 
 import operator
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 from typing import Annotated, Any
 
@@ -8,14 +9,14 @@ import msgspec
 
 from rl_gate.evidence.fields import FIELDS
 from rl_gate_adapters.formats.catalog import TRAINED_SAMPLES, TRANSLATIONS
+from rl_gate_tape.decoding import MAX_DEPTH
 from rl_gate_tape.events import EVENT_TYPES, MAX_REWARD, SAMPLE
 
 KNOWN_EVENTS = frozenset({*EVENT_TYPES, *TRANSLATIONS, *TRAINED_SAMPLES})
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 # The scan checks the type of a text, and keeps nothing of it.
-_Message: Any = msgspec.defstruct("Message", [], gc=False)
-_TEXT = (str | list[_Message] | None, None)
+_TEXT = (str | list[dict[str, msgspec.Raw]] | None, None)
 
 # Each field's type and default. A sample may lack its reward, which is then null.
 _FIELDS: dict[str, tuple[Any, Any]] = {
@@ -80,6 +81,26 @@ class BlockDecoder:
             return False
         self._keys, self._events = tuple(keys), events
         return True
+
+
+def may_be_deep(samples: Sequence[Any]) -> set[int]:
+    """The samples with a long list or object that the decoder skipped. Looking at all their text would cost more."""
+    suspects = set()
+    for name in samples[0].__struct_fields__:
+        kind = _FIELDS.get(name, (msgspec.Raw,))[0]
+        values = list(map(operator.attrgetter(name), samples)) if kind in (msgspec.Raw, _TEXT[0]) else []
+        if kind is msgspec.Raw and max(map(len, filter(None, values)), default=0) > MAX_DEPTH:
+            suspects |= {number for number, raw in enumerate(values) if raw and _is_long_and_nested(raw)}
+        elif list in set(map(type, values)):
+            chats = ((number, chat) for number, chat in enumerate(values) if type(chat) is list)
+            suspects |= {
+                number for number, chat in chats for each in chat if any(map(_is_long_and_nested, each.values()))
+            }
+    return suspects
+
+
+def _is_long_and_nested(raw: msgspec.Raw) -> bool:
+    return len(raw) > MAX_DEPTH and memoryview(raw)[0] != ord('"')
 
 
 def event_name(line: Any) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_gate.evidence.table import Array
 from rl_gate.ingest.columns import ColumnMaker
-from rl_gate.ingest.decoders import KNOWN_EVENTS, BlockDecoder, event_name
+from rl_gate.ingest.decoders import KNOWN_EVENTS, BlockDecoder, event_name, may_be_deep
 from rl_gate.ingest.lines import LineReader, is_utf8
 from rl_gate.ingest.summary import Summary, merge
 from rl_gate_adapters.formats.catalog import TRAINED_SAMPLES
@@ -19,6 +19,8 @@ from rl_gate_tape.streams import LineSplitter
 
 # Small enough that a block's decoded objects stay in the processor's cache until they are columns.
 _BLOCK_BYTES = 1 << 19
+# Each block has a cost of its own, so long lines go in larger ones. A search for their ends beats looking at each byte.
+_LONG_LINE_BYTES, _LONG_BLOCK_BYTES = 1 << 10, 1 << 21
 _BLOCKS_TO_MERGE = 32
 _SHORTEST_EVENT = len(b'{"event":""}\n')
 # A batch may have gained carriage returns and spaces since it was written.
@@ -41,14 +43,14 @@ class Scanner:
         self._recent: list[Summary] = []
         self._unframed = _Unframed(read_back)
         self._decoder, self._columns = BlockDecoder(), ColumnMaker()
-        self.stopped = False
+        self.stopped = self._has_long_lines = False
 
     def feed(self, data: bytes) -> None:
-        for start in range(0, len(data), _BLOCK_BYTES):
-            if self.stopped:
-                return
+        end = 0
+        while end < len(data) and not self.stopped:
+            start, end = end, end + (_LONG_BLOCK_BYTES if self._has_long_lines else _BLOCK_BYTES)
             try:
-                block = self._splitter.whole_lines(data, start, start + _BLOCK_BYTES)
+                block = self._splitter.whole_lines(data, start, end)
             except DamagedFile as damage:
                 self.stop(damage)
                 return
@@ -76,16 +78,21 @@ class Scanner:
 
     def _scan(self, block: bytes, unframed: "_Unframed") -> Summary:
         octets = np.frombuffer(block, np.uint8)
-        is_end = octets == ord("\n")
-        lines = int(np.count_nonzero(is_end))
-        if lines * _SHORTEST_EVENT > len(block):
-            # Mostly blank lines, whose places are worth finding only for a frame's sake.
+        ends = _ends_of_long_lines(block) if self._has_long_lines else None
+        if ends is None:
+            is_end = octets == ord("\n")
+            lines = int(np.count_nonzero(is_end))
+            ends = np.flatnonzero(is_end) if lines * _SHORTEST_EVENT <= len(block) else None
+        if ends is None:
+            # Mostly blank lines, whose places are worth finding only for the sake of a frame or a text.
             summary = self._scan_by_line(block, lines)
-            starts, ends = _bounds(is_end if summary.marks or summary.samples.size else is_end[:0])
+            ends = np.flatnonzero(is_end if summary.marks or summary.samples.size else is_end[:0])
+            starts = _starts_before(ends)
         else:
-            starts, ends = _bounds(is_end)
+            starts = _starts_before(ends)
             is_regular = _one_object_a_line(block, octets, starts, ends)
-            summary = (is_regular and self._scan_at_once(block, starts, ends)) or self._scan_by_line(block, lines)
+            summary = (is_regular and self._scan_at_once(block, starts, ends)) or self._scan_by_line(block, len(ends))
+        self._has_long_lines = len(block) > _LONG_LINE_BYTES * summary.lines
         summary.size = len(block)
         if "has_prompt" in summary.samples or "has_completion" in summary.samples:
             summary.samples = summary.samples.with_column("offset", starts[summary.samples["position"] - 1])
@@ -116,14 +123,19 @@ class Scanner:
         sample_type, reader = self._decoder.sample_type, LineReader()
         is_sample = bytes(map(isinstance, lines, repeat(sample_type)))
         flags = np.frombuffer(is_sample, bool)
+        samples, rows = list(compress(lines, is_sample)), np.flatnonzero(flags)
+        if (is_long := ends - starts > 2 * MAX_DEPTH).any():
+            suspects = [*np.flatnonzero(is_long & ~flags), *rows[list(may_be_deep(samples) if samples else ())]]
+            if any(too_deep(block[starts[number] : ends[number]]) for number in suspects):
+                return None
         for number in np.flatnonzero(~flags).tolist():
             if (name := event_name(lines[number])) in TRAINED_SAMPLES:
                 return None
             if name in KNOWN_EVENTS:
                 reader.read(framing.trim(block[starts[number] : ends[number]]), number + 1, number + 1)
         summary = reader.summary(len(lines), len(lines), self._columns)
-        if samples := list(compress(lines, is_sample)):
-            summary.samples, summary.overfull = self._columns.table_of(samples, np.flatnonzero(flags) + 1)
+        if samples:
+            summary.samples, summary.overfull = self._columns.table_of(samples, rows + 1)
         return summary
 
 
@@ -169,24 +181,27 @@ class _Unframed:
         return data
 
 
-def _bounds(is_end: Array) -> tuple[Array, Array]:
-    ends = np.flatnonzero(is_end)
-    return np.concatenate(([0], ends[:-1] + 1)), ends
+def _ends_of_long_lines(block: bytes) -> Array | None:
+    """None if they turn out to be short."""
+    ends: list[int] = []
+    end, find = -1, block.find
+    for _ in range(4 * len(block) // _LONG_LINE_BYTES + 2):
+        if (end := find(b"\n", end + 1)) < 0:
+            return np.array(ends)
+        ends.append(end)
+    return None
+
+
+def _starts_before(ends: Array) -> Array:
+    return np.concatenate(([0], ends[:-1] + 1))
 
 
 def _one_object_a_line(block: bytes, octets: Array, starts: Array, ends: Array) -> bool:
-    """Checks what the decoder does not: it takes any space between objects, at any depth, in any encoding.
+    """Checks what the decoder does not: it takes any space between objects, in any encoding.
 
     No JSON value can hold "}", a newline and "{" in a row, so every newline here lies between two objects.
     """
     last = ends - 1 - (octets[ends - 1] == ord("\r"))
     if not ((octets[starts] == ord("{")).all() and (octets[last] == ord("}")).all()):
         return False
-    if not (block.isascii() or is_utf8(block)):
-        return False
-    if (ends - starts).max() <= 2 * MAX_DEPTH:
-        return True
-    # "[" and "{" differ in one bit.
-    opened = np.flatnonzero((octets | 0x20) == ord("{"))
-    crowded = np.flatnonzero(np.diff(np.searchsorted(opened, ends), prepend=0) > MAX_DEPTH)
-    return not any(too_deep(block[starts[number] : ends[number]]) for number in crowded)
+    return block.isascii() or is_utf8(block)
