@@ -3,12 +3,12 @@ stages: [train, gate, promote]
 
 variables:
   GIT_SUBMODULE_STRATEGY: normal
+  # Storage that all three jobs mount. A job's artifacts are limited to 100 MB by default, and 1 GB on GitLab.com.
+  RUN_DIR: /mnt/runs/$CI_PIPELINE_ID
 
 train:
   stage: train
-  script: ./train.sh # Writes out/run.jsonl and out/final.
-  artifacts:
-    paths: [out/]
+  script: ./train.sh "$RUN_DIR" # Writes run.jsonl and final/ there.
 
 gate:
   stage: gate
@@ -16,7 +16,9 @@ gate:
   before_script:
     - pip install ./vendor/rl-gate
   script:
-    - rl-gate judge out/run.jsonl --checkpoint out/final --profile release --junit junit.xml --html report.html
+    - >-
+      rl-gate judge "$RUN_DIR/run.jsonl" --checkpoint "$RUN_DIR/final" --profile release
+      --junit junit.xml --html report.html
   artifacts:
     when: always # A blocked promotion is when the reports are read.
     expose_as: rl-gate report
@@ -26,4 +28,10 @@ gate:
 
 promote:
   stage: promote
-  script: ./promote.sh out/final
+  image: python:3.12
+  before_script:
+    - pip install ./vendor/rl-gate
+  script:
+    # Unlike an artifact, these files can change after the gate, as when `train` is retried.
+    - rl-gate judge "$RUN_DIR/run.jsonl" --checkpoint "$RUN_DIR/final" --profile release
+    - ./promote.sh "$RUN_DIR/final"

@@ -36,14 +36,28 @@ give_grace() {
   while is_running "$trainer" && ((SECONDS < deadline)); do sleep 0.2; done
 }
 
+slurm_steps() {
+  [[ -z ${SLURM_JOB_ID:-} ]] || squeue --noheader --steps --jobs="$SLURM_JOB_ID" --format=%i | grep -E '\.[0-9]+$'
+}
+
+# srun answers SIGTERM by sending SIGKILL to its tasks, so Slurm is asked to signal them first.
+stop_slurm_steps() {
+  local step signalled=false
+  for step in $(slurm_steps); do
+    grep -qxF -- "$step" <<<"$steps_at_start" || { scancel --signal=TERM "$step" && signalled=true; }
+  done
+  $signalled && give_grace
+}
+
 stop_jobs() {
   [[ -z $watcher ]] || kill -TERM -- "-$watcher" 2>/dev/null
+  stop_slurm_steps
   kill -TERM -- "-$trainer" 2>/dev/null && give_grace
   kill -KILL -- "-$trainer" 2>/dev/null
 }
 
 rm -f -- "$reports"/{verdict.json,report.html,junit.xml}
-size_at_start=$(tape_size) watcher='' watched=0 stopped=false
+size_at_start=$(tape_size) steps_at_start=$(slurm_steps) watcher='' watched=0 stopped=false
 "$@" </dev/null &
 trainer=$!
 trap 'stop_jobs; exit 143' INT TERM HUP

@@ -12,6 +12,7 @@ from support.action import ACTION, ROOT
 from support.command import rl_gate
 
 EXAMPLES = ROOT / "examples/ci"
+GITLAB = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_text())
 
 
 def lint(program, *arguments, **options):
@@ -42,12 +43,32 @@ def test_shellcheck_accepts_the_scripts():
         assert lint("shellcheck", "--shell=bash", "-", input="set -e\n" + step["run"]) == (0, "")
 
 
+def run_gitlab_command(command):
+    command = command.replace("/final", "/model.safetensors").replace("$RUN_DIR", "shared storage")
+    return rl_gate(*shlex.split(command)[1:]).code
+
+
+def test_gitlab_is_given_no_artifact_but_the_report():
+    jobs = [GITLAB[stage] for stage in GITLAB["stages"]]
+    assert [path for job in jobs for path in job.get("artifacts", {}).get("paths", [])] == ["report.html"]
+
+
+def test_gitlab_does_not_promote_files_that_changed_after_the_gate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rl_gate("demo", "--keep", "shared storage")
+    before_promoting, _ = GITLAB["promote"]["script"]
+    assert run_gitlab_command(before_promoting) == 0
+    weights = tmp_path / "shared storage/model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    assert run_gitlab_command(before_promoting) == 1
+
+
 @pytest.mark.parametrize(("fault", "code"), [([], 0), (["--fault", "collapse"], 1)], ids=["healthy", "collapsed"])
 def test_the_gitlab_job_writes_the_artifacts_that_it_names(tmp_path, monkeypatch, fault, code):
     monkeypatch.chdir(tmp_path)
-    rl_gate("demo", "--keep", "out", *fault)
-    job = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_text())["gate"]
+    rl_gate("demo", "--keep", "shared storage", *fault)
+    job = GITLAB["gate"]
     (command,) = job["script"]
-    assert rl_gate(*shlex.split(command.replace("out/final", "out/model.safetensors"))[1:]).code == code
+    assert run_gitlab_command(command) == code
     assert bool(JUnitXml.fromfile(job["artifacts"]["reports"]["junit"]).failures) == bool(code)
     assert all((tmp_path / path).exists() for path in job["artifacts"]["paths"])

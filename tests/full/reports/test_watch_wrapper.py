@@ -19,7 +19,11 @@ from support.runs import Run
 TRAINER = """
 import os, pathlib, signal, subprocess, sys, time
 delay, linger, code, on_term = float(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
-handlers = {"die": signal.SIG_DFL, "ignore": signal.SIG_IGN, "exit": lambda *_: sys.exit(0)}
+def save(*_):
+    time.sleep(0.5)
+    pathlib.Path("saved").touch()
+    sys.exit(0)
+handlers = {"die": signal.SIG_DFL, "ignore": signal.SIG_IGN, "exit": lambda *_: sys.exit(0), "save": save}
 signal.signal(signal.SIGTERM, handlers[on_term])
 worker = subprocess.Popen(["sleep", str(linger)])
 pathlib.Path("pids").write_text(f"{os.getpid()} {worker.pid}")
@@ -31,13 +35,25 @@ pathlib.Path("ended by itself").touch()
 sys.exit(code)
 """
 FOR_EVER = 300
+# Stand-ins that do what Slurm 22.05 was seen to do. The task is outside srun's process group, and step 0 is another's.
+SLURM = {
+    "srun": """
+        setsid "$@" & echo $! >task
+        trap 'kill -KILL -- "-$!"' TERM
+        wait $!; code=$?
+        kill -KILL -- "-$!"; rm task; exit $code
+    """,
+    "squeue": "echo 7.batch; echo 7.0; [[ ! -e task ]] || echo 7.1",
+    "scancel": 'echo "$@" >>cancelled; kill -TERM -- "-$(cat task)"',
+}
 
 
 @contextmanager
-def started(folder, run, *, delay=0, linger=0, code=0, on_term="die", **settings):
+def started(folder, run, *, delay=0, linger=0, code=0, on_term="die", launcher=(), **settings):
     (folder / "events").write_bytes(run.to_bytes() if run else b"")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    trainer = [sys.executable, "-c", TRAINER, *map(str, (delay, linger, code, on_term))]
+    path = os.pathsep.join([str(folder / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    settings = {"SLURM_JOB_ID": ""} | settings
+    trainer = [*launcher, sys.executable, "-c", TRAINER, *map(str, (delay, linger, code, on_term))]
     command = [ROOT / "examples/ci/train-with-watch.sh", "the tape.jsonl", *trainer]
     with subprocess.Popen(command, cwd=folder, env=os.environ | {"PATH": path, "GRACE": "1", **settings}) as wrapper:
         try:
@@ -76,6 +92,19 @@ def test_a_healthy_trainer_is_left_to_finish_after_its_run_ends(tmp_path):
 def test_a_run_beyond_saving_is_stopped_with_its_workers(tmp_path, on_term):
     run = unfinished().change({"grad_norm": "NaN"}, "rl_round_end", round=2)
     assert outcome(tmp_path, run, linger=FOR_EVER, on_term=on_term) == (1, "fail", False)
+
+
+@pytest.mark.parametrize("on_term", ["save", "ignore"])
+def test_under_srun_a_trainer_gets_sigterm_and_its_grace_before_it_is_killed(tmp_path, on_term):
+    (tmp_path / "bin").mkdir()
+    for name, script in SLURM.items():
+        (tmp_path / "bin" / name).write_text(f"#!/usr/bin/env bash\n{script}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    run = unfinished().change({"grad_norm": "NaN"}, "rl_round_end", round=2)
+    how = {"launcher": ["srun"], "SLURM_JOB_ID": "7", "GRACE": "3"}
+    assert outcome(tmp_path, run, linger=FOR_EVER, on_term=on_term, **how) == (1, "fail", False)
+    assert (tmp_path / "saved").exists() == (on_term == "save")
+    assert (tmp_path / "cancelled").read_text() == "--signal=TERM 7.1\n"
 
 
 def test_a_hung_trainer_is_stopped(tmp_path):
