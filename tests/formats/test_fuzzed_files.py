@@ -27,6 +27,9 @@ DOCUMENTS = [
     ("verifiers", "results.jsonl", RESULTS, jsonl),
     ("prime-rl", "step_1/train/all/traces.jsonl", [foreign.episode("e", 1.0)], jsonl),
     ("prime-rl", "traces.jsonl", [foreign.episode("e", 1.0)], jsonl),
+    ("tinker", foreign.tinker_file(0), foreign.tinker_rows(0, 1), jsonl),
+    ("nemo-rl", "train_data_step1.jsonl", foreign.nemo_rows([0]), jsonl),
+    ("nemo-rl", "val_data_step1.jsonl", foreign.nemo_validation([0]), jsonl),
     ("transitions", "buffer.jsonl", foreign.transitions([1, 2]), jsonl),
 ]
 FILES = [(name, file, save(value)) for name, file, value, save in DOCUMENTS] + [
@@ -64,6 +67,16 @@ def test_any_bytes_may_be_changed(tmp_path, name, file, content, edits):
     write(tmp_path, {file: content})
     foreign.detect(str(tmp_path / file))
     assert read(tmp_path, name, unasked=True).events
+
+
+def test_tinkers_side_files_may_hold_anything(tmp_path):
+    logged = {"step": 0, "env/all/total_episodes": 2, "rollout_errors/groups_skipped": 0, "optim/lr": 0.1}
+    sides = {"metrics.jsonl": logged | {"rollout_errors/total": 1}, "config.json": {"remove_constant_reward_groups": 1}}
+    write(tmp_path, {foreign.tinker_file(0): jsonl(foreign.tinker_rows(0, 1))})
+    for file, value in sides.items():
+        for odd in ODD_VALUES:
+            for changed in (odd, *with_one_value_replaced(value, odd)):
+                assert read(write(tmp_path, {file: jsonl([changed])}), "tinker").column("reward") == [0, 1]
 
 
 @settings(max_examples=300)

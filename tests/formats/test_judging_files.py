@@ -30,6 +30,15 @@ def prime_rl():
     }
 
 
+def tinker():
+    return {foreign.tinker_file(step): jsonl(foreign.tinker_rows(step)) for step in range(4)}
+
+
+def nemo_rl():
+    files = {f"train_data_step{step}.jsonl": jsonl(foreign.nemo_rows()) for step in (1, 2, 3, 4)}
+    return files | {"val_data_step4.jsonl": jsonl(foreign.nemo_validation())}
+
+
 def sb3():
     files = {f"{rank}.monitor.csv": monitor([(float(n), 5, n + rank / 4) for n in range(4)]) for rank in range(3)}
     return files | {"evaluations.npz": foreign.npz(timesteps=[10, 20], results=[[1.0, 2.0], [3.0, 4.0]])}
@@ -53,6 +62,8 @@ HEALTHY = {
     "verl with validation": (verl() | {"val/4.jsonl": jsonl(foreign.verl_rows(4, 5, 1))}, 24, 12),
     "slime": (slime(), 16, 8),
     "prime-rl": (prime_rl(), 18, 8),
+    "tinker": (tinker(), 24, 12),
+    "nemo-rl": (nemo_rl(), 24, 12),
     "sb3": (sb3(), 12, 18),
     "verifiers": (foreign.verifiers_files(), 6, 3),
     "transitions": ({"buffer.jsonl": jsonl(foreign.transitions([1, 2], [4]))}, 2, 7),
@@ -74,8 +85,11 @@ def test_a_healthy_run_passes_with_a_warning_that_its_end_is_unknown(tmp_path, f
         (slime(), "1.pt"),
         (prime_rl(), "step_3/train/all/traces.jsonl"),
         (sb3(), "0.monitor.csv"),
+        (tinker(), foreign.tinker_file(2)),
+        (nemo_rl(), "train_data_step2.jsonl"),
+        (nemo_rl(), "train_data_step4.jsonl"),
     ],
-    ids=["verl", "slime", "prime-rl", "sb3"],
+    ids=["verl", "slime", "prime-rl", "sb3", "tinker", "nemo-rl", "nemo-rl, validated"],
 )
 def test_a_missing_file_is_a_hole(tmp_path, files, lost):
     kept = {name: content for name, content in files.items() if name != lost}
@@ -89,6 +103,36 @@ def test_no_loss_of_rows_from_a_verl_step_passes(tmp_path, uid):
         kept = jsonl(row for position, row in enumerate(rows) if mask >> position & 1)
         verdict = judged(tmp_path, verl(groups=2, uid=uid) | {"dump/2.jsonl": kept})
         assert check(verdict, "complete").status in ("fail", "inconclusive"), kept
+
+
+STEP_FILES = pytest.mark.parametrize(
+    ("files", "name"),
+    [(tinker(), foreign.tinker_file(2)), (nemo_rl(), "train_data_step2.jsonl")],
+    ids=["tinker", "nemo-rl"],
+)
+
+
+@STEP_FILES
+def test_no_loss_of_rows_from_a_step_passes(tmp_path, files, name):
+    lines = files[name].splitlines(keepends=True)
+    for mask in range(2 ** len(lines) - 1):
+        kept = "".join(line for position, line in enumerate(lines) if mask >> position & 1)
+        assert check(judged(tmp_path, files | {name: kept}), "complete").status in ("fail", "inconclusive"), kept
+
+
+@STEP_FILES
+def test_a_cut_file_and_a_nan_reward_are_named_with_their_line(tmp_path, files, name):
+    [cut] = check(judged(tmp_path, files | {name: files[name][:-20]}), "readable").findings
+    with_nan = files[name].replace('reward": 1.0', 'reward": NaN', 1).replace('rewards": [1.0', 'rewards": [NaN', 1)
+    [nan] = check(judged(tmp_path, files | {name: with_nan}), "rewards-numeric").findings
+    assert [(finding.file, finding.line) for finding in (cut, nan)] == [(str(tmp_path / name), n) for n in (6, 2)]
+
+
+@pytest.mark.parametrize("files", [tinker(), nemo_rl()], ids=["tinker", "nemo-rl"])
+def test_samples_are_judged_rather_than_the_averages_beside_them(tmp_path, files):
+    averages = jsonl({"step": step, "env/all/reward/total": 9.0, "train/reward": 9.0} for step in range(4))
+    verdict = judged(tmp_path, files | {"metrics.jsonl": averages})
+    assert (verdict.verdict, verdict.evidence.completeness, verdict.stats.reward_mean) == ("pass", "inferred", 0.5)
 
 
 def test_a_finding_names_the_engines_own_file_and_line(tmp_path):

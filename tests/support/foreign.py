@@ -157,6 +157,43 @@ def slime_dump(rollout, groups=2, size=2):
     return {"rollout_id": rollout, "samples": samples}
 
 
+def tinker_rows(iteration, groups=3, size=2, **extra):
+    step = {"step_idx": 0, "ob_len": 9, "ac_len": 4, "episode_done": True, "logs": {}}
+    return [
+        {"schema_version": 1, "split": "train", "iteration": iteration, "group_idx": group, "traj_idx": index}
+        | {"tags": ["sums"], "sampling_client_step": iteration, "total_reward": float(index % 2)}
+        | {"trajectory_metrics": {}, "steps": [step | {"metrics": {"correct": index % 2, "stop/completed": 1.0}}]}
+        | extra
+        for group in range(groups)
+        for index in range(size)
+    ]
+
+
+def tinker_file(iteration, name="train"):
+    return f"iteration_{iteration:06d}/{name}_rollout_summaries.jsonl"
+
+
+def nemo_rows(prompts=(0, 1, 2), size=2, **extra):
+    """Each value is a batch of one."""
+    rows = [
+        {"content": [f"question {prompt}", f"answer {index}", "Environment: graded"], "rewards": float(index % 2)}
+        | {"input_lengths": 5, "token_ids": [7, prompt, index, 1, 9, 0], "token_loss_mask": [0, 0, 1, 1, 0, 0]}
+        | {"sample_loss_mask": 1.0}
+        | extra
+        for prompt in prompts
+        for index in range(size)
+    ]
+    return [{key: [value] for key, value in row.items()} | {"idx": idx} for idx, row in enumerate(rows)]
+
+
+def nemo_validation(prompts=(7, 8, 9)):
+    said = [{"role": "assistant", "content": "an answer"}, {"role": "environment", "content": "graded"}]
+    return [
+        {"content": [[{"role": "user", "content": f"question {prompt}"}, *said]], "rewards": [1.0], "idx": idx}
+        for idx, prompt in enumerate(prompts)
+    ]
+
+
 def transitions(*episodes):
     """Each episode is a list of rewards."""
     return [

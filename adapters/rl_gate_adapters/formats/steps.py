@@ -1,7 +1,7 @@
 """What the formats with one file to a step have in common."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import pairwise
 
 from rl_gate_adapters.formats.importing import Located, flaw
@@ -37,3 +37,17 @@ def evenly_missing(files: Mapping[int, str]) -> Iterator[Located]:
 def no_samples(file: str) -> Located:
     remedy = "Copy the file again, or remove it if the run was stopped before it wrote this step."
     return flaw(file, None, "the step's file holds no samples", remedy, check="complete")
+
+
+def late_start(files: Mapping[int, str], first_step: int, versions_evaluated: Iterable[int]) -> Iterator[Located]:
+    """Training files that start after the engine's `first_step`: the run was resumed, or its start was lost."""
+    if (first := min(files, default=first_step)) <= first_step:
+        return
+    file, message = storage.shown(files[first]), f"the training files start at step {first}"
+    if (earliest := min(versions_evaluated, default=first)) < first - first_step:
+        message += f", and the run was evaluated at step {earliest}, so the steps between are missing"
+        remedy = "Restore them. To judge only the later steps, leave out the earlier evaluations."
+        yield flaw(file, None, message, remedy, check="complete")
+    else:
+        remedy = "Give the files of the earlier steps too. Nothing to do, if the run was resumed here."
+        yield flaw(file, None, f"{message}, so no earlier step was judged", remedy, check="complete", status="warn")

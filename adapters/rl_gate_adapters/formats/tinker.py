@@ -1,0 +1,205 @@
+"""tinker-cookbook's log folder: `iteration_N/train_rollout_summaries.jsonl`, and its evaluations' beside it."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
+from rl_gate_adapters.formats.outcomes import round_end, run_start, sample, whole
+from rl_gate_adapters.formats.paths import folder_of, name_of, opened_by, require_one_run, sibling
+from rl_gate_adapters.formats.rows import Row, first_keys, json_rows
+from rl_gate_adapters.formats.steps import evenly_missing, late_start, no_samples
+from rl_gate_adapters.formats.tinker_metrics import (
+    FlatGroups,
+    Logged,
+    Step,
+    check_config,
+    check_metrics,
+    flat_groups_of,
+    logged_steps,
+)
+from rl_gate_adapters.formats.tinker_rows import check_row, details_of
+from rl_gate_tape import storage
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.streams import Stream
+from rl_gate_tape.text import printable
+
+_NAME = re.compile(r"(train|eval_.*)_rollout_summaries\.jsonl", re.DOTALL)
+_FOLDER = re.compile(r"(.*?)iteration_([0-9]{1,15})", re.DOTALL)
+_FAILED = {"status": "aborted", "error": "the rollout has no row, and metrics.jsonl counts rollouts that failed"}
+# Enough to block any run, where a damaged count would otherwise be spelt out for ever.
+_MOST_FAILED = 100_000
+
+
+def _claims(path: str, head: bytes) -> bool:
+    return bool(_NAME.fullmatch(name_of(path))) or {"group_idx", "traj_idx", "total_reward"} <= first_keys(head)[0]
+
+
+def _plan(paths: Sequence[str]) -> list[Part]:
+    folders = {path: _FOLDER.fullmatch(folder_of(path)) for path in paths}
+    require_one_run((found[1] or "." if found else folder_of(path) for path, found in folders.items()), "rollouts")
+    rounds: dict[tuple[int, str], dict[str, str]] = defaultdict(dict)
+    for path, found in folders.items():
+        if not (named := _NAME.fullmatch(name_of(path))):
+            raise InputError(
+                f"{printable(storage.shown(path))} holds tinker-cookbook's rollouts under another name. Name it "
+                "train_rollout_summaries.jsonl or eval_NAME_rollout_summaries.jsonl, or move it away if it is a copy."
+            )
+        files = rounds[int(found[2]) if found else _own_step(path), "train" if named[1] == "train" else "eval"]
+        require_one_run([files.setdefault(named[1], path), path], "rollouts")
+    in_run_folder = folders[paths[0]] and storage.shown(paths[0]) == paths[0]
+    metrics, config = (
+        sibling(folder_of(paths[0]), name) if in_run_folder else None for name in ("metrics.jsonl", "config.json")
+    )
+    logged = logged_steps(metrics) if metrics else {}
+    training = {step: files["train"] for (step, split), files in rounds.items() if split == "train"}
+    evaluated = [step for step, split in rounds if split == "eval"]
+    gaps = tuple(_unwritten(metrics, logged, rounds)) if metrics and training else ()
+    # A step in which every group failed has no file, and only the log tells of it.
+    failed = {number: metrics for number, step in logged.items() if metrics and training and step.failed_whole}
+    known = failed | training
+    gaps = gaps or (*evenly_missing(known), *late_start(known, 0, evaluated), *_early_end(known, evaluated))
+    flat_groups = flat_groups_of(config)
+    start = run_start(
+        storage.shown(paths[0]),
+        FORMAT.name,
+        engine="tinker-cookbook",
+        estimator=None if training else "other",
+        sampling="filtered" if flat_groups == "dropped" else None,
+    )
+    parts = [
+        Part(tuple(files.values()), partial(_read, step, split, logged.get(step, Step(None, {}, {})), flat_groups))
+        for (step, split), files in sorted(rounds.items())
+    ]
+    parts += [Part((path,), partial(_failed_step, n, logged[n])) for n, path in failed.items() if n not in training]
+    parts += [Part((path,), check) for path, check in ((metrics, check_metrics), (config, check_config)) if path]
+    return opened_by([start, *gaps], parts)
+
+
+def _own_step(path: str) -> int:
+    """For a file that was taken out of its folder."""
+    steps = (
+        whole(row.fields.get("iteration")) for row in json_rows(Stream(path), lambda _: None) if isinstance(row, Row)
+    )
+    return next((step for step in steps if step is not None), 0)
+
+
+def _unwritten(
+    metrics: str, logged: dict[int, Step], rounds: dict[tuple[int, str], dict[str, str]]
+) -> Iterator[Located]:
+    for number, step in logged.items():
+        if step.counts.get("train", Logged()).episodes and (number, "train") not in rounds:
+            message = f"step {number} was trained on, and has no train_rollout_summaries.jsonl"
+            remedy = "Restore that file, and give the run's whole folder."
+            yield flaw(storage.shown(metrics), step.line, message, remedy, check="complete")
+
+
+def _early_end(training: dict[int, str], evaluated: Sequence[int]) -> Iterator[Located]:
+    if training and max(evaluated, default=0) > (last := max(training)) + 1:
+        message = f"the training files end at step {last}, and the run was evaluated at step {max(evaluated)}"
+        remedy = "Restore the steps between. To judge only the earlier steps, leave out the later evaluations."
+        yield flaw(storage.shown(training[last]), None, message, remedy, check="complete")
+
+
+def _failed_step(number: int, step: Step, streams: Sequence[Stream]) -> Iterator[Located]:
+    """Nothing gives the size of its groups, so each counts as one sample."""
+    file, groups = streams[0].name, min(step.counts["train"].failed_groups, _MOST_FAILED)
+    for group in range(groups):
+        yield sample(file, step.line, None, policy_version=number, group_index=group, index=0, **_FAILED)
+    yield round_end(file, number, "train", groups, groups)
+
+
+def _read(number: int, split: str, step: Step, flat_groups: FlatGroups, streams: Sequence[Stream]) -> Iterator[Located]:
+    """One round. Its evaluations can differ in their samples to a task, so with several it declares its count."""
+    samples, groups, is_counted = 0, 0, len(streams) > 1
+    for stream in streams:
+        rollouts = _Rollouts(stream.name, {"round": number, "split": split}, first_group=groups)
+        is_empty = yield from rollouts.read(stream)
+        logged = step.counts.get("train" if split == "train" else rollouts.own_split, Logged())
+        if is_empty and split == "train" and flat_groups == "dropped" and step.line and not logged.episodes:
+            logged = logged._replace(episodes=0)  # The step ran, and the filter left nothing.
+        elif is_empty:
+            yield no_samples(stream.name)
+        rows = rollouts.count
+        failed = yield from rollouts.failed(logged)
+        # A count that leaves rows out is only a floor, and could match a file that had lost just as many.
+        is_floor = (flat_groups == "uncounted" and split == "train") or rollouts.has_gaps
+        if logged.episodes is not None and logged.episodes >= rows + is_floor:
+            samples, is_counted = samples + logged.episodes + failed, True
+        else:
+            samples += rollouts.groups * rollouts.group_size
+        groups += rollouts.groups
+    if is_counted:
+        end = round_end(streams[0].name, number, split, min(samples, 2**60), min(groups, 2**60))
+        yield end._replace(fields=end.fields | (step.update if split == "train" else {}))
+
+
+class _Rollouts:
+    """The rows of one file."""
+
+    def __init__(self, file: str, place: dict[str, Any], first_group: int) -> None:
+        self._file, self._place, self._first_group = file, place, first_group
+        self._sizes: Counter[int] = Counter()
+        self._seen: set[tuple[int, int]] = set()
+        self.own_split = ""
+
+    @property
+    def count(self) -> int:
+        return len(self._seen)
+
+    @property
+    def groups(self) -> int:
+        return max(self._sizes, default=-1) + 1
+
+    @property
+    def group_size(self) -> int:
+        return max(self._sizes.values(), default=0)
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.groups != len(self._sizes) or self.count != self._sizes.total()
+
+    def read(self, stream: Stream) -> Generator[Located, None, bool]:
+        """Returns whether the file is empty."""
+        is_empty = True
+        for row in json_rows(stream, partial(check_row, self._place["round"])):
+            is_empty = False
+            if not isinstance(row, Row):
+                yield row
+                continue
+            fields = row.fields
+            self.own_split = str(fields.get("split"))
+            group, index, version = (
+                int(fields["group_idx"]),
+                int(fields["traj_idx"]),
+                fields.get("sampling_client_step"),
+            )
+            yield self._sample(row.line, fields.get("total_reward"), group, index, whole(version), **details_of(fields))
+        return is_empty
+
+    def failed(self, logged: Logged) -> Generator[Located, None, int]:
+        """A rollout that failed leaves no row, and the rest are numbered without a gap. Returns how many there are."""
+        size, groups = self.group_size or 1, self.groups
+        short = [(group, have) for group, have in self._sizes.items() if logged.has_errors]
+        lost = ((group, 0) for group in range(groups, groups + logged.failed_groups))
+        places = ((group, index) for group, have in chain(short, lost) for index in range(have, size))
+        count = 0
+        for group, index in islice(places, _MOST_FAILED):
+            count += 1
+            yield self._sample(None, None, group, index, None, **_FAILED)
+        return count
+
+    def _sample(
+        self, line: int | None, reward: object, group: int, index: int, version: int | None, **details: Any
+    ) -> Located:
+        self._seen.add((group, index))
+        self._sizes[group] = max(self._sizes[group], index + 1)
+        spot = {"group_index": self._first_group + group, "index": index}
+        spot["policy_version"] = self._place["round"] if version is None else version
+        return sample(self._file, line, reward, **self._place, **spot, **details)
+
+
+FORMAT = Format("tinker", _claims, _plan)
