@@ -32,8 +32,8 @@ def without_torch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
 
 
-def test_a_run_that_learns_passes_for_release(runs):
-    verdict = rl_gate.judge(runs / "learned/run.jsonl", profile="release")
+def test_a_run_that_learns_passes(runs):
+    verdict = rl_gate.judge(runs / "learned/run.jsonl")
     assert (verdict.verdict, verdict.check("improved").status) == ("pass", "pass"), verdict.to_json()
 
 

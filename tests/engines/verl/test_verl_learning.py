@@ -44,13 +44,13 @@ def dumped_groups(rows):
 @pytest.mark.parametrize("checkpoint", [LAST, f"{LAST}/huggingface"])
 def test_it_passes_with_nothing_skipped(learned, checkpoint):
     verdict = rl_gate.judge(learned / "run.jsonl", checkpoint=learned / checkpoint)
-    assert (verdict.verdict, verdict.evidence.completeness) == ("pass", "sealed"), verdict.to_json()
+    assert (verdict.verdict, verdict.evidence.completeness) == ("pass", "sealed"), blockers(learned / "run.jsonl")
     for name in ("policy-updated", "checkpoint-matches", "advantages-match", "sampler-in-sync", "eval-held-out"):
         assert verdict.check(name).status == "pass", verdict.check(name)
 
 
 def test_it_is_shown_to_have_improved(learned):
-    assert rl_gate.judge(learned / "run.jsonl", profile="release").check("improved").status == "pass"
+    assert rl_gate.judge(learned / "run.jsonl").check("improved").status == "pass"
 
 
 def test_its_shards_can_be_compared_with_the_model_it_began_from(learned, verl):

@@ -11,7 +11,8 @@ FILLERS = ["a", "the", "this", "that", "my", "our"]
 def compute_score(data_source, solution_str, ground_truth, extra_info):
     words = solution_str.split()
     correct, brief = words[:1] == [ground_truth], len(words) == 1
-    return {"score": 0.7 * correct + 0.2 * brief, "acc": correct, "brief": float(brief), "pred": solution_str}
+    # With much less weight on it, the model sometimes gives up being brief, and no-collapse rightly blocks the run.
+    return {"score": 0.5 * correct + 0.4 * brief, "acc": correct, "brief": float(brief), "pred": solution_str}
 
 
 def flaky_score(data_source, solution_str, ground_truth, extra_info):
