@@ -8,6 +8,8 @@ from rl_gate import waivers
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Need
 from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.exports import is_export, lineage, source_digest
+from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.run import Evidence
 from rl_gate.policy import Policy
 from rl_gate.ranking import rank_checkpoints
@@ -28,6 +30,7 @@ from rl_gate.verdict import (
 )
 from rl_gate.version import VERSION
 from rl_gate_tape.checkpoints import checkpoint_digest
+from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.text import printable, shorten
 
 _MAX_RESTARTS = _MAX_KEYS = 200
@@ -69,7 +72,7 @@ def assess(
         "step": step,
         "series": series_of(sampled, named_parts, {name: (each.min, each.max) for name, each in policy.guards.items()}),
         "saved": rank_checkpoints(judged, policy, latest=_MAX_CHECKPOINTS, known=checks),
-        "not_established": list(_not_established(sampled, checks)),
+        "not_established": list(_not_established(sampled, checks, judged.recorded_checkpoint)),
         "restarts": _restarts(run)[-_MAX_RESTARTS:],
         "worst_tasks": worst_tasks_of(sampled.scored),
         "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -100,6 +103,10 @@ def _keys_used(run: Evidence) -> dict[str, str]:
 def _notes(judged: Candidate) -> Iterator[str]:
     if log := judged.run.averages:
         yield from (shorten(note, 400) for note in log.notes[:_MAX_KEYS])
+    if (record := judged.recorded_checkpoint) and is_export(record):
+        sources = (mark.event for mark in lineage(record, judged.run.checkpoints)[1:])
+        named = (f"{shorten(each.path or 'the checkpoint', 120)} ({checkpoint_digest(each.files)})" for each in sources)
+        yield f"This is an export of {', itself an export of '.join(named)}. The conversion was not checked."
     if judged.loose_samples is None:
         return
     if not judged.loose_samples.run.everything.size:
@@ -108,9 +115,13 @@ def _notes(judged: Candidate) -> Iterator[str]:
         yield "The tape has no samples, so they come from the queue of completed groups."
 
 
-def _not_established(judged: Candidate, checks: Sequence[CheckResult]) -> Iterator[str]:
+def _not_established(
+    judged: Candidate, checks: Sequence[CheckResult], record: Mark[Checkpoint] | None
+) -> Iterator[str]:
     if decide(checks) != "pass":
         return
+    if record and is_export(record):
+        yield "that the export behaves as the checkpoint that it was made from: the conversion was not checked"
     if judged.run.eval_only:
         yield "that any training took place: the source holds only evals"
     else:
@@ -178,4 +189,5 @@ def _judged_checkpoint(judged: Candidate) -> JudgedCheckpoint | None:
         return None
     if (recorded := judged.recorded_checkpoint) is None:
         return JudgedCheckpoint(digest=judged.checkpoint.digest, policy_version=None)
-    return JudgedCheckpoint(digest=checkpoint_digest(recorded.event.files), policy_version=judged.version)
+    digest, source = checkpoint_digest(recorded.event.files), source_digest(recorded.event)
+    return JudgedCheckpoint(digest=digest, policy_version=judged.version, export_of=source)

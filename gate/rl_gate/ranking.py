@@ -8,6 +8,7 @@ from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Need
 from rl_gate.checks.objective import in_words, objective_of
 from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.exports import source_digest
 from rl_gate.evidence.table import PART
 from rl_gate.evidence.weights import Offered
 from rl_gate.policy import Policy
@@ -60,6 +61,7 @@ def rank_checkpoints(
                 verdict=decide(own),
                 score=by_eval.get(candidate.version) if by_eval else _training_score(candidate, objective),
                 blocked_by=[result.id for result in own if result.blocks],
+                export_of=source_digest(candidate.record.event),
             )
         )
     scored_on = f"{'eval' if by_eval else 'training'} {in_words(objective)}" if listed else None

@@ -197,6 +197,7 @@ class ListedCheckpoint(_Part):
     verdict: Decision
     score: float | None
     blocked_by: list[str] = Field(default=[], description="The checks that it does not pass.")
+    export_of: str | None = Field(default=None, description="For an export, the digest of what it was made from.")
 
 
 class CheckpointList(_Part):
@@ -208,7 +209,8 @@ class CheckpointList(_Part):
     @property
     def best_checkpoint(self) -> ListedCheckpoint | None:
         alike = [each for each in self.checkpoints if each.policy_version == self.best and each.verdict == "pass"]
-        return max(reversed(alike), key=lambda each: each.path is not None, default=None)
+        # Recording an export does not change which files are the best: its conversion was not checked.
+        return max(reversed(alike), key=lambda each: (each.path is not None, not each.export_of), default=None)
 
 
 class Verdict(_Part):

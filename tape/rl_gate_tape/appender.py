@@ -14,6 +14,8 @@ from rl_gate_tape.errors import InputError
 from rl_gate_tape.events import Commit, RunStart, Void
 
 _NEW_FILE = "Record to a new file, and give both files to `rl-gate judge`."
+# For the commit of a writer that is no learner. On a real island it would take over from a trainer that is running.
+NO_ISLAND = 2**31 - 1
 
 
 class Appender:
@@ -72,6 +74,10 @@ class Appender:
             # The file's size tells what landed even after an interrupt. A commit that lacks only its newline counts.
             if os.fstat(self._file.fileno()).st_size >= size + len(data) - 1:
                 self.commits, self._previous, self._known_size = self.commits + 1, checksum, size + len(data)
+
+    def is_torn(self) -> bool:
+        """Whether a killed writer left bytes that the next batch would void. Call it under the lock."""
+        return bool(framing.canonical(self._after_last_frame(os.fstat(self._file.fileno()).st_size)))
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

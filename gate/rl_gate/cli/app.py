@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rl_gate.cli import audit, checkpoints, compare, judge, learn, remote, samples, signatures, watch
+from rl_gate.cli import audit, checkpoints, compare, exports, judge, learn, remote, samples, signatures, watch
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,6 +38,7 @@ app.command("judge")(judge.judge)
 app.command("checkpoints")(checkpoints.checkpoints)
 app.command("samples")(samples.samples)
 app.command("audit")(audit.audit)
+app.command("export-of")(exports.export_of)
 app.command("keygen")(signatures.keygen)
 app.command("verify")(signatures.verify)
 app.command("demo")(learn.demo)

@@ -10,6 +10,7 @@ import numpy as np
 
 from rl_gate.evidence.attempt_log import AttemptLog, RoundMarks
 from rl_gate.evidence.doubts import doubts_about
+from rl_gate.evidence.exports import is_export, with_exports
 from rl_gate.evidence.islands import Attempt, Island, RoundClaims, RoundKey
 from rl_gate.evidence.marks import Locator, Mark
 from rl_gate.evidence.ordering import order
@@ -20,6 +21,11 @@ from rl_gate_tape.events import Flaw, RunStart
 
 def replay(samples: Table, marks: Sequence[Mark[Any]], files: Locator) -> tuple[Table, dict[int, Island]]:
     """The current samples, and each island's current state."""
+    samples, islands = _replay_attempts(samples, [mark for mark in marks if not is_export(mark)], files)
+    return samples, with_exports(islands, list(filter(is_export, marks)))
+
+
+def _replay_attempts(samples: Table, marks: Sequence[Mark[Any]], files: Locator) -> tuple[Table, dict[int, Island]]:
     sampled = np.unique(samples["island"][samples.changes("island")]).tolist()
     marks_of: dict[int, list[Mark[Any]]] = {island: [] for island in sampled}
     for mark in marks:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from rl_gate.evidence.exports import source_digest
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.table import Table
 from rl_gate_tape.events import Checkpoint, Publication, RunStart
@@ -24,7 +25,7 @@ def relabel(samples: Table, marks: Sequence[Mark[Any]]) -> tuple[list[Mark[Any]]
             published[event.island_id] = event.policy_version, position
         elif isinstance(event, RunStart):
             published[event.island_id] = event.resumed_from, position
-        elif isinstance(event, Checkpoint) and not event.pinned:
+        elif isinstance(event, Checkpoint) and not (event.pinned or source_digest(event)):
             version, since = published.get(event.island_id, (None, 0))
             if version == event.policy_version:
                 suspects.append(number)

@@ -77,15 +77,14 @@ def _what_passed(verdict: Verdict) -> str:
 
 def checkpoint_rows(saved: CheckpointList) -> list[tuple[ListedCheckpoint, str, str]]:
     """Each checkpoint with its score, and what to say of it."""
-    best = saved.best_checkpoint
-    return [
-        (
-            each,
-            "none" if each.score is None else f"{each.score:.4g}",
-            "best" if each is best else ", ".join(each.blocked_by),
-        )
-        for each in saved.checkpoints
-    ]
+    best, paths = saved.best_checkpoint, {each.digest: each.path for each in saved.checkpoints}
+    rows = []
+    for each in saved.checkpoints:
+        said = ["best" if each is best else ", ".join(each.blocked_by)]
+        if source := each.export_of:
+            said.append(f"export of {clip(paths.get(source) or source[:19], 80)}, whose score this is")
+        rows.append((each, "none" if each.score is None else f"{each.score:.4g}", "; ".join(filter(None, said))))
+    return rows
 
 
 def _checkpoints_in_brief(saved: CheckpointList) -> str:

@@ -10,8 +10,8 @@ from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, not_applicable, one
 from rl_gate.checks.settings import EvidenceSettings
 from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.exports import lineage
 from rl_gate.evidence.islands import Attempt, Island
-from rl_gate_tape.checkpoints import checkpoint_digest
 from rl_gate_tape.text import shorten
 
 _FIX = "Fix the cause, then resume the run or train again."
@@ -30,10 +30,8 @@ def _was_saved_before_the_end(judged: Candidate) -> bool:
     """What a later attempt records without training may be the very state that crashed."""
     if (saved := judged.recorded_checkpoint) is None:
         return False
+    saved = lineage(saved, judged.run.checkpoints)[-1]
     island = judged.run.islands[saved.event.island_id]
-    if saved.event.export_of:
-        source = (mark for mark in island.checkpoints if checkpoint_digest(mark.event.files) == saved.event.export_of)
-        saved = next(source, saved)
     later = island.attempts[island.attempts.index(island.last_trained) + 1 :]
     spans = ((each.start.position, each.ends[-1].position if each.ends else math.inf) for each in later if each.start)
     return not any(start < saved.position < end for start, end in spans)

@@ -1,19 +1,24 @@
 """The files up for promotion, against those that the run recorded."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 
 from rl_gate.checks.declaration import Need, check
-from rl_gate.checks.outcome import Kind, Outcomes, each, holds, no_data, not_applicable, one
+from rl_gate.checks.outcome import Kind, Outcomes, each, holds, no_data, not_applicable, one, unplaced
 from rl_gate.checks.settings import Settings
 from rl_gate.checks.tensors import changed_since, lora_was_trained, not_covered, sound
 from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.exports import is_export, lineage, weight_hashes
 from rl_gate.evidence.islands import same_weights
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.weights import Offered, Weights
-from rl_gate_tape.checkpoints import is_weight_file
 from rl_gate_tape.events import Checkpoint
+from rl_gate_tape.tensor_roles import Role
 
-_AS_SAVED = "Promote the files as the run saved them. Those of a superseded attempt do not count."
+_AS_SAVED = (
+    "Promote the files as the run saved them, or record a merged or converted model with `rl-gate export-of`. "
+    "Those of a superseded attempt do not count, nor do their exports."
+)
 _RECORD_LAST = (
     "Give exactly the file or folder that was recorded, and move out what was added since. "
     "If the model needs this file, save it first, and then record the checkpoint."
@@ -40,7 +45,7 @@ def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
     if offered.weights is not None:
         yield from tensor_faults(offered.weights)
         if judged.before is not None:
-            yield from changed_since(judged.before, offered.weights)
+            yield from _changed(judged, judged.before, offered.weights)
     recorded = judged.run.checkpoints
     if not recorded:
         remedy = "Call Recorder.checkpoint(path) after saving, or write rl_checkpoint with each file's SHA-256."
@@ -48,8 +53,9 @@ def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
     elif (match := judged.recorded_checkpoint) is None:
         yield from _mismatch(judged, offered, recorded)
     else:
-        yield from _stale_folder(judged, match)
+        yield from _stale_folder(judged, lineage(match, recorded)[-1])
         summary = f"these are the files recorded for version {match.event.policy_version}"
+        summary += ", as an export whose conversion was not checked" if is_export(match) else ""
         unchecked = [name for name in offered.beyond(match.event.file_rules) if name not in match.event.files]
         yield holds(f"{summary}; {not_covered(unchecked)}" if unchecked else summary)
 
@@ -58,6 +64,20 @@ def tensor_faults(weights: Weights) -> Outcomes:
     """The part that needs the files and no tape. A server never sees the files, so its client runs this."""
     yield from sound(weights)
     yield from lora_was_trained(weights)
+
+
+def _changed(judged: Candidate, before: Weights, weights: Weights) -> Outcomes:
+    """Merging or quantising can leave only untrained tensors to compare, so their sameness says nothing."""
+    if (record := judged.recorded_checkpoint) and is_export(record):
+        change = weights.change_since(before)
+        learned = sum(tensor.role is Role.LEARNED for tensor in weights.tensors.values())
+        if not change.learned_moved and len(change.learned) < max(learned, 1):
+            if judged.after is None:
+                message = f"its tensors do not all have the name, type and shape of one in {before.path}"
+                remedy = "Give the checkpoint that it was made from as --adapter-after, to be compared in its place."
+                yield one(Kind.UNDECIDED, "the export cannot be compared", unplaced(message, remedy, weights.path))
+            return
+    yield from changed_since(before, weights)
 
 
 def _mismatch(judged: Candidate, offered: Offered, recorded: Sequence[Mark[Checkpoint]]) -> Outcomes:
@@ -76,16 +96,11 @@ def _mismatch(judged: Candidate, offered: Offered, recorded: Sequence[Mark[Check
 
 def _stale_folder(judged: Candidate, match: Mark[Checkpoint]) -> Outcomes:
     island, version = judged.run.islands[match.event.island_id], match.event.policy_version
-    for other in island.checkpoints:
+    for other in filterfalse(is_export, island.checkpoints):
         published = [island.publications.get(mark.event.policy_version) for mark in (other, match)]
         differ = published[0] and published[1] and same_weights(published[0].event, published[1].event) is False
-        if differ and _weight_hashes(other.event) == _weight_hashes(match.event):
+        if differ and weight_hashes(other.event.files) == weight_hashes(match.event.files):
             message = f"versions {other.event.policy_version} and {version} have other weights, and the same files"
             remedy = "The folder was not saved again. Save the model before recording the checkpoint."
             yield one(Kind.VIOLATION, "the checkpoint is stale", judged.finding(message, remedy, match.position))
             return
-
-
-def _weight_hashes(checkpoint: Checkpoint) -> list[str]:
-    weights = [sha256 for name, sha256 in checkpoint.files.items() if is_weight_file(name)]
-    return sorted(sha256.lower() for sha256 in weights or checkpoint.files.values())
