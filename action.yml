@@ -16,7 +16,15 @@ inputs:
   objective:
     description: With `tape`, what a gain is measured in.
   baseline:
-    description: With `tape`, a run whose last eval this one must beat.
+    description: A run whose last eval this one must beat. With `tape` it is a path, and with `run` a name on the server.
+  audit:
+    description: With `tape`, an audit of the run, from `rl-gate audit`.
+  html-samples:
+    description: With `tape`, "true" shows the findings' examples, with their prompts and completions, in report.html.
+  sign:
+    description: With `tape` and `checkpoint`, the private key to sign a pass with. Give a secret that holds it, or a path.
+  attestation:
+    description: With `sign`, where to write the signed pass. The default is attestation.dsse.json among the reports.
   require:
     description: With `tape`, the ids of checks to require, separated by spaces or commas.
   skip:
@@ -52,6 +60,9 @@ outputs:
   checkpoint-digest:
     description: The digest of the checkpoint that may be promoted, else empty.
     value: ${{ steps.gate.outputs.checkpoint-digest }}
+  attestation:
+    description: The path of the signed pass, else empty.
+    value: ${{ steps.gate.outputs.attestation }}
   reports:
     description: A folder with summary.md and, if a verdict was reached, verdict.json, report.html and junit.xml.
     value: ${{ steps.gate.outputs.reports }}
@@ -78,6 +89,10 @@ runs:
         INPUT_PROFILE: ${{ inputs.profile }}
         INPUT_OBJECTIVE: ${{ inputs.objective }}
         INPUT_BASELINE: ${{ inputs.baseline }}
+        INPUT_AUDIT: ${{ inputs.audit }}
+        INPUT_HTML_SAMPLES: ${{ inputs.html-samples }}
+        INPUT_SIGN: ${{ inputs.sign }}
+        INPUT_ATTESTATION: ${{ inputs.attestation }}
         INPUT_REQUIRE: ${{ inputs.require }}
         INPUT_SKIP: ${{ inputs.skip }}
         INPUT_ARGS: ${{ inputs.args }}

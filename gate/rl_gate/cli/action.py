@@ -6,25 +6,40 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from rl_gate import outputs
 from rl_gate.cli import EXIT_INTERNAL, EXIT_USAGE
 from rl_gate.cli.options import print_bytes
 from rl_gate.reports import annotations, html, junit, markdown, terminal
 from rl_gate.served import DIGEST_PATTERN, CurrentVerdict
+from rl_gate.signing.keys import refuse_key_text
 from rl_gate.verdict import EXIT_CODES, Verdict
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable
 
 ONLY_WITH = {
-    "tape": ("policy", "profile", "objective", "baseline", "require", "skip", "args"),
+    "tape": (
+        "policy",
+        "profile",
+        "objective",
+        "require",
+        "skip",
+        "args",
+        "audit",
+        "html-samples",
+        "sign",
+        "attestation",
+    ),
     "run": ("server", "token", "judge", "wait"),
 }
 
 
 def main() -> int:
     reports = Path(tempfile.mkdtemp(prefix="rl-gate-", dir=os.environ["RUNNER_TEMP"]))
-    code, answer, messages = ask_rl_gate()
+    code, answer, messages = ask_rl_gate(reports)
     for message in messages:
         print_bytes(terminal.to_bytes(printable(message)))
     digest = ""
@@ -35,31 +50,56 @@ def main() -> int:
         # With no verdict, 0 is no pass and 1 is no fail: Python itself exits 1 on a crash.
         code = code if code in (EXIT_USAGE, EXIT_CODES["inconclusive"]) else EXIT_INTERNAL
         publish_no_verdict(messages or ["rl-gate ended without a verdict."], reports)
-    outputs = {
+    results = {
         "verdict": next((word for word, its_code in EXIT_CODES.items() if its_code == code), "error"),
         "promotable": str(code == 0).lower(),
         "exit-code": str(code),
         "checkpoint-digest": digest,
+        "attestation": attestation_path(reports) if code == 0 and given("sign") else "",
         "reports": str(reports),
     }
     append("GITHUB_STEP_SUMMARY", (reports / "summary.md").read_text(encoding="utf-8") + "\n")
-    append("GITHUB_OUTPUT", "".join(f"{name}={printable(value)}\n" for name, value in outputs.items()))
+    append("GITHUB_OUTPUT", "".join(f"{name}={printable(value)}\n" for name, value in results.items()))
     return code
 
 
-def ask_rl_gate() -> tuple[int, bytes, list[str]]:
+def ask_rl_gate(reports: Path) -> tuple[int, bytes, list[str]]:
     """Its exit code, its standard output and the lines of its standard error."""
-    try:
-        command = [sys.executable, "-I", "-m", "rl_gate", *arguments()]
-    except InputError as error:
-        return EXIT_USAGE, b"", [f"rl-gate: {error}"]
     settings = {f"RL_GATE_{name.upper()}": given(name) for name in ("server", "token") if given(name)}
     # The annotations are made here, where it is known whether a server's verdict still holds.
-    done = subprocess.run(command, env=os.environ | settings | {"GITHUB_ACTIONS": ""}, capture_output=True)
+    environment = os.environ | settings | {"GITHUB_ACTIONS": "", "INPUT_SIGN": ""}
+    with key_file() as (key, descriptors):
+        try:
+            # First, so that a mistake in another input leaves no earlier pass behind.
+            inputs = [*given("tape").splitlines(), *map(given, ("checkpoint", "policy", "baseline", "audit"))]
+            outputs.clear_all(filter(None, [given("attestation")]), inputs, [given("checkpoint")])
+            words = arguments(reports, key)
+            for word in words:
+                refuse_key_text(word)
+        except InputError as error:
+            return EXIT_USAGE, b"", [f"rl-gate: {error}"]
+        command = [sys.executable, "-I", "-m", "rl_gate", *words]
+        done = subprocess.run(command, env=environment, capture_output=True, pass_fds=descriptors)
     return done.returncode, done.stdout, done.stderr.decode(errors="backslashreplace").splitlines()
 
 
-def arguments() -> list[str]:
+@contextmanager
+def key_file() -> Iterator[tuple[str, list[int]]]:
+    """A path for --sign, and the descriptors that it needs. A key's text goes through a pipe, and onto no disk."""
+    if "-----BEGIN" not in given("sign"):
+        yield given("sign"), []
+        return
+    reading, writing = os.pipe()
+    # Every pipe holds this much with no reader, and no key that can sign is longer.
+    os.write(writing, os.fsencode(given("sign"))[:4096])
+    os.close(writing)
+    try:
+        yield f"/dev/fd/{reading}", [reading]
+    finally:
+        os.close(reading)
+
+
+def arguments(reports: Path, key: str) -> list[str]:
     if bool(given("tape")) == bool(given("run")):
         raise InputError("give either the input `tape`, to judge files, or `run`, to ask a server.")
     for mode, names in ONLY_WITH.items():
@@ -68,19 +108,28 @@ def arguments() -> list[str]:
             raise InputError(f"the input `{misplaced[0]}` only works with `{mode}`. Remove it.")
     flags = [
         f"--{name}={given(name)}"
-        for name in ("checkpoint", "policy", "profile", "objective", "baseline", "wait")
+        for name in ("checkpoint", "policy", "profile", "objective", "baseline", "audit", "wait")
         if given(name)
     ]
     if given("run"):
-        if given("judge").lower() not in ("", "true", "false"):
-            raise InputError("the input `judge` must be true or false.")
-        return ["status", "--json", *flags, *["--judge"] * (given("judge").lower() == "true"), "--", given("run")]
+        return ["status", "--json", *flags, *["--judge"] * is_true("judge"), "--", given("run")]
+    if given("attestation") and not key:
+        raise InputError(
+            "the input `attestation` needs `sign`, which is empty. Check that this job can read the secret."
+        )
+    flags += [f"--sign={key}", f"--attestation={attestation_path(reports)}"] if key else []
+    # Only `judge` has the samples, so it writes this report itself.
+    flags += [f"--html={reports / 'report.html'}", "--html-samples"] if is_true("html-samples") else []
     flags += [f"--{name}={check}" for name in ("require", "skip") for check in given(name).replace(",", " ").split()]
     try:
         flags += shlex.split(given("args"))
     except ValueError as error:
         raise InputError(f"the input `args` cannot be split into words: {error}.") from None
     return ["judge", "--json", *flags, "--", *filter(None, map(str.strip, given("tape").splitlines()))]
+
+
+def attestation_path(reports: Path) -> str:
+    return given("attestation") or str(reports / "attestation.dsse.json")
 
 
 def publish_verdict(answer: bytes, reports: Path) -> Verdict:
@@ -95,7 +144,8 @@ def publish_verdict(answer: bytes, reports: Path) -> Verdict:
         "report.html": html.render(verdict, notice=notice),
         "junit.xml": junit.render(verdict, notice=notice),
     }.items():
-        (reports / name).write_text(report, encoding="utf-8")
+        if not (reports / name).exists():
+            (reports / name).write_text(report, encoding="utf-8")
     if notice:
         print_bytes(annotations.error(notice).encode())
     else:
@@ -121,7 +171,13 @@ def publish_no_verdict(messages: list[str], reports: Path) -> None:
 
 
 def given(name: str) -> str:
-    return os.environ.get(f"INPUT_{name.upper()}", "").strip()
+    return os.environ.get(f"INPUT_{name.upper().replace('-', '_')}", "").strip()
+
+
+def is_true(name: str) -> bool:
+    if given(name).lower() not in ("", "true", "false"):
+        raise InputError(f"the input `{name}` must be true or false.")
+    return given(name).lower() == "true"
 
 
 def append(variable: str, text: str) -> None:

@@ -20,6 +20,7 @@ def test_a_pass_names_the_checkpoint_and_leaves_every_report(tmp_path):
     reports = Path(step.outputs.pop("reports"))
     verdict = json.loads((reports / "verdict.json").read_text())
     digest = verdict["checkpoint"]["digest"]
+    assert step.outputs.pop("attestation") == ""
     assert step.outputs == {"verdict": "pass", "promotable": "true", "exit-code": "0", "checkpoint-digest": digest}
     assert {check["level"] for check in verdict["checks"] if check["id"] in ("improved", "no-collapse")} == {"required"}
     assert (step.code, step.summary[:18]) == (0, "## ✅ rl-gate: PASS")
@@ -60,6 +61,8 @@ def test_inputs_are_never_expanded_or_taken_for_flags(tmp_path):
         ({"tape": "a", "wait": "5"}, 2, "only works with"),
         ({"run": "a", "require": "improved"}, 2, "only works with"),
         ({"run": "a", "judge": "yes"}, 2, "true or false"),
+        ({"run": "a", "sign": "gate.key"}, 2, "only works with"),
+        ({"tape": "a", "html-samples": "yes"}, 2, "true or false"),
         ({"run": "a"}, 2, "no server is named"),
         ({"tape": "a", "args": "--help"}, 4, "without a verdict"),
     ],
