@@ -101,7 +101,9 @@ def test_code_that_a_record_of_release_0_1_left_out_cannot_change():
 def test_a_shard_with_a_harmless_name_is_not_let_through():
     trained(MODEL | {"model.safetensors.index.json": index({"w": "model.safetensors", "v": "optimizer.bin"})})
     folder(OUT, {"optimizer.bin": b"x"})
-    assert sign().code != 0 or verify().code == 1
+    assert sign().code == 0
+    done = verify()
+    assert done.code == 1 and 'names "optimizer.bin", which is not signed' in done.out
 
 
 def test_a_single_file_may_be_renamed_but_not_changed():

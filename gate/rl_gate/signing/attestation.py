@@ -56,6 +56,7 @@ def attest(
         "waivers": [check.waiver.model_dump() for check in verdict.checks if check.waiver],
         "completeness": verdict.evidence.completeness,
         "evidence": [{"role": role, "digest": its_digest} for role, its_digest in _evidence(verdict)],
+        "eval_only": verdict.evidence.eval_only,
         "claims": [check.claim for check in verdict.checks if check.claim],
         "not_established": verdict.not_established,
         "beside": dict(beside or {}),

@@ -86,6 +86,7 @@ class SignedPass(_Part):
     waivers: list[SignedWaiver]
     completeness: str
     evidence: list[SignedInput]
+    eval_only: bool = False
     claims: list[str]
     not_established: list[str]
     # Files that lay beside the model, which no check covers. They may go, but not change.

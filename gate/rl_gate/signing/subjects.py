@@ -55,7 +55,7 @@ def compare_folder(
                 if shard not in known and lexists(root / shard):
                     result.refuse(f"{quote(name)} names {quote(shard)}, which is not signed", _COPY_AGAIN)
     # By place, as a link to one of them under a model's name is another matter.
-    places = {each.parent.resolve() / each.name for each in own}
+    places = {each.parent.resolve() / each.name for each in own if each.is_file()}
     for name, file in {**contents.loadable, **contents.inert}.items():
         if name in known or file.parent.resolve() / file.name in places:
             continue
