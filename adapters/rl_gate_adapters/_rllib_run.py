@@ -70,10 +70,10 @@ class Run:
             self.recording.note_step(has_samples=False)
         return results
 
-    def _or_fail(self, method: Method, *args: Any) -> Any:
+    def _or_fail(self, method: Method, *args: Any, **kwargs: Any) -> Any:
         """Tune catches a trial's error in another process, and then stops the trial as it stops any other."""
         try:
-            return method(*args)
+            return method(*args, **kwargs)
         except BaseException as error:
             if not self._stops_on_purpose:
                 # RLlib wraps an environment's error in one with no message.
@@ -176,15 +176,19 @@ class Run:
 
     def _save_checkpoint(self, save: Method, *args: Any, **kwargs: Any) -> Any:
         """Tune saves to a temporary folder, and the tape should name the one that lasts."""
-        self._is_saving_for_tune = self._algorithm._storage is not None
-        try:
+        if self._algorithm._storage is None:
             return save(*args, **kwargs)
+        self._is_saving_for_tune = True
+        try:
+            return self._or_fail(save, *args, **kwargs)
         finally:
             self._is_saving_for_tune = False
 
     def _persist(self, persist: Method, folder: str, *args: Any, **kwargs: Any) -> Any:
-        result = persist(folder, *args, **kwargs)
-        if self._weights is not None and self._algorithm._storage is not None:
+        if self._algorithm._storage is None:
+            return persist(folder, *args, **kwargs)
+        result = self._or_fail(persist, folder, *args, **kwargs)
+        if self._weights is not None:
             kept = result.checkpoint
             self.recording.checkpoint(
                 kept.path if kept.filesystem.type_name == "local" else folder, self._weights_now()

@@ -23,7 +23,7 @@ KEPT = {
 TAPES = Path(__file__).with_name("tapes")
 
 
-def launch(python, folder, *scenarios, code=0):
+def launch(python, folder, *scenarios, code=0, **environment):
     log = folder / f"{scenarios[0]}.log"
     # Ray's sockets need a short path.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, log.open("w") as output:
@@ -36,7 +36,12 @@ def launch(python, folder, *scenarios, code=0):
         own |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "OMP_NUM_THREADS": "1"}
         command = [python, Path(__file__).with_name("scenarios.py"), *scenarios]
         trainer = subprocess.Popen(
-            command, cwd=folder, env=os.environ | own, stdout=output, stderr=output, start_new_session=True
+            command,
+            cwd=folder,
+            env=os.environ | own | environment,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
         )
         try:
             trainer.wait(400)

@@ -105,7 +105,9 @@ def run(config, folder, iterations):
 
 
 def learns(folder):
-    config = ppo(folder, runners=2, run_id="exp-7").env_runners(num_envs_per_env_runner=2)
+    config = ppo(folder, runners=2, run_id="exp-7", server=os.environ.get("SERVER")).env_runners(
+        num_envs_per_env_runner=2
+    )
     algorithm = evaluated(config, folder).build_algo()
     algorithm.evaluate()
     train(algorithm, folder, 12).save_to_path(folder / "final")

@@ -10,6 +10,7 @@ import pytest
 import rl_gate
 from engines.rllib.launch import KEPT, launch
 from support.recorded import blockers, column, events, samples
+from support.server import new_token, open_database, serving
 
 FIRST = (
     *("learns", "rate_zero", "raises", "environment_restarts", "nan_reward", "script_fails", "stops_short"),
@@ -18,8 +19,16 @@ FIRST = (
 
 
 @pytest.fixture(scope="module")
-def runs(engine_python, tmp_path_factory):
-    folder = launch(engine_python, tmp_path_factory.mktemp("rllib"), *FIRST, code=-signal.SIGKILL)
+def server(tmp_path_factory):
+    database = open_database(tmp_path_factory.mktemp("server") / "gate.db")
+    with serving(database, new_token(database)) as api:
+        yield api
+
+
+@pytest.fixture(scope="module")
+def runs(engine_python, tmp_path_factory, server):
+    address = {"SERVER": server.url, "RL_GATE_TOKEN": server.token}
+    folder = launch(engine_python, tmp_path_factory.mktemp("rllib"), *FIRST, code=-signal.SIGKILL, **address)
     return launch(engine_python, folder, "resumed", "never_stopped")
 
 
@@ -58,6 +67,13 @@ def test_each_round_has_the_count_and_metrics_of_rllibs_result(runs):
     keys = {"loss": "total_loss", "kl": "mean_kl_loss", "entropy": "entropy", "lr": "default_optimizer_learning_rate"}
     for name, key in (keys | {"grad_norm": "gradients_default_optimizer_global_norm"}).items():
         assert column(events(tape, "round_end"), name) == [result["learner"][key] for result in results]
+
+
+def test_the_tape_is_uploaded_and_its_token_is_in_no_file(runs, server):
+    assert server.tape("exp-7") == (runs / "learns" / "run.jsonl").read_bytes()
+    saved = [file for file in (runs / "learns").rglob("*") if file.is_file()]
+    assert "class_and_ctor_args.pkl" in {file.name for file in saved}
+    assert [file for file in saved if server.token.encode() in file.read_bytes()] == []
 
 
 def test_evals_have_the_version_that_they_ran(runs):

@@ -15,7 +15,7 @@ TAPES = Path(__file__).with_name("tapes")
 OFFLINE = {"USE_HF": "1", "HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
-def launch(python, folder, *scenarios, code=0):
+def launch(python, folder, *scenarios, code=0, **environment):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     own = {"HOME": str(folder), "HF_HOME": str(folder / "cache"), "OMP_NUM_THREADS": "1"}
@@ -24,7 +24,12 @@ def launch(python, folder, *scenarios, code=0):
     with log.open("w") as output:
         command = [python, Path(__file__).with_name("scenarios.py"), *scenarios]
         trainer = subprocess.Popen(
-            command, cwd=folder, env=os.environ | OFFLINE | own, stdout=output, stderr=output, start_new_session=True
+            command,
+            cwd=folder,
+            env=os.environ | OFFLINE | own | environment,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
         )
         try:
             trainer.wait(600)

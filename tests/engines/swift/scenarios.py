@@ -102,7 +102,7 @@ def fails(folder, gate=None, **settings):
 
 
 def learns(folder):
-    gate = {"text": True, "run_id": "exp-7", "token": "not-for-args-json"}
+    gate = {"text": True, "run_id": "exp-7", "server": os.environ.get("SERVER"), "token": os.environ.get("TOKEN")}
     train(folder, gate, max_steps=40, eval_steps=20, save_steps=20, log_entropy=True, beta=0.01, **EVALS)
 
 

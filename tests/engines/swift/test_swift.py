@@ -10,6 +10,7 @@ import pytest
 import rl_gate
 from engines.swift.launch import KEPT, launch
 from support.recorded import blockers, column, events, samples
+from support.server import new_token, open_database, serving
 
 FIRST = (
     *("learns", "rate_zero", "raises", "caught", "dynamic", "lora", "rloo", "gdpo", "nan_gradient", "unrecorded"),
@@ -18,8 +19,16 @@ FIRST = (
 
 
 @pytest.fixture(scope="module")
-def runs(engine_python, tmp_path_factory):
-    folder = launch(engine_python, tmp_path_factory.mktemp("swift"), *FIRST, code=-signal.SIGKILL)
+def server(tmp_path_factory):
+    database = open_database(tmp_path_factory.mktemp("server") / "gate.db")
+    with serving(database, new_token(database)) as api:
+        yield api
+
+
+@pytest.fixture(scope="module")
+def runs(engine_python, tmp_path_factory, server):
+    address = {"SERVER": server.url, "TOKEN": server.token}
+    folder = launch(engine_python, tmp_path_factory.mktemp("swift"), *FIRST, code=-signal.SIGKILL, **address)
     return launch(engine_python, folder, "resumed", "as_the_plugin")
 
 
@@ -109,10 +118,11 @@ def test_a_task_is_its_prompt_and_a_hash_is_its_completion(runs):
     assert len(texts) == len(dict(texts)) > 20
 
 
-def test_the_token_is_in_no_file_that_ms_swift_saves(runs):
+def test_the_tape_is_uploaded_and_its_token_is_in_no_file(runs, server):
+    assert server.tape("exp-7") == (runs / "learns" / "run.jsonl").read_bytes()
     saved = [file for file in (runs / "learns").rglob("*") if file.is_file()]
     assert {"args.json", "training_args.bin"} <= {file.name for file in saved}
-    assert [file for file in saved if b"not-for-args-json" in file.read_bytes()] == []
+    assert [file for file in saved if server.token.encode() in file.read_bytes()] == []
 
 
 def test_groups_that_dynamic_sampling_drops_are_recorded_as_not_trained(runs):
