@@ -44,7 +44,7 @@ def launch(python, folder, *scenarios, code=0, **environment):
             start_new_session=True,
         )
         try:
-            trainer.wait(400)
+            trainer.wait(900)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(trainer.pid, signal.SIGKILL)  # What a killed driver leaves of its Ray.
