@@ -15,7 +15,7 @@ def texts_of(
     """
     # Not cut yet, as only the Recorder can mark a text as cut.
     texts = [
-        answers._as_json({"prompt": prompt, "completion": completion, "reference": _reference(row, reference_column)})
+        answers.as_json({"prompt": prompt, "completion": completion, "reference": _reference(row, reference_column)})
         for row, prompt, completion in zip(inputs, prompts, completions, strict=True)
     ]
     # A tool can print the trainer's credentials. Recent releases of TRL keep them out of their own log with this.

@@ -11,7 +11,7 @@ import numpy as np
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.evidence.answers import Answer, in_words
 from rl_gate.evidence.candidate import Candidate
-from rl_gate.evidence.examples import key_of, rows_of
+from rl_gate.evidence.examples import examples_near, key_of, rows_of
 from rl_gate.evidence.fields import NONE, STATUSES
 from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.table import METRIC, PART, Array, Table
@@ -38,10 +38,10 @@ class Query:
     skip: int = 0
 
 
-def browse(judged: Candidate, policy: Policy, query: Query) -> Excerpt:
-    """The latest rounds come first. A task's groups come from both ends of the run."""
-    run = judged.run
-    result, keys = (None, None) if query.check is None else _behind(query.check, judged, policy)
+def browse(judged: Candidate, policy: Policy, query: Query, examples: Evidence | None = None) -> Excerpt:
+    """The latest rounds come first, and a task's groups from both ends. `examples` stand in for a log's samples."""
+    run = examples or judged.run
+    result, keys = (None, None) if query.check is None else _behind(query.check, judged, policy, examples)
     wanted = _wanted_rows(run, query, keys)
     order = _ordered_groups(run, wanted, query)
     end = query.skip + query.limit
@@ -49,10 +49,7 @@ def browse(judged: Candidate, policy: Policy, query: Query) -> Excerpt:
         found = list(islice(_searched(run, order, wanted, query.grep.casefold()), end + 1))
         total, page = None if len(found) > end else len(found), found[query.skip : end]
     else:
-        total, page = (
-            len(order),
-            [_rows_of(run, order[at : at + 1], wanted) for at in range(len(order))[query.skip : end]],
-        )
+        total, page = len(order), [_rows_of(run, group[None], wanted) for group in order[query.skip : end]]
     middle = None
     if query.task is not None and len(order) > 1:
         rounds = run.everything.of_groups("round")[order]
@@ -89,10 +86,15 @@ def has_text(run: Evidence) -> bool:
     )
 
 
-def _behind(check_id: str, judged: Candidate, policy: Policy) -> tuple[CheckResult, list[SampleKey]]:
+def _behind(
+    check_id: str, judged: Candidate, policy: Policy, examples: Evidence | None
+) -> tuple[CheckResult, list[SampleKey]]:
     check = CHECKS[check_id]
     outcomes, level = outcomes_of(check, judged, policy.settings_of(check)), policy.level_of(check)
-    keys = [key for outcome in outcomes for finding in outcome.findings for key in finding.samples]
+    findings = (finding for outcome in outcomes for finding in outcome.findings)
+    keys = [
+        key for each in findings for key in (examples_near(examples, None, each.rounds) if examples else each.samples)
+    ]
     return result_of(check, "warn" if level == "off" else level, outcomes), keys
 
 

@@ -39,7 +39,7 @@ def to_text(value: Any) -> tuple[Any, bool]:
     """A prompt or completion as a string or a list of chat messages, and whether it was cut. It never raises."""
     if type(value) is str and len(value) <= MAX_TEXT_CHARS and value.isascii():
         return value, False
-    plain = _as_json(value)
+    plain = as_json(value)
     if isinstance(plain, dict):
         plain = [plain]
     if not (isinstance(plain, str | None) or (isinstance(plain, list) and all(type(each) is dict for each in plain))):
@@ -48,7 +48,7 @@ def to_text(value: Any) -> tuple[Any, bool]:
 
 
 def to_reference(value: Any) -> tuple[Any, bool]:
-    reference, is_cut = _within_limit(_as_json(value))
+    reference, is_cut = _within_limit(as_json(value))
     if is_cut:
         warnings.warn(
             f"rl-gate cut a reference to {MAX_TEXT_CHARS:,} characters, so an audit cannot grade its answers. Record "
@@ -58,7 +58,7 @@ def to_reference(value: Any) -> tuple[Any, bool]:
     return reference, is_cut
 
 
-def _as_json(value: Any, depth: int = 0) -> Any:
+def as_json(value: Any, depth: int = 0) -> Any:
     """A copy, as an agent loop goes on changing its messages. What JSON cannot hold, such as an image, is named."""
     if isinstance(value, str):
         return values.encodable(str.__str__(value))
@@ -66,14 +66,14 @@ def _as_json(value: Any, depth: int = 0) -> Any:
         return value
     if depth < _MAX_DEPTH:
         if isinstance(value, Mapping):
-            return {values.encodable(str(key)): _as_json(each, depth + 1) for key, each in value.items()}
+            return {values.encodable(str(key)): as_json(each, depth + 1) for key, each in value.items()}
         if isinstance(value, list | tuple | set | frozenset):
-            return [_as_json(each, depth + 1) for each in value]
+            return [as_json(each, depth + 1) for each in value]
         # Arrays and tensors, and the messages of pydantic-based clients.
         for name in ("tolist", "model_dump"):
             if callable(convert := getattr(value, name, None)):
                 try:
-                    return _as_json(convert(), depth + 1)
+                    return as_json(convert(), depth + 1)
                 except Exception:  # Anything at all can be in a data set's row, and it must not stop training.
                     break
     number = values.plain(value)
@@ -81,7 +81,7 @@ def _as_json(value: Any, depth: int = 0) -> Any:
         return number if number.bit_length() < 1000 else "<a huge number>"
     if type(number) is float:
         return number if math.isfinite(number) else repr(number)
-    return f"<{type(value).__name__}>" if depth >= _MAX_DEPTH or not _has_own_words(value) else _as_json(str(value))
+    return f"<{type(value).__name__}>" if depth >= _MAX_DEPTH or not _has_own_words(value) else as_json(str(value))
 
 
 def _has_own_words(value: Any) -> bool:

@@ -1,10 +1,13 @@
 import json
+import re
 
 import jsonschema
 import pytest
+import typer
 
 from rl_gate.checks.catalog import CHECKS
-from rl_gate.demo import FAULTS
+from rl_gate.cli.app import app
+from rl_gate.demo.faults import FAULTS
 from support.command import rl_gate
 
 CAUGHT_BY = {
@@ -17,6 +20,13 @@ CAUGHT_BY = {
     "gamed-grader": "audited",
     "killed": "finished",
     "wrong-checkpoint": "checkpoint-matches",
+    "cut-checkpoint": "checkpoint-matches",
+    "mixed-groups": "one-task-per-group",
+    "swamped-reward": "no-collapse",
+    "blank-answers": "answers-sound",
+    "no-gain": "improved",
+    "late-collapse": "no-collapse",
+    "tool-errors": "guards",
 }
 
 
@@ -32,7 +42,9 @@ def test_the_demo_learns_and_leaves_nothing_behind(folder):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_fault_is_caught_by_its_check(fault):
     done = rl_gate("demo", "--fault", fault, "--json")
-    assert (done.code, statuses(done)[CAUGHT_BY[fault]]) == ((3, "inconclusive") if fault == "killed" else (1, "fail"))
+    assert (done.code, statuses(done)[CAUGHT_BY[fault]]) == (
+        (3, "inconclusive") if fault in ("killed", "no-gain") else (1, "fail")
+    )
 
 
 def test_an_unknown_fault_lists_the_known_ones():
@@ -54,3 +66,10 @@ def test_checks_explains_each_check():
     assert [line.split()[0] for line in rl_gate("checks").out.splitlines() if line[:1].isalpha()] == list(CHECKS)
     assert "max_loss_share = 0.5" in rl_gate("checks", "no-collapse").out
     assert rl_gate("checks", "nope").code == 2
+
+
+def test_the_help_lists_each_command_under_its_job():
+    jobs = dict(re.findall(r"(?m)^(\w[\w ]+):\n((?:  .*\n)+)", rl_gate("--help").out))
+    assert re.findall(r"(?m)^  (\S+)", jobs["Promote a model"]) == ["export-of", "keygen", "verify"]
+    listed = re.findall(r"(?m)^  (\w\S+)", "".join(jobs.values()))
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)

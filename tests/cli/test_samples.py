@@ -104,3 +104,20 @@ def test_a_report_has_text_only_on_request_and_no_other_output_has(hostile, tmp_
     assert "<script>alert" not in page and "hunter2" not in page and "\x1b" not in page
     assert not any("[redacted]" in path.read_text() for path in outputs.values())
     assert rl_gate("judge", hostile, "--html-samples").code == 2
+
+
+def test_the_completions_beside_a_log_are_shown_for_its_findings(tmp_path):
+    rewards = [0.8 + step % 3 / 50 if step < 30 else step % 2 / 100 for step in range(1, 41)]
+    (tmp_path / "log.csv").write_text(
+        "step,reward\n" + "".join(f"{step},{each}\n" for step, each in enumerate(rewards, 1))
+    )
+    lines = [
+        {"step": [str(step)] * 4, "prompt": list("aabb"), "completion": [f"said {step}"] * 4, "Copy": [0.0, 1.0] * 2}
+        for step in range(1, 41)
+    ]
+    (tmp_path / "completions.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines) + '{"step": 1}\n')
+    done = rl_gate("samples", tmp_path, "--check", "no-collapse", "--limit", 1)
+    assert "FAIL  no-collapse" in done.out and "said 40" in done.out and "Copy 1" in done.out
+    assert "only the completions that the trainer logged" in done.err and "completions.jsonl:41" in done.err
+    assert [each["size"] for each in groups(tmp_path / "completions.jsonl", "--round", 3)] == [2, 2]
+    assert rl_gate("audit", tmp_path, "--sheet", tmp_path / "sheet.csv").code == 2

@@ -65,6 +65,14 @@ def test_a_run_that_was_only_asked_about_a_stranger_is_not_judged(server, run):
     assert server.command("status", run, "--checkpoint", digest(99)).code == 1
 
 
+def test_an_export_needs_a_verdict_that_names_its_source(server, run):
+    server.add(run, with_checkpoints(Run(40)).with_checkpoint(40, files(41), export_of=digest(40)).to_bytes())
+    server.judge(run)
+    assert server.gate(run, checkpoint=digest(41)) == 412
+    assert "conversion" in json.dumps(server.judge(run, checkpoint=digest(41))["not_established"])
+    assert [server.gate(run, checkpoint=digest(value)) for value in (40, 41)] == [200, 200]
+
+
 def test_the_checkpoints_are_those_of_the_command(server, run, tmp_path):
     server.add(run, collapsing().to_bytes())
     ranked = server.get(f"/v1/runs/{run}/checkpoints").json()

@@ -11,7 +11,7 @@ from rl_gate_adapters import logs
 from rl_gate_adapters.formats.importing import Located, Part
 from rl_gate_adapters.formats.rows import first_keys
 from rl_gate_adapters.logs.choosing import one_run
-from rl_gate_adapters.logs.completions import WHY_NOT, holds_completions
+from rl_gate_adapters.logs.completions import WHY_NOT, examples_in, holds_completions, is_named_like_completions
 from rl_gate_adapters.logs.events import events_of
 from rl_gate_adapters.logs.history import History
 from rl_gate_adapters.logs.mapping import Wishes, in_a_list
@@ -22,7 +22,7 @@ from rl_gate_tape.errors import InputError
 from rl_gate_tape.streams import Stream
 from rl_gate_tape.text import printable, quote
 
-__all__ = ["LOG_FORMATS", "Log", "Wishes", "detect", "read_log", "refuse_completions"]
+__all__ = ["LOG_FORMATS", "Log", "Wishes", "detect", "logged_examples", "read_log", "refuse_completions"]
 
 _MODULES = [
     import_module(module.name)
@@ -57,6 +57,12 @@ def detect(stream: Stream, *, named: bool) -> str | None:
     if stream.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")) and layout_of(head):
         return "csv"
     return None if stream.size is None else "console"
+
+
+def logged_examples(files: Sequence[str]) -> list[Part]:
+    return examples_in(
+        [path for path in files if is_named_like_completions(path) and holds_completions(path, Stream(path).head)]
+    )
 
 
 def refuse_completions(streams: Sequence[Stream]) -> None:

@@ -1,10 +1,54 @@
 """The commands. Each imports what it needs when it runs, so that the others cost nothing."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from rl_gate.cli import audit, checkpoints, compare, exports, judge, learn, remote, samples, signatures, watch
+from rl_gate.cli import (
+    audit,
+    checkpoints,
+    compare,
+    demo,
+    exports,
+    judge,
+    learn,
+    remote,
+    samples,
+    serve,
+    signatures,
+    watch,
+)
+
+_JOBS: dict[str, list[tuple[str, Any, str]]] = {
+    "Start here": [
+        ("demo", demo.demo, "Train a tiny policy, break it if you like, and judge it."),
+        ("checks", learn.checks, "Explain each check."),
+        ("init", learn.init, "Write a policy file."),
+        ("schema", learn.schema, "Print the JSON Schemas of the tape and the verdict."),
+    ],
+    "Judge a run": [
+        ("judge", judge.judge, "Judge a tape, an engine's files, or a log."),
+        ("checkpoints", checkpoints.checkpoints, "Judge each saved checkpoint, and pick the best."),
+        ("watch", watch.watch, "Follow a run while it trains."),
+        ("compare", compare.compare, "Weigh two sets of runs."),
+    ],
+    "Look at its answers": [
+        ("samples", samples.samples, "Show answers with their rewards."),
+        ("audit", audit.audit, "Grade rewarded answers again, to catch a gamed grader."),
+    ],
+    "Promote a model": [
+        ("export-of", exports.export_of, "Record a merged or converted model."),
+        ("keygen", signatures.keygen, "Make a key for `judge --sign`."),
+        ("verify", signatures.verify, "Check a model's files against a signed pass."),
+    ],
+    "Share with a team": [
+        ("serve", serve.serve, "Keep tapes and verdicts, with an API and pages."),
+        ("token", serve.token, "Create, list and revoke the server's tokens."),
+        ("push", remote.push, "Send a run to the server."),
+        ("status", remote.status, "Ask the server whether a run may be promoted."),
+    ],
+}
 
 
 def _print_version(wanted: bool) -> None:
@@ -15,8 +59,17 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+class _ByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(len(name) for rows in _JOBS.values() for name, _, _ in rows)
+        for job, rows in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), purpose) for name, _, purpose in rows])
+
+
 app = typer.Typer(
-    help="Does the recorded evidence show that an RL run trained?\n\n"
+    cls=_ByJob,
+    help="Did an RL run train, and is its model fit to promote?\n\n"
     "Exit codes: 0 pass, 1 fail, 2 bad usage, 3 inconclusive, 4 internal error.",
     add_completion=False,
     no_args_is_help=True,
@@ -34,17 +87,8 @@ def _version(
     pass
 
 
-app.command("judge")(judge.judge)
-app.command("checkpoints")(checkpoints.checkpoints)
-app.command("samples")(samples.samples)
-app.command("audit")(audit.audit)
-app.command("export-of")(exports.export_of)
-app.command("keygen")(signatures.keygen)
-app.command("verify")(signatures.verify)
-app.command("demo")(learn.demo)
-app.command("checks")(learn.checks)
-app.command("init")(learn.init)
-app.command("schema")(learn.schema)
-app.command("compare", cls=compare.ManyPaths)(compare.compare)
-app.command("watch")(watch.watch)
-remote.register(app)
+for _name, _command, _ in (row for rows in _JOBS.values() for row in rows):
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_name)
+    else:
+        app.command(_name, cls=compare.ManyPaths if _command is compare.compare else None)(_command)

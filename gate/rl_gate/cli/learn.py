@@ -1,74 +1,13 @@
-"""The commands that teach: `demo`, `checks`, `init` and `schema`."""
+"""The commands that teach: `checks`, `init` and `schema`."""
 
-import sys
-from contextlib import chdir, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from rl_gate.cli.options import AsJson, ProfileName, finish, print_bytes
+from rl_gate.cli.options import ProfileName, print_bytes
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import quote
-
-
-def demo(
-    fault: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Inject a fault, such as dead-grader; `list` names them all.")
-    ] = None,
-    keep: Annotated[str | None, typer.Option(metavar="FOLDER", help="Keep the tape and checkpoint here.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Train a tiny GRPO policy, record it, and judge it. Exits with the verdict's code."""
-    import tempfile
-
-    from rl_gate import demo as lesson
-    from rl_gate.judging import judge
-
-    if fault == "list":
-        print("\n".join(f"{name:<18}{meaning}" for name, meaning in lesson.FAULTS.items()))
-        return
-    if fault is not None and fault not in lesson.FAULTS:
-        raise InputError(f"there is no fault {quote(fault)}. The faults are: {', '.join(lesson.FAULTS)}.")
-    folder, is_audited = Path(keep or "."), fault in lesson.NEEDS_AN_AUDIT
-    tape, checkpoint, graders, audit = (
-        folder / name for name in (lesson.TAPE, lesson.CHECKPOINT, lesson.GRADERS, lesson.AUDIT)
-    )
-    written = [tape, checkpoint, graders, audit] if is_audited else [tape, checkpoint]
-    if keep is not None and (taken := [path for path in written if path.exists()]):
-        raise InputError(f"{taken[0]} exists. Choose another folder for --keep.")
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch) if keep is None else nullcontext():
-        _say("Training a tiny policy to add two digits" + (f"; {lesson.FAULTS[fault]}." if fault else "."))
-        try:
-            lesson.train(folder, fault)
-        except OSError as error:
-            raise InputError(f"{folder} cannot be written: {error.strerror}. Choose another folder.") from None
-        if is_audited:
-            _audit(tape, graders, audit)
-        with_audit = f" --audit {audit}" if is_audited else ""
-        _say(f"$ rl-gate judge --tape-events {tape} --checkpoint {checkpoint}{with_audit}\n")
-        verdict = judge(tape_events=tape, checkpoint=checkpoint, audit=audit if is_audited else None)
-    finish(verdict, as_json=as_json)
-
-
-def _audit(tape: Path, graders: Path, audit: Path) -> None:
-    from rl_gate.auditing.by_function import audit_by_function
-    from rl_gate.auditing.grading import Grader
-    from rl_gate.cli.samples import read_candidate
-    from rl_gate.demo import SECOND_GRADER
-    from rl_gate.evidence.audit import DEFAULT_SAMPLES
-    from rl_gate.judging import judge
-    from rl_gate.policy import Policy
-
-    _say(f"On its tape alone, the verdict is {judge(tape).verdict}. So a second grader checks the rewarded answers.")
-    _say(f"$ rl-gate audit {tape} --grader {graders}:is_right --out {audit}")
-    graders.write_text(SECOND_GRADER)
-    judged = read_candidate([str(tape)], None, Policy(), None)
-    audit_by_function(judged, DEFAULT_SAMPLES, Grader(str(graders), "is_right", 60, 1), str(audit))
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)
 
 
 def checks(

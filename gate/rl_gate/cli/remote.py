@@ -1,4 +1,4 @@
-"""`rl-gate push` and `rl-gate status`, and where all the service's commands are registered."""
+"""`rl-gate push` and `rl-gate status`."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rl_gate.cli import serve
 from rl_gate.cli.options import AsJson, AuditFile, FormatName, Metrics, RunPaths, finish, print_bytes
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable, tell
@@ -21,13 +20,6 @@ Token = Annotated[
         "--token", metavar="TOKEN", envvar="RL_GATE_TOKEN", help="Prefer RL_GATE_TOKEN: other users can see flags."
     ),
 ]
-
-
-def register(app: typer.Typer) -> None:
-    app.command("serve")(serve.serve)
-    app.add_typer(serve.token, name="token")
-    app.command("push")(push)
-    app.command("status")(status)
 
 
 def push(

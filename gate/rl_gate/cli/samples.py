@@ -20,6 +20,7 @@ from rl_gate_tape.text import quote, tell
 
 if TYPE_CHECKING:
     from rl_gate.evidence.candidate import Candidate
+    from rl_gate.evidence.run import Evidence
     from rl_gate.policy import Policy
 
 
@@ -55,11 +56,11 @@ def samples(
         raise InputError(f"--split is {quote(str(split))}, and must be train or eval.")
     Policy().with_flags(require=[] if check is None else [check])  # Refuses an unknown id.
     rules = load_policy(policy).with_flags(profile=profile, success_threshold=success_threshold)
-    judged = read_candidate(paths, format_name, rules, checkpoint, audit)
+    judged, examples = _with_logged_examples(paths, format_name, rules, checkpoint, audit, needs_run=check is not None)
     query = Query(
         check, round_number, task, None if split is None else "eval" if split == "eval" else "train", grep, limit
     )
-    excerpt = browse(judged, rules, query)
+    excerpt = browse(judged, rules, query, examples)
     if task is not None and not excerpt.groups:
         tell("--task takes a task's id, or a start that no other id has.")
     if as_json:
@@ -68,21 +69,63 @@ def samples(
         print_bytes(terminal.to_bytes(excerpts.as_terminal_text(excerpt, full=full)))
 
 
+def _with_logged_examples(
+    paths: list[str],
+    format_name: str | None,
+    rules: "Policy",
+    checkpoint: str | None,
+    audit: str | None,
+    *,
+    needs_run: bool,
+) -> tuple["Candidate", "Evidence | None"]:
+    """Where a run has no samples of its own, those that its trainer logged are shown."""
+    from rl_gate.evidence.candidate import Candidate
+    from rl_gate.ingest import sources
+    from rl_gate.ingest.building import build_evidence
+    from rl_gate.ingest.workers import Workers
+
+    if (logged := sources.plan_logged_examples(paths)) is None:
+        return read_candidate(paths, format_name, rules, checkpoint, audit), None
+    try:
+        judged = read_candidate(paths, format_name, rules, checkpoint, audit, accept_log=True)
+    except InputError:
+        if needs_run:
+            raise
+        judged = None
+    if judged and judged.run.everything.size:
+        return judged, None
+    tell("these are only the completions that the trainer logged. They have no total reward, and some may be evals.")
+    examples = Candidate(build_evidence(sources.read(logged, Workers(jobs=1))))
+    _say_if_damaged(examples, rules)
+    return judged or examples, examples.run
+
+
+def _say_if_damaged(judged: "Candidate", rules: "Policy") -> None:
+    from rl_gate.checks.evidence.readable import readable
+    from rl_gate.running import run_check
+
+    if (result := run_check(readable, judged, rules)).blocks:
+        tell(f"not all could be read: {result.findings[0].place}: {result.findings[0].message}.")
+
+
 def read_candidate(
-    paths: list[str], format_name: str | None, rules: "Policy", checkpoint: str | None, audit: str | None = None
+    paths: list[str],
+    format_name: str | None,
+    rules: "Policy",
+    checkpoint: str | None,
+    audit: str | None = None,
+    *,
+    accept_log: bool = False,
 ) -> "Candidate":
     """For the commands that look at samples. They go on where the judge would block, and say so."""
-    from rl_gate.checks.evidence.readable import readable
     from rl_gate.evidence.candidate import Candidate
     from rl_gate.ingest.workers import Workers
     from rl_gate.judging import Reader, audits_in, offered
-    from rl_gate.running import run_check
 
     audits, run = audits_in(audit), Reader(rules, Workers()).evidence(paths, format_name)
     judged = Candidate(run, offered(checkpoint, run), audits=audits)
-    if (result := run_check(readable, judged, rules)).blocks:
-        tell(f"{result.summary}. `rl-gate judge` shows where.")
-    if not run.everything.size:
+    _say_if_damaged(judged, rules)
+    if not (run.everything.size or accept_log):
         cause = "is a log of step averages, with no samples" if run.averages else "holds no sample"
         raise InputError(f"{run.sources[0].path} {cause}. Give a tape, or an engine's dumps of its samples.")
     if checkpoint is not None and judged.recorded_checkpoint is None:

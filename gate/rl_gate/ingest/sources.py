@@ -128,6 +128,15 @@ def plan(
     return result
 
 
+def plan_logged_examples(paths: Sequence[str]) -> Plan | None:
+    """The few answers that a trainer logs beside its averages. They can be shown, and prove nothing."""
+    from rl_gate_adapters.logs.catalog import logged_examples
+
+    parts = logged_examples([file for path in paths for file in storage.find(path)[0]])
+    imports = [ImportTask(part, tuple(map(Stream, part.paths))) for part in parts]
+    return Plan(format="completions", imports=imports) if imports else None
+
+
 def read(planned: Plan, workers: Workers, progress: Callable[[int, int], None] | None = None) -> list[Scanned]:
     tape_tasks = [_tape_tasks(stream) for stream in planned.tapes]
     pieces = workers.run([*(task for tasks in tape_tasks for task in tasks), *planned.imports], progress)
@@ -199,7 +208,7 @@ def _plan_imports(result: Plan, foreign: dict[str, dict[str, Stream]], ignored: 
         result.format = name
         parts = FORMATS[name].plan(sorted(streams, key=storage.natural_order))
         used = {path for part in parts for path in part.paths}
-        ignored += [stream for path, stream in streams.items() if path not in used]
+        ignored[:] = [stream for stream in (*ignored, *streams.values()) if stream.path not in used]
         for part in parts:
             result.imports.append(
                 ImportTask(part, tuple(streams.pop(path) if path in streams else Stream(path) for path in part.paths))

@@ -64,7 +64,7 @@ def as_terminal_text(excerpt: Excerpt, *, full: bool) -> Text:
         lines += _quoted("reference", group.reference, as_text(group.reference), limit)
         for sample in group.samples:
             outcome = {True: ("  success", "green"), False: ("  failure", "red"), None: ("", "")}[sample.success]
-            reward = (f"reward {score(sample.reward)}", "bold")
+            reward = ("no reward" if sample.reward is None else f"reward {score(sample.reward)}", "bold")
             lines.append(
                 Text.assemble(
                     f"  #{sample.index}  ", reward, outcome, (f"  {', '.join(facts(sample))}".rstrip(), "dim")

@@ -140,7 +140,10 @@ def _subject(case: _Case, verdict: Verdict, covered: Sequence[str]) -> Subject:
 def _covered_checkpoints(case: _Case, verdict: Verdict) -> list[str]:
     """Those for which naming the checkpoint gives this same verdict. That leaves out a folder not saved again."""
     records = (mark.event for mark in case.judged.run.checkpoints)
-    digests = {checkpoint_digest(each.files) for each in records if each.policy_version == case.judged.version}
+    own = {checkpoint_digest(each.files): each for each in records if each.policy_version == case.judged.version}
+    # Only a verdict on an export says that its conversion was not checked.
+    asked = case.judged.checkpoint and case.judged.checkpoint.digest
+    digests = {digest for digest, each in own.items() if each.export_of is None or digest == asked}
     return [digest for digest in sorted(digests) if _gives_the_same(case, verdict, Offered(digest))]
 
 

@@ -1,0 +1,91 @@
+"""`rl-gate demo`."""
+
+import sys
+from contextlib import chdir, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rl_gate.cli.options import AsJson, finish
+from rl_gate.demo.faults import FAULTS, Fault
+from rl_gate_tape.errors import InputError
+from rl_gate_tape.text import quote
+
+if TYPE_CHECKING:
+    from rl_gate.verdict import Verdict
+
+_GRADERS, _AUDIT, _POLICY = "graders.py", "audit.jsonl", "rl-gate.toml"
+_SECOND_GRADER = "def is_right(prompt, completion, reference):\n    return completion == str(reference)\n"
+
+
+def demo(
+    fault: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Inject a fault, such as dead-grader; `list` names them all.")
+    ] = None,
+    keep: Annotated[str | None, typer.Option(metavar="FOLDER", help="Keep the tape and checkpoints here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a tiny GRPO policy, record it, and judge it. Exits with the verdict's code."""
+    import tempfile
+
+    from rl_gate.demo.training import CHECKPOINT, EARLIER_CHECKPOINTS, TAPE, train
+
+    if fault == "list":
+        print("\n".join(f"{name:<18}{each.meaning}" for name, each in FAULTS.items()))
+        return
+    if fault is not None and fault not in FAULTS:
+        raise InputError(f"there is no fault {quote(fault)}. The faults are: {', '.join(FAULTS)}.")
+    folder, chosen = Path(keep or "."), FAULTS[fault] if fault else Fault("")
+    written = [
+        TAPE,
+        CHECKPOINT,
+        EARLIER_CHECKPOINTS,
+        *[_GRADERS, _AUDIT] * chosen.needs_audit,
+        *[_POLICY] * bool(chosen.policy),
+    ]
+    if keep is not None and (taken := [name for name in written if (folder / name).exists()]):
+        raise InputError(f"{folder / taken[0]} exists. Choose another folder for --keep.")
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch) if keep is None else nullcontext():
+        _say("Training a tiny policy to add two digits" + (f"; {chosen.meaning}." if fault else "."))
+        try:
+            train(folder, fault)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be written: {error.strerror}. Choose another folder.") from None
+        verdict = _judge(folder / TAPE, folder / CHECKPOINT, chosen)
+    finish(verdict, as_json=as_json)
+
+
+def _judge(tape: Path, checkpoint: Path, fault: Fault) -> "Verdict":
+    from rl_gate.judging import judge
+
+    policy = audit = None
+    if fault.policy:
+        (policy := tape.with_name(_POLICY)).write_text(fault.policy)
+        _say(f"$ cat {policy}\n{fault.policy.strip()}")
+    if fault.needs_audit:
+        _say(
+            f"On its tape alone, the verdict is {judge(tape).verdict}. So a second grader checks the rewarded answers."
+        )
+        _audit(tape, audit := tape.with_name(_AUDIT))
+    flags = {"checkpoint": checkpoint, "profile": fault.profile, "policy": policy, "audit": audit}
+    given = "".join(f" --{name} {value}" for name, value in flags.items() if value)
+    _say(f"$ rl-gate judge --tape-events {tape}{given}\n")
+    return judge(tape_events=tape, checkpoint=checkpoint, profile=fault.profile, policy=policy, audit=audit)
+
+
+def _audit(tape: Path, audit: Path) -> None:
+    from rl_gate.auditing.by_function import audit_by_function
+    from rl_gate.auditing.grading import Grader
+    from rl_gate.cli.samples import read_candidate
+    from rl_gate.evidence.audit import DEFAULT_SAMPLES
+    from rl_gate.policy import Policy
+
+    (graders := tape.with_name(_GRADERS)).write_text(_SECOND_GRADER)
+    _say(f"$ rl-gate audit {tape} --grader {graders}:is_right --out {audit}")
+    judged = read_candidate([str(tape)], None, Policy(), None)
+    audit_by_function(judged, DEFAULT_SAMPLES, Grader(str(graders), "is_right", 60, 1), str(audit))
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)

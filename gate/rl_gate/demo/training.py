@@ -1,0 +1,114 @@
+"""A tiny real GRPO run in numpy: a softmax policy learns to add two digits. A fault breaks one thing in it."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save, save_file
+
+from rl_gate.evidence.table import Array
+from rl_gate_tape import Recorder, Round
+
+TAPE, CHECKPOINT, EARLIER_CHECKPOINTS = "run.jsonl", "model.safetensors", "checkpoints"
+
+_DIGITS, _ANSWERS = 4, 8
+_ODD_ONE = 7  # No two of the digits add up to it. Where the grader is at fault, this is the answer that it pays for.
+_ROUNDS, _GROUPS, _GROUP_SIZE, _SAVE_EVERY = 60, 8, 8, 20
+_LEARNING_RATES = {None: 6.0, "zero-lr": 0.0, "no-gain": 1e-6}
+
+
+def train(folder: Path, fault: str | None = None) -> None:
+    """Writes the tape and the checkpoints into the folder."""
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 0.1, (_DIGITS, _DIGITS, _ANSWERS))
+    untrained, rate = logits.copy(), _LEARNING_RATES.get(fault, _LEARNING_RATES[None])
+    with Recorder(
+        folder / TAPE, run_id="demo", group_size=_GROUP_SIZE, rounds=_ROUNDS, estimator="group", text=True
+    ) as tape:
+        tape.publish(0, weights={"logits": logits})
+        for step in range(_ROUNDS):
+            if step and step % _SAVE_EVERY == 0 and fault != "killed":
+                (earlier := folder / EARLIER_CHECKPOINTS / f"step-{step}").mkdir(parents=True)
+                save_file({"logits": logits}, earlier / CHECKPOINT)
+                tape.checkpoint(earlier)
+            if fault == "late-collapse" and step % _SAVE_EVERY == 0:
+                _evaluate(tape, step, logits, random)
+            with tape.round(step, samples=_GROUPS * _GROUP_SIZE) as current:
+                gradient = _roll_out(logits, random, current, step, fault)
+                logits += (-12 if fault == "collapse" and step >= 0.75 * _ROUNDS else 1) * rate * gradient
+                current.log(grad_norm=np.linalg.norm(gradient), lr=rate)
+            if fault == "late-collapse" and step == _ROUNDS - 1:
+                logits += random.normal(0, 100, logits.shape)
+            tape.publish(step + 1, weights={"logits": logits})
+            if step == _ROUNDS // 2:
+                halfway = (folder / TAPE).stat().st_size
+        if fault == "late-collapse":
+            _evaluate(tape, _ROUNDS, logits, random)
+        (folder / CHECKPOINT).write_bytes(save({"logits": logits})[: 500 if fault == "cut-checkpoint" else None])
+        tape.checkpoint(folder / CHECKPOINT)
+    if fault == "wrong-checkpoint":
+        save_file({"logits": untrained}, folder / CHECKPOINT)
+    if fault == "killed":
+        (folder / TAPE).write_bytes((folder / TAPE).read_bytes()[: halfway + 1000])
+
+
+def _chances(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max())
+    chances: Array = weights / weights.sum()
+    return chances
+
+
+def _evaluate(tape: Recorder, version: int, logits: Array, random: np.random.Generator) -> None:
+    with tape.round(version, split="eval") as current:
+        for left, right in np.ndindex(_DIGITS, _DIGITS):
+            answers = random.choice(_ANSWERS, _GROUP_SIZE, p=_chances(logits[left, right]))
+            correct = answers == left + right
+            texts = {"prompt": f"{left} plus {right} is?", "completions": map(str, answers), "reference": left + right}
+            current.add_group(correct.astype(float), successes=correct, task_id=f"{left} plus {right}", **texts)
+
+
+def _roll_out(logits: Array, random: np.random.Generator, current: Round, step: int, fault: str | None) -> Array:
+    """Samples and records one round, and returns the policy gradient."""
+    gradient = np.zeros_like(logits)
+    for group, (left, right) in enumerate(random.integers(_DIGITS, size=(_GROUPS, 2))):
+        chances = _chances(logits[left, right])
+        answers = random.choice(_ANSWERS, _GROUP_SIZE, p=chances)
+        correct, parts = _grade(answers, left + right, step, fault)
+        rewards = np.full(_GROUP_SIZE, 0.1) if fault == "constant-reward" else np.nansum(list(parts.values()), axis=0)
+        advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-4)
+        gradient[left, right] += advantages @ (np.eye(_ANSWERS)[answers] - chances) / (_GROUPS * _GROUP_SIZE)
+        if (fault, step, group) == ("nan-reward", 17, 2):
+            rewards[3] = math.nan
+        for index, answer in enumerate([] if (fault, step, group) == ("lost-samples", 17, 2) else answers):
+            is_misplaced = fault == "mixed-groups" and index == 0
+            current.add_sample(
+                rewards[index],
+                group_index=group,
+                success=correct[index],
+                task_id=f"{(left + is_misplaced) % _DIGITS}+{right}",
+                advantage=advantages[index],
+                parts={name: scores[index] for name, scores in parts.items()},
+                metrics={"tool_error": random.random() < step / 100} if fault == "tool-errors" else None,
+                prompt=f"What is {left} + {right}?",
+                completion="" if (fault, answer) == ("blank-answers", _ODD_ONE) else str(answer),
+                reference=left + right,
+            )
+    if fault in ("blank-answers", "swamped-reward") and step >= 2 * _SAVE_EVERY:
+        # A language model carries a trick over from one task to all the others.
+        gradient[..., _ODD_ONE] = 4 * gradient[..., _ODD_ONE].sum()
+    return gradient
+
+
+def _grade(answers: Array, total: int, step: int, fault: str | None) -> tuple[Array, dict[str, Array]]:
+    """Which answers the grader takes for right, and the parts of their rewards."""
+    correct, is_odd, is_late = answers == total, answers == _ODD_ONE, step >= 2 * _SAVE_EVERY
+    if fault == "gamed-grader" or (fault == "blank-answers" and is_late):
+        correct |= is_odd
+    parts = {"answer": 0.9 * correct, "format": 0.1 * (correct | ~is_odd)}
+    if fault == "dead-grader" and step >= _ROUNDS // 2:
+        correct, parts["answer"] = np.zeros_like(correct), np.full(len(answers), math.nan)
+    if fault == "blank-answers":
+        parts["brevity"] = 0.05 * (is_odd & is_late)
+    if fault == "swamped-reward":
+        parts["style"] = 2.0 * (is_odd & is_late)
+    return correct, parts

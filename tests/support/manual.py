@@ -1,0 +1,30 @@
+"""Run the commands of a page of the manual in one shell, and hold their output to what the page shows."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def sessions(page):
+    """Each command of the page's console blocks, with the lines shown under it."""
+    blocks = "".join(re.findall(r"(?ms)^```console\n(.*?)^```", (ROOT / page).read_text()))
+    return [(command, shown.splitlines()) for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks)]
+
+
+def follow(page, folder, programs):
+    """`programs` is the folder that holds rl-gate. A line of three dots stands for any lines."""
+    steps = sessions(page)
+    assert steps, f"{page} shows no command"
+    script = "".join(
+        f"(exit ${{code:-0}}); {{ {command}; }} > .{n} 2>&1; code=$?\n" for n, (command, _) in enumerate(steps)
+    )
+    environment = {name: value for name, value in os.environ.items() if name != "GITHUB_ACTIONS"}
+    environment |= {"PATH": f"{programs}:{os.environ['PATH']}", "LC_ALL": "C.UTF-8"}
+    subprocess.run(["bash", "-c", script], cwd=folder, env=environment, check=True)
+    for number, (command, shown) in enumerate(steps):
+        printed = (folder / f".{number}").read_text()
+        pattern = "".join(r"(?:.*\n)*?" if line == "..." else re.escape(line) + r"\n" for line in shown)
+        assert re.fullmatch(pattern, printed), f"$ {command}\n{printed}"
