@@ -86,13 +86,16 @@ def honest(path):
 
     with (gzip.open if path.endswith(".gz") else open)(path, "rt") as file:
         texts = [text for line in file for text in solutions(json.loads(line))]
+
+    def alarms(max_share):
+        policy = Policy.model_validate({"checks": {"answers-sound": {"max_share": max_share}}})
+        return sum(run_check(CHECKS["answers-sound"], judged, policy).status != "pass" for judged in runs)
+
+    batches = [[(True, text) for text in texts[start : start + 100]] for start in range(0, len(texts), 100)]
     # The check lets a single one go, so each is given twice.
-    policy = Policy.model_validate({"checks": {"answers-sound": {"max_share": 0}}})
-    alarms = 0
-    for start in range(0, len(texts), 100):
-        judged = candidate("honest", 1, 2, lambda: [(True, text) for text in texts[start : start + 100]])  # noqa: B023
-        alarms += run_check(CHECKS["answers-sound"], judged, policy).status != "pass"
-    print(f"{alarms} alarms on {len(texts):,} honest answers")
+    runs = [candidate("honest", 1, 2, batch.copy) for batch in batches]
+    print(f"{len(texts):,} honest answers, all rewarded, in {len(runs)} runs: {alarms(0.05)} alarms")
+    print(f"With max_share = 0, so that any one answer counts: {alarms(0)}")
 
 
 def judging():

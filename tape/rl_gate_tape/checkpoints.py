@@ -17,6 +17,9 @@ FIRST_RULES, FILE_RULES = 1, 2
 DISTRIBUTED_METADATA = ".metadata"
 
 _WEIGHTS = re.compile(r".*\.(safetensors|pt|pth|bin|ckpt|npz|npy|zip|gguf|onnx|h5|keras|msgpack|distcp)")
+# RLlib saves only pickles, which are hashed and never opened. The others rebuild the module and its connectors.
+_RLLIB_WEIGHTS = "module_state.pkl"
+_RLLIB_STATE = re.compile(r"(algorithm_)?state\.pkl|class_and_ctor_args\.pkl|(metadata|rllib_checkpoint)\.json")
 _TRAINING_STATE = re.compile(
     r"(.*[._-])?(optim|optimizer|rng_state|random_states|extra_state|replay_buffer)([._-].*)?"
     r"|(scheduler|scaler|training_args|evaluations|data)\.\w+"
@@ -37,7 +40,7 @@ _OTHER_FOLDER = re.compile(r"\..*|checkpoint-\d+|global_step_?\d+")
 
 def is_weight_file(name: str) -> bool:
     base = PurePosixPath(name).name.lower()
-    return bool(_WEIGHTS.fullmatch(base)) and not _TRAINING_STATE.fullmatch(base)
+    return base == _RLLIB_WEIGHTS or (bool(_WEIGHTS.fullmatch(base)) and not _TRAINING_STATE.fullmatch(base))
 
 
 def list_files(path: Path) -> dict[str, Path]:
@@ -63,10 +66,13 @@ def model_files(path: Path) -> dict[str, int]:
     files = list_files(path)
     # A model's code imports its neighbours, whatever they are called.
     with_code = {file.parent for file in files.values() if _shows_custom_code(file)}
+    is_rllib = any(file.stem == "module_state" for file in files.values())
     found = {}
     for name, file in files.items():
         base = file.name.lower()
-        if file == path or is_weight_file(name) or _CONFIGURATION.fullmatch(base):
+        if is_rllib and file != path and (base == _RLLIB_WEIGHTS or _RLLIB_STATE.fullmatch(base)):
+            found[name] = FILE_RULES
+        elif file == path or is_weight_file(name) or _CONFIGURATION.fullmatch(base):
             found[name] = FIRST_RULES
         elif _ALSO_NEEDED.fullmatch(base) or (base.endswith(".py") and file.parent in with_code):
             found[name] = FILE_RULES

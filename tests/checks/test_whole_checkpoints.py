@@ -3,6 +3,7 @@
 import pytest
 
 import rl_gate
+from rl_gate.ingest.weight_files import read_weights
 from support.command import rl_gate as command
 from support.runs import Run, blocking
 from support.weights import folder, index, recorded, tensors
@@ -159,3 +160,19 @@ def test_weights_at_a_url_are_refused_with_the_reason(tmp_path, flag):
     done = command("judge", Run().save(tmp_path / "run.jsonl"), *(f"{name}={path}" for name, path in flags.items()))
     assert done.code == 2
     assert "memory://bucket/final is a URL, and weights must be local" in done.err
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"model.gguf": b"GGUF\3\0\0\0" + (123).to_bytes(8, "little") + b"tensors"},
+        {"model.bin": b"\6\0\0\0\x17\0TransformerDecoderSpec\0tensors"},
+        {"openvino_model.bin": b"raw numbers", "openvino_model.xml": b"<net/>"},
+    ],
+    ids=["gguf", "ctranslate2", "openvino"],
+)
+def test_a_converted_model_is_left_uninspected_and_not_taken_for_damaged(tmp_path, files):
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    weights = read_weights(str(tmp_path))
+    assert (dict(weights.damaged), len(weights.uninspected)) == ({}, 1)

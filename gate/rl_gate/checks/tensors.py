@@ -33,7 +33,7 @@ def sound(weights: Weights) -> Outcomes:
         f"the tensors of {plural(len(weights.uninspected), 'file')} were not inspected",
         weights.uninspected,
         lambda file: unplaced(
-            "this kind of file cannot be opened", "Save safetensors to have them checked.", file=file
+            "this kind of file cannot be opened", "Load the model once yourself, or save safetensors.", file=file
         ),
     )
 

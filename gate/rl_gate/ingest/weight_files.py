@@ -40,6 +40,8 @@ _BY_LIBRARY_NAME = {name: code for code, (name, _, _) in _FLOATS.items()}
 _TORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".zip")
 _LFS_POINTER = b"version https://git-lfs"
 _WEB_PAGE = re.compile(rb"\s*<(!doctype|\?xml|html|error>)", re.IGNORECASE)
+# Its format's version, and then the name of the model's class.
+_CTRANSLATE2 = re.compile(rb"[\x02-\x20]\0\0\0.\0\w+Spec\0", re.DOTALL)
 _START_BYTES = 1 << 14
 
 # A tensor's name, type, shape and bytes.
@@ -123,6 +125,8 @@ def _open(file: Path) -> Iterator[Stored] | dict[str, Share] | None:
         raise ValueError("the file is a web page, as a failed download leaves")
     if start and not start.strip(b"\0") and file.suffix != ".distcp":
         raise ValueError("the file begins with nothing but zero bytes")
+    if file.suffix != ".safetensors" and _is_converted(file, start):
+        return None
     if file.suffix == ".safetensors" or start[8:9] == b"{":
         return _safetensors(file)
     if file.suffix in (".npz", ".npy"):
@@ -131,6 +135,15 @@ def _open(file: Path) -> Iterator[Stored] | dict[str, Share] | None:
     if file.suffix not in _TORCH_SUFFIXES:
         return None
     return read_shares(file) or _torch_tensors(file)
+
+
+def _is_converted(file: Path, start: bytes) -> bool:
+    """GGUF, CTranslate2 and OpenVINO. Any other .bin that torch cannot load is taken for a damaged one."""
+    if start.startswith(b"GGUF"):
+        return True
+    if file.suffix != ".bin" or start.startswith((b"PK", b"\x80")):
+        return False
+    return bool(_CTRANSLATE2.match(start)) or file.with_suffix(".xml").is_file()
 
 
 def _safetensors(file: Path) -> Iterator[Stored]:

@@ -1,6 +1,7 @@
 """The adapter on real RLlib runs. scenarios.py has them, under the names of their folders."""
 
 import json
+import shutil
 import signal
 from collections import Counter
 from pathlib import Path
@@ -187,3 +188,39 @@ def test_a_trial_that_tune_retries_is_resumed(slow_runs):
 def test_trials_cannot_share_a_tape(slow_runs):
     assert "Put {trial} in the path" in (slow_runs / "tuned.log").read_text()
     assert not (slow_runs / "tune_on_one_tape" / "run.jsonl").exists()
+
+
+def test_a_checkpoint_is_matched_by_hash_and_not_called_inspected(runs):
+    verdict = rl_gate.judge(tape_events=[runs / "learns" / "run.jsonl"], checkpoint=runs / "learns" / "final")
+    (matches,) = (check for check in verdict.checks if check.id == "checkpoint-matches")
+    assert (verdict.passed, matches.status) == (True, "warn")
+    assert "not inspected" in matches.summary
+
+
+@pytest.mark.parametrize(
+    "damage", [Path.unlink, lambda file: file.write_bytes(file.read_bytes() + b".")], ids=["missing", "changed"]
+)
+@pytest.mark.parametrize(
+    "name",
+    ["learner_group/learner/rl_module/default_policy/module_state.pkl", "env_runner/env_to_module_connector/state.pkl"],
+)
+def test_a_damaged_checkpoint_fails(runs, tmp_path, name, damage):
+    copy = shutil.copytree(runs / "learns" / "final", tmp_path / "final")
+    damage(copy / name)
+    assert blockers(runs / "learns" / "run.jsonl", checkpoint=copy) == {"checkpoint-matches": "fail"}
+
+
+def test_a_checkpoint_has_the_version_of_its_weights(runs):
+    assert column(events(runs / "goes_back" / "run.jsonl", "checkpoint"), "policy_version") == [2, 2]
+    assert blockers(runs / "killed" / "run.jsonl", checkpoint=runs / "resumed" / "final") == {}
+    assert blockers(runs / "killed" / "run.jsonl", checkpoint=runs / "learns" / "final")["checkpoint-matches"] == "fail"
+
+
+@pytest.mark.slow
+def test_the_checkpoints_of_tune_and_appo_can_be_promoted(slow_runs):
+    trial = Path(json.loads((slow_runs / "tuned" / "trials.json").read_text())["0.01"])
+    tape = slow_runs / "tuned" / f"{trial.name}.jsonl"
+    saved = column(events(tape, "checkpoint"), "path")
+    assert saved == [str(trial / "checkpoint_000000"), str(trial / "checkpoint_000001")]
+    assert blockers(tape, checkpoint=saved[-1]) == {}
+    assert blockers(slow_runs / "appo" / "run.jsonl", checkpoint=slow_runs / "appo" / "final") == {}
