@@ -26,7 +26,7 @@ lint: $(VENV)/.dev
 test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --ignore tests/full --ignore tests/engines
 
-# Also needs PostgreSQL, Chromium and actionlint: see docs/development.md.
+# Also needs PostgreSQL, Chromium, actionlint and cosign: see docs/development.md.
 test-all: test $(VENV)/.dev-all
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/full
 
@@ -46,9 +46,11 @@ verl-tapes:
 
 benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/judge.py
+	$(BIN)/python benchmarks/answers.py
 	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/recorder.py
 	$(BIN)/python benchmarks/service.py
+	$(BIN)/python benchmarks/pages.py
 	$(BIN)/python benchmarks/error_rates.py
 	-$(BIN)/python benchmarks/log_error_rates.py --runs 200
 

@@ -21,7 +21,7 @@ def follow(page, folder, programs):
     script = "".join(
         f"(exit ${{code:-0}}); {{ {command}; }} > .{n} 2>&1; code=$?\n" for n, (command, _) in enumerate(steps)
     )
-    environment = {name: value for name, value in os.environ.items() if name != "GITHUB_ACTIONS"}
+    environment = {name: value for name, value in os.environ.items() if name not in ("GITHUB_ACTIONS", "PYTHONPATH")}
     environment |= {"PATH": f"{programs}:{os.environ['PATH']}", "LC_ALL": "C.UTF-8"}
     subprocess.run(["bash", "-c", script], cwd=folder, env=environment, check=True)
     for number, (command, shown) in enumerate(steps):

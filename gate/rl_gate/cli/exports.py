@@ -19,7 +19,7 @@ def export_of(
     ] = False,
 ) -> None:
     """Record a model as made from a recorded checkpoint, so that it can be given as --checkpoint."""
-    from rl_gate.exporting import record_export
+    from rl_gate.exporting.recording import record_export
 
     try:
         done = record_export(paths, checkpoint, export, to=to, correct=correct)

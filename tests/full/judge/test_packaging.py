@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[3]
+from support.manual import ROOT, follow
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def wheel(folder):
 
 
 @pytest.mark.parametrize("source", [wheel, lambda _: f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
-def test_the_demo_passes_and_reports_render(venv, tmp_path, source):
+def test_the_readme_and_the_tutorial_work(venv, tmp_path, source):
     def run(program, *arguments):
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         return subprocess.run(
@@ -37,6 +37,9 @@ def test_the_demo_passes_and_reports_render(venv, tmp_path, source):
     demo = run("rl-gate", "demo", "--keep", "kept")
     assert (demo.returncode, demo.stdout.startswith("PASS")) == (0, True), demo.stderr
     assert run("rl-gate", "judge", "kept/run.jsonl", "--html", "report.html").returncode == 0
+    for page in ("README.md", "docs/tutorial.md"):
+        (folder := tmp_path / Path(page).stem).mkdir()
+        follow(page, folder, venv / "bin")
     assert run("rl-gate", "token", "list").returncode == 0  # needs the migrations
 
     (tmp_path / "weights.pt").write_bytes(b"PK")

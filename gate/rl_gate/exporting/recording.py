@@ -12,7 +12,7 @@ from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.exports import is_export, lineage, source_digest, weight_hashes
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.run import Evidence
-from rl_gate.export_lines import append_export
+from rl_gate.exporting.lines import append_export
 from rl_gate.ingest import sources
 from rl_gate.ingest.building import build_evidence
 from rl_gate.ingest.weight_files import read_checkpoint

@@ -1,0 +1,1 @@
+"""`rl-gate export-of`."""
