@@ -31,7 +31,7 @@ _JOBS: dict[str, list[tuple[str, Any, str]]] = {
         ("judge", judge.judge, "Judge a tape, an engine's files, or a log."),
         ("checkpoints", checkpoints.checkpoints, "Judge each saved checkpoint, and pick the best."),
         ("watch", watch.watch, "Follow a run while it trains."),
-        ("compare", compare.compare, "Weigh two sets of runs."),
+        ("compare", compare.compare, "Compare two runs, or two sets of seeds."),
     ],
     "Look at its answers": [
         ("samples", samples.samples, "Show answers with their rewards."),

@@ -40,7 +40,7 @@ def audit(
     success_threshold: SuccessThreshold = None,
     format_name: FormatName = None,
 ) -> None:
-    """Grade late rewarded answers again, to catch a gamed grader. Exits as the check `audited` comes out."""
+    """Grade late rewarded answers again, to catch a gamed grader. Exits 0, 1 or 3, as the check `audited` decides."""
     from rl_gate import outputs
     from rl_gate.auditing import by_function, sheets
     from rl_gate.auditing.questions import header_of, questions_of

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def checkpoints(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="The run's tape, or its parts.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH", help="The run's tape, or its parts.")],
     best: Annotated[bool, typer.Option("--best", help="Print only the path of the best one that passes.")] = False,
     policy: PolicyFile = None,
     profile: ProfileName = None,

@@ -10,7 +10,7 @@ from rl_gate_tape.text import printable, tell, without_ci_commands
 
 
 def export_of(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="The run's tape, or its parts.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH", help="The run's tape, or its parts.")],
     checkpoint: Annotated[str, typer.Option(metavar="P", help="The recorded checkpoint that it was made from.")],
     export: Annotated[str, typer.Option(metavar="P", help="The merged, converted or quantised model.")],
     to: Annotated[str | None, typer.Option(metavar="FILE", help="Record it here, and leave the tape as it is.")] = None,

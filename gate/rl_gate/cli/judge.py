@@ -32,7 +32,7 @@ def _option(metavar: str, explanation: str) -> typer.models.OptionInfo:
 def judge(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[PATH]...", help="Files, folders, globs, URLs or -. The format is detected."),
+        typer.Argument(metavar="PATH", help="Files, folders, globs, URLs or -. The format is detected."),
     ] = None,
     tape_events: Annotated[
         list[str] | None, _option("PATH", "A tape or job log. Repeat it for islands or parts.")
@@ -40,7 +40,7 @@ def judge(
     completed_groups: Annotated[str | None, _option("PATH", "A .pt or JSON file of completed groups.")] = None,
     adapter_before: Annotated[str | None, _option("P", "The weights before training: a file or folder.")] = None,
     adapter_after: Annotated[str | None, _option("P", "The weights after training.")] = None,
-    checkpoint: Annotated[str | None, _option("P", "The files to promote; the verdict is tied to them.")] = None,
+    checkpoint: Annotated[str | None, _option("P", "The files to promote: a checkpoint or its export.")] = None,
     baseline: Annotated[str | None, _option("PATH", "A run whose last eval this one must beat.")] = None,
     audit: AuditFile = None,
     policy: PolicyFile = None,
@@ -66,12 +66,12 @@ def judge(
     html_samples: Annotated[
         bool, typer.Option("--html-samples", help="Show the findings' examples, with their text, in that report.")
     ] = False,
-    sign: Annotated[str | None, _option("KEY", "Sign a pass with this private key, from `rl-gate keygen`.")] = None,
+    sign: Annotated[str | None, _option("KEY", "Sign a pass with this private key. Needs --checkpoint.")] = None,
     attestation: Annotated[str | None, _option("FILE", "Write the signed pass here, for `rl-gate verify`.")] = None,
     jobs: Annotated[int | None, _option("N", "Processes to scan with. Automatic on large inputs.")] = None,
     ray: Annotated[str | None, _option("ADDRESS", "Scan on this Ray cluster.")] = None,
 ) -> None:
-    """Judge a run from its tape, or from the files that its engine wrote."""
+    """Judge a run from its tape, from the files that its engine wrote, or from a log of step averages."""
     from rl_gate import judging
 
     progress = _ProgressLine()

@@ -11,7 +11,7 @@ from rl_gate_tape.text import quote
 
 
 def checks(
-    check_ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Only these checks.")] = None,
+    check_ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help="Only these checks.")] = None,
 ) -> None:
     """Explain each check: its question, rule, default level and settings."""
     from rl_gate import explaining
@@ -23,7 +23,7 @@ def checks(
 
 
 def init(
-    path: Annotated[str, typer.Argument(metavar="[FILE]", help="Where to write it; - prints it.")] = "rl-gate.toml",
+    path: Annotated[str, typer.Argument(metavar="FILE", help="Where to write it; - prints it.")] = "rl-gate.toml",
     profile: ProfileName = None,
 ) -> None:
     """Write a policy file in which every setting is explained and commented out."""
@@ -43,7 +43,7 @@ def init(
 
 
 def schema(
-    which: Annotated[str | None, typer.Argument(metavar="[events|verdict]", help="Only this one.")] = None,
+    which: Annotated[str | None, typer.Argument(metavar="events|verdict", help="Only this one.")] = None,
 ) -> None:
     """Print the JSON Schemas of a tape's events and of the verdict."""
     import operator

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 PolicyFile = Annotated[str | None, typer.Option(metavar="FILE", help="A policy file; `rl-gate init` writes one.")]
 ProfileName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="default, or release: the model must be shown to be better.")
+    str | None, typer.Option(metavar="NAME", help="default, or release to ask for a model shown to be better.")
 ]
 Objective = Annotated[
     str | None, typer.Option(metavar="NAME", help="What to measure a gain in: reward, success or a reward part.")
@@ -31,7 +31,7 @@ Metrics = Annotated[
 AcceptMetrics = Annotated[bool, typer.Option("--accept-metrics", help="Let a log of step averages pass.")]
 RunName = Annotated[str | None, typer.Option(metavar="NAME", help="The run to read, where logs hold several.")]
 AuditFile = Annotated[str | None, typer.Option(metavar="FILE", help="An audit of the run, from `rl-gate audit`.")]
-RunPaths = Annotated[list[str], typer.Argument(metavar="PATH...", help="What `judge` takes: the files of one run.")]
+RunPaths = Annotated[list[str], typer.Argument(metavar="PATH", help="What `judge` takes: the files of one run.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 

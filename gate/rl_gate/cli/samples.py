@@ -31,7 +31,7 @@ def samples(
         int | None, typer.Option("--round", metavar="R", min=-(2**62), max=2**62, help="Only this round.")
     ] = None,
     task: Annotated[str | None, typer.Option(metavar="T", help="One task, early in the run and late.")] = None,
-    split: Annotated[str | None, typer.Option(metavar="S", help="train or eval.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="SPLIT", help="train or eval.")] = None,
     grep: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Only those whose prompt or completion holds this, in any case.")
     ] = None,
