@@ -1,4 +1,6 @@
 import base64
+import hashlib
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,6 +23,14 @@ def images(page):
     return [base64.b64decode(found).decode() for found in re.findall(r"svg\+xml;base64,([^\"]+)", page)]
 
 
+def spans(verdict):
+    return {mark.check.id: mark.spans for mark in marks_of(verdict).checks}
+
+
+def plots(page):
+    return json.loads(re.search(r'<script type="application/json" id="plots">(.*?)</script>', page)[1])
+
+
 def resumed(run, first):
     return run.killed_at("rl_round_end", round=first + 1).then(Run(4, first=first, resumed_from=first))
 
@@ -35,14 +45,47 @@ def test_each_recorded_thing_has_a_chart_with_the_failing_rounds_and_restarts_on
 
 
 def test_a_collapse_is_marked_from_where_it_began():
-    assert marks_of(verdicts.collapsed()).spans["fail"] == [(44.5, 59.5)]
-    assert marks_of(verdicts.passing()).spans == {}
+    assert spans(verdicts.collapsed())["no-collapse"] == [(44.5, 59.5)]
+    assert spans(verdicts.passing()) == {}
 
 
 def test_a_round_that_fails_is_not_also_marked_as_a_warning():
     verdict = Run().change({"reward": None, "status": "timeout"}, policy_version=2, group_index=0, index=0).judge()
     assert verdict.check("scorer-health").status == "warn"
-    assert marks_of(verdict).spans == {"fail": [(1.5, 2.5)]}
+    assert spans(verdict) == {"rewards-numeric": [(1.5, 2.5)]}
+
+
+def test_two_failed_checks_get_different_colours_and_no_round_is_shaded_twice():
+    verdict = verdicts.collapsing_run().change({"reward": None}, policy_version=50, group_index=0, index=0).judge()
+    first, second = marks_of(verdict).checks[:2]
+    assert (first.check.status, second.check.status) == ("fail", "fail")
+    assert first.colour != second.colour
+    assert (first.shaded, second.shaded) == ([(49.5, 50.5)], [(44.5, 49.5), (50.5, 59.5)])
+    page = html.render(verdict)
+    assert all(first.colour in image and second.colour in image for image in images(page))
+    assert [mark["colour"] for mark in plots(page)["marks"][:2]] == [first.colour, second.colour]
+
+
+def test_checks_beyond_the_colours_are_counted():
+    marks = marks_of(verdicts.largest("x"))
+    assert len({mark.colour for mark in marks.checks}) == len(marks.checks) == 6
+    assert marks.left_out > 0
+
+
+def test_the_script_gets_the_numbers_and_no_text_of_the_tape():
+    verdict = verdicts.run_that_says("</script>words").judge()
+    found = plots(html.render(verdict))
+    assert found["charts"][0]["lines"][0]["values"] == pytest.approx(verdict.series.reward_mean, rel=1e-5)
+    assert "words" not in json.dumps(found)
+
+
+def test_the_only_script_that_may_run_is_the_pages_own():
+    page = html.render(verdicts.passing())
+    (script,) = re.findall(r"<script>(.*?)</script>", page, re.DOTALL)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    assert f"default-src 'none'; script-src 'sha256-{digest}';" in page
+    assert "Leon Sorokin" in script
+    assert "script" not in html.render(judge_bytes(b""))
 
 
 def test_a_restart_is_marked_before_its_first_round():
@@ -52,7 +95,7 @@ def test_a_restart_is_marked_before_its_first_round():
 @pytest.mark.parametrize("per_round", [10, 1000])
 def test_an_ungrouped_run_is_marked_by_episode(per_round):
     verdict = episodes([100 + n % 5 if n < 150 else n % 5 for n in range(200)], per_round).judge()
-    assert marks_of(verdict).spans["fail"] == [(150, 200)]
+    assert spans(verdict)["no-collapse"] == [(150, 200)]
 
 
 def test_the_success_band_counts_a_group_as_one_draw():
@@ -97,10 +140,25 @@ def test_a_verdict_stored_without_the_optional_fields_is_rendered():
 
 @pytest.mark.parametrize("text", ['"' * 2000, "😀 --a" * 400], ids=["escaped", "wide"])
 def test_the_largest_verdict_stays_under_a_megabyte(text):
-    history = [html.Earlier("pass", "2030-01-01T00:00:00+00:00", f"/verdicts/{n}") for n in range(1000)]
-    page = html.render(verdicts.largest(text), history=history, notice=text)
+    page = html.render(verdicts.largest(text), notice=text)
     assert len(page.encode()) < 1_000_000
     assert page.count('class="card reason') == len(verdicts.passing().checks)
+
+
+def test_so_does_one_whose_checks_all_mark_other_rounds():
+    largest = verdicts.largest('"' * 2000)
+    checks = [
+        check.model_copy(
+            update={
+                "findings": [
+                    finding.model_copy(update={"rounds": (finding.line * 997 + number * 150,) * 2})
+                    for finding in check.findings
+                ]
+            }
+        )
+        for number, check in enumerate(largest.checks)
+    ]
+    assert len(html.render(largest.model_copy(update={"checks": checks})).encode()) < 1_000_000
 
 
 def test_threads_draw_the_same_page_and_change_no_setting():

@@ -29,6 +29,8 @@ ROUTES = {
     ("GET", "/v1/verdicts/{id}"): "read",
     ("GET", "/"): "read",
     ("GET", "/runs/{run}"): "read",
+    ("GET", "/runs/{run}/verdicts"): "read",
+    ("GET", "/runs/{run}/samples"): "text",
     ("GET", "/metrics"): "read",
 }
 PUBLIC = [("GET", "/healthz"), ("GET", "/openapi.json")]
@@ -59,7 +61,8 @@ def test_a_route_needs_a_live_token_with_its_scope(server, route):
     Tokens(server.database).revoke(name)
     answers = [call(server.url, route, each) for each in (None, "rlg_unknown", token, all_others)]
     assert [answer.status_code for answer in answers] == [401, 401, 401, 403 if is_for_programs(route) else 401]
-    assert {answer.headers["content-type"] for answer in answers} == {"application/problem+json"}
+    media_type = "application/problem+json" if is_for_programs(route) else "text/html; charset=utf-8"
+    assert {answer.headers["content-type"] for answer in answers} == {media_type}
 
 
 @pytest.mark.parametrize("route", [route for route in ROUTES if "{run}" in route[1]], ids=" ".join)
@@ -71,7 +74,7 @@ def test_a_token_for_other_runs_is_refused_on_every_route(server, route):
 @pytest.mark.parametrize("route", [*ROUTES, *PUBLIC], ids=" ".join)
 def test_an_unknown_query_parameter_is_refused(server, route):
     response = call(server.url, route, server.token, params={"force": "1"})
-    assert (response.status_code, "force" in response.json()["detail"]) == (422, True)
+    assert (response.status_code, "force" in response.text) == (422, True)
 
 
 def test_a_browser_can_give_a_token_but_only_to_read(server):

@@ -9,22 +9,29 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
 from matplotlib.ticker import PercentFormatter
 
 from rl_gate.reports import drawing
 from rl_gate.reports.drawing import COLOURS, INK, Floats, floats
-from rl_gate.reports.marks import Marks
+from rl_gate.reports.marks import Marks, Span
 from rl_gate.verdict import Series
 
-MARK_COLOURS = {"fail": "#e5484d", "inconclusive": "#9a6be0", "warn": "#d9a514"}
+LIMIT_COLOUR = "#e5484d"
 
 _HEIGHT, _NARROW, _WIDE = 2.2, 4.1, 8.8
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.2, 0.2, 0.42, 0.08
 _CHARACTER = 0.075
 _MOST_DOTS = 40
 _PATH_DATA = re.compile(rb'(?<= d=")[^"]*')
+_UNSEEN = re.compile(
+    rb'<!DOCTYPE.*?>|<metadata>.*?</metadata>|<!--.*?-->|<g id="[a-z0-9]+_\d+"/>| id="[a-z0-9]+_\d+"', re.DOTALL
+)
 # A span narrower than this share of the axis would not be seen.
 _THINNEST = 0.004
+# Above the chart each marked check has a strip of its own, which is this share of the height.
+_LANE = 0.025
 
 
 class Line(NamedTuple):
@@ -131,7 +138,7 @@ def _draw(chart: Chart, series: Series, marks: Marks, width: float) -> str:
             axes.set_ylim(-0.04 * highest, 1.08 * highest)
             axes.locator_params("y", integer=highest >= 1 and highest.is_integer())
         for limit in floats(chart.limits):
-            axes.axhline(limit, color=MARK_COLOURS["fail"], linewidth=1, linestyle="dotted")
+            axes.axhline(limit, color=LIMIT_COLOUR, linewidth=1, linestyle="dotted")
         if chart.versions is None:
             _mark(axes, marks)
         elif len(x) <= _MOST_DOTS:
@@ -141,24 +148,38 @@ def _draw(chart: Chart, series: Series, marks: Marks, width: float) -> str:
         # By hand, as matplotlib's own layout would draw each chart twice.
         ticks = axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
         left = _LEFT + _CHARACTER * max(4, *map(len, ticks))
-        figure.subplots_adjust(left / width, _BOTTOM / _HEIGHT, 1 - _RIGHT / width, 1 - _TOP / _HEIGHT)
+        top = 1 - _TOP / _HEIGHT - (_LANE * len(marks.checks) if chart.versions is None else 0)
+        figure.subplots_adjust(left / width, _BOTTOM / _HEIGHT, 1 - _RIGHT / width, top)
         image = drawing.to_image(figure, "svg", transparent=True)
-    return "data:image/svg+xml;base64," + base64.b64encode(_PATH_DATA.sub(_compact, image)).decode()
+    image = re.sub(rb">\s+<", b"><", _UNSEEN.sub(b"", _PATH_DATA.sub(_compact, image)))
+    return "data:image/svg+xml;base64," + base64.b64encode(image).decode()
 
 
 def _compact(path: re.Match[bytes]) -> bytes:
-    """matplotlib gives each point a line and six decimals, which is most of a report's size."""
-    return re.sub(rb"\s*([A-Za-z])\s+", rb"\1", re.sub(rb"(\.\d)\d+", rb"\1", path[0]))
+    """matplotlib gives each point a line and six decimals, which is most of a report's size. Marks are upright."""
+    data = re.sub(rb"\s*([A-Za-z])\s+", rb"\1", re.sub(rb"(\.\d)\d+", rb"\1", path[0]))
+    data = re.sub(rb"M([\d.]+) ([\d.]+)L\1 ([\d.]+)L([\d.]+) \3L\4 \2(?![\d.])", rb"M\1 \2V\3H\4V\2", data)
+    data = re.sub(rb"M([\d.]+) ([\d.]+)L\1 ", rb"M\1 \2V", data)
+    return re.sub(rb"M([\d.]+) ([\d.]+)L([\d.]+) \2(?![\d.])", rb"M\1 \2H\3", data)
 
 
 def _mark(axes: Axes, marks: Marks) -> None:
     start, end = marks.extent
     axes.set_xlim(start - (end - start) / 100, end + (end - start) / 100)
     full_height = axes.get_xaxis_transform()
-    for status, spans in marks.spans.items():
-        bars = [(first, max(last - first, _THINNEST * (end - start))) for first, last in spans]
-        shade = axes.broken_barh(bars, (0, 1), transform=full_height, color=MARK_COLOURS[status], alpha=0.22)
-        shade.set(linewidth=0, gid=status, zorder=0)
+
+    def widened(spans: list[Span]) -> list[Span]:
+        return [(first, max(last, first + _THINNEST * (end - start))) for first, last in spans]
+
+    # One path for all of a check's spans, which is a third of the size of one for each.
+    for lane, mark in enumerate(marks.checks):
+        bars = [Path([(a, 0), (a, 1), (b, 1), (b, 0)]) for a, b in widened(mark.shaded)]
+        shade = PathPatch(Path.make_compound_path(*bars), color=mark.colour, alpha=0.19, linewidth=0, zorder=0)
+        shade.set(transform=full_height, gid=mark.check.status)
+        axes.add_artist(shade)
+        x = np.ravel([(a, b, np.nan) for a, b in widened(mark.spans)])
+        (strip,) = axes.plot(x, np.full(len(x), 1 + _LANE * (lane + 0.6)), transform=full_height, scaley=False)
+        strip.set(color=mark.colour, linewidth=2.2, solid_capstyle="butt", clip_on=False)
     if marks.restarts:
         x, y = np.repeat(marks.restarts, 3), np.tile([0, 1, np.nan], len(marks.restarts))
         axes.plot(x, y, transform=full_height, color=INK, linewidth=1, linestyle="dashed", gid="restart", scaley=False)

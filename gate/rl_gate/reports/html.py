@@ -1,32 +1,24 @@
-"""The verdict as one page that needs no network and runs no script. The service shows the same page."""
+"""The verdict as one page that needs no network, and reads with scripts off. The service's page extends it."""
 
 import re
-from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from rl_gate.excerpts import Examples
-from rl_gate.reports import excerpts, wording
-from rl_gate.reports.marks import marks_of
-from rl_gate.verdict import CheckResult, Decision, Finding, Verdict
+from rl_gate.reports import excerpts, scripts, wording
+from rl_gate.reports.marks import marks_of, stretch_of
+from rl_gate.verdict import CheckResult, Finding, Verdict
 from rl_gate_tape.text import printable
 
 # These keep the page under 1 MB, whatever the run holds.
 _MAX_ROWS = 50
 _FINDING_BYTES_PER_CHECK, _FINDING_BYTES = 10_000, 80_000
+_CHARACTERS_PER_TEXT, _CHECKS_AT_FULL_LENGTH = 500, 14
 
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]+)")
-
-
-class Earlier(NamedTuple):
-    """An earlier verdict on the same run."""
-
-    verdict: Decision
-    created_at: str
-    link: str
 
 
 @cache
@@ -40,37 +32,48 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(clip=wording.clip, with_flags=_with_flags)
-    templates.globals.update(excerpts=excerpts)
+    templates.filters.update(clip=wording.clip, with_flags=_with_flags, marked=_marked, stretch=stretch_of)
+    templates.globals.update(excerpts=excerpts, wording=wording, bundle=None)
     return templates
 
 
-def render(
-    verdict: Verdict,
-    *,
-    history: Sequence[Earlier] = (),
-    notice: str | None = None,
-    home: str | None = None,
-    examples: Examples | None = None,
-) -> str:
-    """`notice` says why the verdict is stale or not promotable, and `home` links to the list of runs."""
-    from rl_gate.reports.charts import MARK_COLOURS, charts_of
-
-    marks, reasons = marks_of(verdict), wording.needing_attention(verdict)
+def render(verdict: Verdict, *, notice: str | None = None, examples: Examples | None = None) -> str:
+    """`notice` says why the verdict is stale or not promotable."""
     page = environment().get_template("report.html")
-    return page.render(
-        verdict=verdict,
-        wording=wording,
-        reasons=[(check, _findings_that_fit(check, _FINDING_BYTES // len(reasons))) for check in reasons],
-        charts=charts_of(verdict.series, marks),
-        marks=marks,
-        mark_colours=MARK_COLOURS,
-        max_rows=_MAX_ROWS,
-        history=history,
-        notice=notice,
-        home=home,
-        examples=examples or Examples({}, {}),
-    )
+    return page.render(about_verdict(verdict, notice, examples) | about_charts(verdict))
+
+
+def about_verdict(verdict: Verdict, notice: str | None, examples: Examples | None = None) -> dict[str, Any]:
+    """What report.html needs besides its charts."""
+    reasons = wording.needing_attention(verdict)
+    return {
+        "verdict": verdict,
+        "reasons": [(check, _findings_that_fit(check, _FINDING_BYTES // len(reasons))) for check in reasons],
+        "longest": _CHARACTERS_PER_TEXT * _CHECKS_AT_FULL_LENGTH // max(len(reasons), _CHECKS_AT_FULL_LENGTH),
+        "max_rows": _MAX_ROWS,
+        "notice": notice,
+        "examples": examples or Examples({}, {}),
+    }
+
+
+def about_charts(verdict: Verdict) -> dict[str, Any]:
+    """What charts.html needs. matplotlib is loaded only here, as it is slow to import."""
+    from rl_gate.reports import plots
+    from rl_gate.reports.charts import charts_of
+
+    marks = marks_of(verdict)
+    charts = charts_of(verdict.series, marks)
+    return {
+        "marks": marks,
+        "charts": charts,
+        "plots": plots.as_json(charts, verdict.series, marks),
+        "bundle": scripts.for_charts() if charts else None,
+    }
+
+
+def _marked(text: str, sought: str | None) -> Markup:
+    pieces = re.split(f"({re.escape(printable(sought))})", text, flags=re.IGNORECASE) if sought else [text]
+    return Markup().join(Markup("<mark>{}</mark>").format(each) if n % 2 else each for n, each in enumerate(pieces))
 
 
 def _with_flags(text: str) -> Markup:

@@ -11,37 +11,67 @@ Span = tuple[float, float]
 
 # Spans closer than this share of the axis are drawn as one, which bounds their number.
 _CLOSEST = 0.01
+# The first check of each status has the status's colour, and the others a spare one. None is green.
+_OF_STATUS = {"fail": "#e5484d", "inconclusive": "#9a6be0", "warn": "#d9a514"}
+_SPARE = ("#c93fd8", "#6b7a99", "#a0714f", "#00a2c7", "#f76b15")
+_MOST_MARKED = 1 + len(_SPARE)
+
+
+class Mark(NamedTuple):
+    check: CheckResult
+    colour: str
+    spans: list[Span]
+    # What no narrower check covers. Two shades on top of each other would make a colour that the legend does not have.
+    shaded: list[Span]
 
 
 class Marks(NamedTuple):
     extent: Span
-    spans: dict[str, list[Span]]  # by status
-    checks: list[CheckResult]  # those that have a span
+    checks: list[Mark]  # the gravest first
     restarts: list[float]
+    left_out: int = 0  # checks for which there was no colour
 
 
 def marks_of(verdict: Verdict) -> Marks:
     series = verdict.series
     if not series.round:
-        return Marks((0, 1), {}, [], [])
+        return Marks((0, 1), [], [])
     start, end = (0, series.episodes[-1]) if series.episodes else (series.first_round[0] - 0.5, series.round[-1] + 0.5)
-    spans: dict[str, list[Span]] = {}
-    checks = []
+    placed: list[tuple[CheckResult, list[Span]]] = []
     for check in needing_attention(verdict):
         found = [(max(a, start), min(b, end)) for a, b in _spans_of(check, series) if a < end and b > start]
-        # Two shades on top of each other would make a colour that the legend does not have.
-        graver = [span for status, others in spans.items() if status != check.status for span in others]
-        found = [(a, b) for a, b in found if not any(first <= a and b <= last for first, last in graver)]
-        if found:
-            spans.setdefault(check.status, []).extend(found)
-            checks.append(check)
+        spans = _merged(found, _CLOSEST * (end - start))
+        # A warning about rounds that are marked already would add nothing.
+        if _without(spans, [] if check.blocks else [span for _, graver in placed for span in graver]):
+            placed.append((check, spans))
     restarts = {_on_axis((restart.round, restart.round), series)[0] for restart in verdict.restarts}
-    return Marks(
-        (start, end),
-        {status: _merged(found, _CLOSEST * (end - start)) for status, found in spans.items()},
-        checks,
-        sorted(at for at in restarts if start <= at < end),
-    )
+    marks = list(_coloured(placed[:_MOST_MARKED]))
+    return Marks((start, end), marks, sorted(at for at in restarts if start <= at < end), len(placed) - len(marks))
+
+
+def stretch_of(check: CheckResult) -> str | None:
+    """From the first to the last round, or episode, that the check's findings name."""
+    episodes = [finding.episodes for finding in check.findings if finding.episodes]
+    if not (spans := episodes or [finding.rounds for finding in check.findings if finding.rounds]):
+        return None
+    unit, first, last = "episode" if episodes else "round", min(spans)[0], max(last for _, last in spans)
+    return f"in {unit} {first:,}" if first == last else f"from {unit} {first:,} to {last:,}"
+
+
+def _coloured(placed: list[tuple[CheckResult, list[Span]]]) -> Iterator[Mark]:
+    unused, spare = dict(_OF_STATUS), iter(_SPARE)
+    narrowest_first = sorted(placed, key=lambda each: sum(last - first for first, last in each[1]))
+    for check, spans in placed:
+        narrower = narrowest_first[: narrowest_first.index((check, spans))]
+        shaded = _without(spans, [span for _, others in narrower for span in others])
+        yield Mark(check, unused.pop(check.status, "") or next(spare), spans, shaded)
+
+
+def _without(spans: list[Span], others: list[Span]) -> list[Span]:
+    for start, end in others:
+        pieces = (piece for first, last in spans for piece in ((first, min(last, start)), (max(first, end), last)))
+        spans = [(first, last) for first, last in pieces if first < last]
+    return spans
 
 
 def _spans_of(check: CheckResult, series: Series) -> Iterator[Span]:

@@ -9,7 +9,7 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from rl_gate.service import amendment_routes, api, pages, push_routes, run_routes
+from rl_gate.service import amendment_routes, api, pages, push_routes, run_routes, samples_page
 from rl_gate.service.access import is_loopback
 from rl_gate.service.database import Database
 from rl_gate.service.metrics import Responses
@@ -50,7 +50,7 @@ def create_app(service: Service) -> FastAPI:
         lifespan=lifespan,
         routes=[
             route
-            for module in (api, push_routes, amendment_routes, run_routes, pages)
+            for module in (api, push_routes, amendment_routes, run_routes, pages, samples_page)
             for route in module.router.routes
         ],
     )

@@ -1,4 +1,4 @@
-"""Every error leaves as RFC 9457 problem details."""
+"""Every error leaves as RFC 9457 problem details, or for a person as a page."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
+from rl_gate.service import error_page
 from rl_gate.service.database import cause_of
 from rl_gate.service.models import Problem
 from rl_gate_tape.text import shorten
@@ -49,6 +50,8 @@ async def _respond(request: Request, error: Exception) -> Response:
         # Starlette names only the methods of the first route with this path.
         routes = [route for route in request.app.routes if route.matches(request.scope)[0] != Match.NONE]
         refusal.headers = {"Allow": ", ".join(sorted(method for route in routes for method in route.methods))}
+    if error_page.is_wanted(request):
+        return error_page.respond(request, refusal.status, refusal.detail, refusal.headers)
     title = HTTPStatus(refusal.status).phrase
     problem = Problem(title=title, status=refusal.status, detail=refusal.detail, **refusal.members)
     return Response(problem.model_dump_json(exclude_none=True) + "\n", refusal.status, refusal.headers, MEDIA_TYPE)

@@ -51,6 +51,8 @@ _ERRORS = {
 def needs(scope: str | None, *errors: int, gives: str | None = None, **operation: Any) -> dict[str, Any]:
     """A route's arguments: its scope, its errors beyond the common ones, and its media type if that is not JSON."""
     problem = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    if gives == "text/html":
+        problem = {gives: {"schema": {"type": "string"}}}
     statuses = sorted([*errors, *([401] if scope else []), 403, 422, 503])
     responses: dict[int, Any] = {status: {"description": _ERRORS[status], "content": problem} for status in statuses}
     schemes = [] if scope is None else ["bearer", "basic"] if scope in ("read", "text") else ["bearer"]
@@ -74,7 +76,13 @@ class GuardedRoute(APIRoute):
 
         async def guarded(request: Request) -> Response:
             service = service_of(request)
-            request.state.caller = await service.look_up(service.access.check, request, scope, is_page)
+            try:
+                request.state.caller = await service.look_up(service.access.check, request, scope, is_page)
+            except problems.Refusal as refusal:
+                # A browser keeps one token for each realm, so the one for text does not push out the one that reads.
+                if is_page and scope != "read" and refusal.status == 401:
+                    refusal.headers = {"WWW-Authenticate": f'Basic realm="rl-gate {scope}"'}
+                raise
             _check_query([name for name, _ in request.query_params.multi_items()], known)
             return await handle(request)
 

@@ -4,6 +4,7 @@ from rl_gate.reports import html
 from rl_gate_tape.text import printable
 from support import verdicts
 from support.browser import NARROW, WIDE, chromium, scrolls_sideways, visit
+from support.runs import Run, episodes
 
 both_widths = pytest.mark.parametrize("viewport", [WIDE, NARROW], ids=["wide", "narrow"])
 
@@ -16,10 +17,10 @@ def browser():
 
 @pytest.fixture
 def show(browser, tmp_path):
-    def opened(verdict, viewport=WIDE, **extras):
+    def opened(verdict, viewport=WIDE, notice=None, **settings):
         path = tmp_path / "report.html"
-        path.write_text(html.render(verdict, **extras), encoding="utf-8")
-        return visit(browser, path.as_uri(), viewport, offline=True)
+        path.write_text(html.render(verdict, notice=notice), encoding="utf-8")
+        return visit(browser, path.as_uri(), viewport, offline=True, **settings)
 
     return opened
 
@@ -53,8 +54,75 @@ def test_the_charts_load_with_no_request(show, viewport):
         page.on("request", lambda request: requests.append(request.url))
         page.reload()
         assert requests == [page.url]
-        assert page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth > 0)") == [True] * 4
+        assert (page.locator("canvas:visible").count(), page.locator("img:visible").count()) == (4, 0)
         assert "no-collapse" in page.inner_text("#marks")
+
+
+def test_with_scripts_off_the_charts_are_images(show, tmp_path):
+    verdict = verdicts.collapsing_run().change({"reward": None}, policy_version=50, group_index=0, index=0).judge()
+    with show(verdict, java_script_enabled=False) as page:
+        page.screenshot(path=tmp_path / "no-scripts.png", full_page=True)
+        assert page.eval_on_selector_all("img:visible", "all => all.map(each => each.naturalWidth > 0)") == [True] * 5
+        assert page.locator("canvas, button:visible").count() == 0
+
+
+def pointed_at(page, share, chart=0):
+    area = page.locator(".u-over").nth(chart)
+    area.hover(position={"x": share * area.bounding_box()["width"], "y": 100})
+    return area.locator(".readout").inner_text().split("\n")
+
+
+def test_a_chart_shows_the_values_under_the_pointer(show):
+    series = verdicts.collapsed().series
+    with show(verdicts.collapsed()) as page:
+        place, value, _ = pointed_at(page, 0.51)
+        assert (place, float(value)) == ("round 30", pytest.approx(series.reward_mean[30]))
+        place, value, _ = pointed_at(page, 0.51, chart=1)
+        assert float(value.removesuffix("%")) == pytest.approx(100 * series.success_rate[30], abs=0.051)
+
+
+def test_a_pooled_point_says_what_it_covers(show):
+    with show(episodes(range(200)).judge()) as page:
+        assert pointed_at(page, 0.5)[:2] == ["episodes 97 to 100", "97.5"]
+
+
+def test_dragging_zooms_every_chart_until_it_is_undone(show, tmp_path):
+    with show(verdicts.collapsed()) as page:
+        pointed_at(page, 0.5)
+        page.mouse.down()
+        pointed_at(page, 0.9)
+        page.mouse.up()
+        assert page.inner_text("#zoom output") == "rounds 30 to 53"
+        assert pointed_at(page, 0.02, chart=2)[0] == "round 30"
+        page.screenshot(path=tmp_path / "zoomed.png")
+        page.locator(".u-over").first.dblclick()
+        assert pointed_at(page, 0.02, chart=2)[0] == "round 0"
+
+
+def test_a_finger_can_read_and_zoom(show):
+    with show(verdicts.collapsed(), NARROW, has_touch=True, is_mobile=True) as page:
+        page.locator(".u-over").first.tap()
+        assert page.locator(".readout:visible").inner_text().startswith(("round 29", "round 30"))
+        page.get_by_role("button", name="Zoom in").tap()
+        assert page.inner_text("#zoom output") in ("rounds 14 to 44", "rounds 15 to 45")
+        page.get_by_role("button", name="Whole run").tap()
+        assert page.inner_text("#zoom output") == ""
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        episodes([3.0]),
+        episodes([1e-300, 2e-300]),
+        episodes([1e99, -1e99]),
+        episodes([1e12, 1e12 + 1e-3]),
+        Run(2, first=2**30),
+    ],
+    ids=["one episode", "tiny", "huge", "nearly level", "huge rounds"],
+)
+def test_each_chart_is_drawn_one_way_or_the_other_whatever_its_values(show, run):
+    with show(run.judge()) as page:
+        assert page.locator("canvas:visible, img:visible").count() == page.locator("figure").count() > 0
 
 
 @pytest.mark.parametrize("text", verdicts.AWKWARD_TEXTS, ids=range(len(verdicts.AWKWARD_TEXTS)))
@@ -62,7 +130,9 @@ def test_text_from_a_tape_stays_text(show, text):
     with show(verdicts.run_that_says(text).judge(), NARROW, notice=text) as page:
         for place in ("title", ".notice", "h1", "#finished", "#rewards-numeric", "#worst-tasks", "figure .legend"):
             assert printable(text) in page.text_content(place), place
-        assert page.locator("script, img:not(picture > img)").count() == 0
+        page.locator("figure:has(.legend) .u-over").hover()
+        assert printable(text) in page.locator(".readout:visible").text_content()
+        assert page.locator("main script, img:not(picture > img)").count() == 0
         assert not scrolls_sideways(page)
 
 
@@ -78,13 +148,11 @@ def test_long_texts_wrap_on_a_phone_and_further_findings_unfold(show):
         assert not scrolls_sideways(page)
 
 
-def test_a_pass_that_cannot_be_promoted_is_not_green_and_links_to_its_history(show):
+def test_a_pass_that_cannot_be_promoted_is_not_green(show):
     colour = "word => getComputedStyle(word).color"
     with show(verdicts.passing()) as page:
         green = page.eval_on_selector(".word", colour)
-    history = [html.Earlier(verdict="fail", created_at="2030-01-01", link="/earlier")]
-    with show(verdicts.passing(), notice="The tape has grown.", history=history, home="/") as page:
+    with show(verdicts.passing(), notice="The tape has grown.") as page:
         assert page.eval_on_selector(".word", colour) != green
         assert page.get_by_role("alert").inner_text() == "The tape has grown."
-        assert page.get_by_role("link", name="2030-01-01").get_attribute("href") == "/earlier"
-        assert page.get_by_role("link", name="All runs").get_attribute("href") == "/"
+        assert "PASS" not in page.title()
