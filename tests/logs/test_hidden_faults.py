@@ -81,3 +81,12 @@ def test_the_share_that_is_done_shows_an_early_end(tmp_path, planned, status):
 def test_any_training_series_shows_that_rewards_ended_early(tmp_path, last):
     rows = [{"step": row["step"], "reward": row["reward"], "kl": 0.1} for row in changed(ROWS, last, reward=None)]
     assert judge_rows(tmp_path, rows).check("complete").findings[0].rounds == (last + 1, 200)
+
+
+def test_a_part_that_trl_logs_as_null_to_the_end_warns(tmp_path):
+    rows = [row | {"rewards/correct/mean": None if row["step"] > 100 else 0.5} for row in ROWS]
+    verdict = judge(save(tmp_path, "trainer_state.json", as_state(rows)))
+    assert (verdict.check("rewards-numeric").status, "correct" in verdict.check("rewards-numeric").summary) == (
+        "warn",
+        True,
+    )

@@ -17,6 +17,8 @@ from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.streams import Stream
 
 _CHECKPOINT = re.compile(r"(?:^|/)checkpoint-\d+$")
+# TRL logs a mean that is NaN as null.
+_NULL_IS_NAN = re.compile(r"reward|rewards/.+/mean")
 
 
 def _claims(path: str, head: bytes) -> bool:
@@ -49,8 +51,7 @@ def _read(streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[
         if step is None:
             yield flaw(stream.name, None, f"entry {number:,} of the history has no step", RESTORE)
             return
-        if fields.get("reward", 0) is None:  # A mean that is NaN is logged as null.
-            fields["reward"] = math.nan
+        fields |= {key: math.nan for key, value in fields.items() if value is None and _NULL_IS_NAN.fullmatch(key)}
         yield Row(stream.name, None, step, wanted_numbers(fields, wanted))
     reached, planned = (whole(as_dict(state).get(name)) for name in ("global_step", "max_steps"))
     if reached is not None and planned:
