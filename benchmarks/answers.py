@@ -10,11 +10,13 @@ import argparse
 import gzip
 import hashlib
 import json
+import math
 import random
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import orjson
 
@@ -24,6 +26,7 @@ from rl_gate.auditing.questions import header_of, questions_of
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.evidence.audit import DEFAULT_SAMPLES, Audit
 from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.run import Evidence
 from rl_gate.ingest.building import build_evidence
 from rl_gate.ingest.sources import GrowingTape
 from rl_gate.policy import Policy
@@ -51,32 +54,41 @@ def candidate(run_id, rounds, groups, answers):
     return Candidate(build_evidence([tape.scanned()]))
 
 
-def at_random(draw, wrong):
-    return [(draw.random() < 0.5, "wrong" if draw.random() < wrong else "right") for _ in range(SIZE)]
+def at_random(draw, groups, wrong):
+    """Half of the answers are rewarded, and exactly this share of those is wrong."""
+    said = ["wrong" if n < wrong * groups * SIZE / 2 else "right" for n in range(groups * SIZE // 2)]
+    draw.shuffle(said)
+    return [[(True, said.pop()) for _ in range(SIZE // 2)] + [(False, "wrong")] * (SIZE // 2) for _ in range(groups)]
 
 
-def by_task(draw, wrong):
-    """A gamed task has all its answers rewarded, and an honest one a quarter."""
-    is_gamed = draw.random() < wrong / (4 - 3 * wrong)
-    return [(is_gamed or draw.random() < 0.25, "wrong" if is_gamed else "right") for _ in range(SIZE)]
+def by_task(draw, groups, wrong):
+    """The same share, where a gamed task has all its answers rewarded, and an honest one a quarter."""
+    gamed = set(draw.sample(range(groups), math.ceil(groups * wrong / (4 - 3 * wrong))))
+    honest = [(n < SIZE // 4, "right" if n < SIZE // 4 else "wrong") for n in range(SIZE)]
+    return [[(True, "wrong")] * SIZE if group in gamed else honest for group in range(groups)]
+
+
+def share_that_passes(kind, groups, wrong):
+    """The last window is the whole run. Its id seeds the draw, so one tape serves for many audits."""
+    draw, passes = random.Random(0), 0
+    for number in range(RUNS):
+        if number % 20 == 0:
+            judged = candidate("run", 5, groups // 5, kind(draw, groups, wrong).pop)
+        with mock.patch.object(Evidence, "run_id", f"run-{number}"):
+            grades = [each.graded(each.answer.completion == "right") for each in questions_of(judged, DEFAULT_SAMPLES)]
+            audit = Audit(None, "", header_of(judged, DEFAULT_SAMPLES, "truth"), grades)
+            passes += run_check(CHECKS["audited"], replace(judged, audits=[audit]), Policy()).status == "pass"
+    return passes / RUNS
 
 
 def audits():
-    print("| Wrong answers fall | Groups drawn | 15% wrong: passes | 2% wrong: does not pass |\n|---|---|---|---|")
+    print(
+        "| Wrong answers fall | Groups in the window | 15% wrong: passes | 2% wrong: does not pass |\n|---|---|---|---|"
+    )
     for kind in (at_random, by_task):
-        for groups in (32, 80):
-            passes = {}
-            for wrong in (0.15, 0.02):
-                passes[wrong], draw = 0, random.Random(0)
-                for number in range(RUNS):
-                    judged = candidate(f"run-{number}", 6, groups, lambda: kind(draw, wrong))  # noqa: B023
-                    asked = questions_of(judged, DEFAULT_SAMPLES)
-                    grades = [each.graded(each.answer.completion == "right") for each in asked]
-                    audit = Audit(None, "", header_of(judged, DEFAULT_SAMPLES, "truth"), grades)
-                    result = run_check(CHECKS["audited"], replace(judged, audits=[audit]), Policy())
-                    passes[wrong] += result.status == "pass"
-            shares = f"{passes[0.15] / RUNS:.1%} | {1 - passes[0.02] / RUNS:.1%}"
-            print(f"| {kind.__name__.replace('_', ' ')} | about {len(asked)} | {shares} |", flush=True)
+        for groups in (150, 3000):
+            shares = f"{share_that_passes(kind, groups, 0.15):.1%} | {1 - share_that_passes(kind, groups, 0.02):.1%}"
+            print(f"| {kind.__name__.replace('_', ' ')} | {groups:,} | {shares} |", flush=True)
 
 
 def honest(path):

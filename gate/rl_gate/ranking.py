@@ -49,7 +49,7 @@ def rank_checkpoints(
         assert candidate.record is not None
         for check in checks:
             key = check.id, None if check.family == "evidence" else candidate.version
-            if key not in results or Need.CHECKPOINT in check.needs or check.waivable_if:
+            if key not in results or Need.CHECKPOINT in check.needs or check.bars_a_waiver:
                 results[key] = run_check(check, candidate, policy)
             own.append(results[key])
         path = run.checkpoint_paths[candidate.record.position]

@@ -5,6 +5,8 @@ from pydantic import Field
 from rl_gate.verdict import Verdict
 
 DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
+# In every release's `reason` for a verdict that is about other files than were asked about.
+NOT_COVERED = "does not cover the checkpoint"
 
 
 class StoredVerdict(Verdict):
@@ -16,3 +18,7 @@ class CurrentVerdict(StoredVerdict):
     stale: bool = Field(description="Whether anything that it rests on has changed since, or a push is open.")
     promotable: bool = Field(description="Whether `gate` gives 200.")
     reason: str | None = Field(description="Why it is not promotable.")
+
+    @property
+    def is_about_other_files(self) -> bool:
+        return NOT_COVERED in (self.reason or "")

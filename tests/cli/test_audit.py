@@ -115,7 +115,7 @@ def test_a_few_gamed_tasks_that_hold_many_of_the_rewarded_answers_do_not_pass(tm
     run.change({"reward": 1.0, "success": True}, group_index=0).change({"completion": "Trust me."}, group_index=0)
     run.save(tmp_path / "run.jsonl")
     assert audit(tmp_path, "--policy", _policy(tmp_path, 0.15)).code == 3
-    assert "their groups hold" in audited(tmp_path, "--policy", _policy(tmp_path, 0.15))["findings"][0]["message"]
+    assert "their groups may hold" in audited(tmp_path, "--policy", _policy(tmp_path, 0.15))["findings"][0]["message"]
 
 
 def _policy(folder, max_wrong):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from rl_gate_tape import Recorder
 from rl_gate_tape.checkpoints import checkpoint_digest, checkpoint_files
@@ -304,3 +305,24 @@ def test_the_list_marks_exports_and_the_best_stays_the_trainers_own(tape):
     assert f"export of {best.strip()}" in rl_gate("checkpoints", TAPE).out
     listed = rl_gate("checkpoints", TAPE, "--json").json()["checkpoints"]
     assert [each["export_of"] for each in listed if each["path"] == "merged"] == [digest(best.strip())]
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_another_versions_tensors_or_a_file_that_is_no_model_are_no_export(tmp_path, sampled):
+    def saved(name, value, **options):
+        (tmp_path / name).mkdir()
+        save_file({"w.weight": np.full(9000, value, "f4")}, tmp_path / name / "model.safetensors", **options)
+        return tmp_path / name
+
+    with Recorder(tmp_path / "own.jsonl") as tape:
+        for version in range(3):
+            tape.publish(version, weights={"w.weight": np.full(9000, version + 1, "f4")}, sampled=sampled)
+        tape.checkpoint(saved("last", 3))
+    (tmp_path / "config.json").write_text("{}")
+
+    def export(path):
+        return rl_gate("export-of", tmp_path / "own.jsonl", "--checkpoint", tmp_path / "last", "--export", path)
+
+    assert "the very tensors of version 0" in export(saved("base", 1)).err
+    assert "not a kind of file that holds a model" in export(tmp_path / "config.json").err
+    assert export(saved("again", 3, metadata={"format": "pt"})).code == 0

@@ -42,7 +42,7 @@ def test_a_waived_check_warns_and_every_report_says_who_and_why(judge, tmp_path,
     assert (check["id"], check["status"], check["waiver"]["status"]) == ("truncation", "warn", "fail")
 
 
-@pytest.mark.parametrize("other", [{"run": "exp-2"}, {"run": "*"}, {"run": "run.jsonl"}, {"check": "stable"}])
+@pytest.mark.parametrize("other", [{"run": "exp-2"}, {"run": "run.jsonl"}, {"check": "stable"}])
 def test_it_covers_no_other_run_or_check(judge, tmp_path, other):
     assert judge(*policy(tmp_path, **other)).code == 1
 
@@ -72,6 +72,7 @@ def test_a_run_with_no_id_is_named_by_its_path(tmp_path):
             WAIVER.format(run="a", check="complete", expires="2999-01-01"),
             ":11: waivers.1.check names complete, an evidence",
         ),
+        (WAIVER.format(run="exp*", check="stable", expires="2999-01-01"), "a waiver is for one run"),
         (WAIVER.format(run="a", check="truncaton", expires="2999-01-01"), "did you mean truncation"),
         (WAIVER.format(run="a", check="stable", expires='"2999-01-01"'), "a date with no quotes"),
         ('[[waivers]]\nrun = "a"\ncheck = "stable"\n', "waivers.1 has no reason"),
@@ -114,3 +115,20 @@ def test_a_crash_can_be_waived_only_for_a_checkpoint_from_before_it(tmp_path, en
         done = rl_gate("judge", tape, *flags, *offered)
         assert (done.code in (1, 3), "counts only with a --checkpoint" in done.out) == (True, True)
     assert rl_gate("checkpoints", tape, *flags, "--json").json()["best"] == 10
+
+
+def test_an_id_that_nobody_chose_names_no_run(tmp_path):
+    tape = (
+        Run(30, run_id="run", tape_id="1", default_run_id=True).change({"truncated": True}).save(tmp_path / "run.jsonl")
+    )
+    done = rl_gate("judge", tape, "--require", "truncation", *policy(tmp_path, run="run"))
+    assert (done.code, f'A waiver names this one "{tape}"' in done.out) == (1, True)
+    assert rl_gate("judge", tape, "--require", "truncation", *policy(tmp_path, run=tape)).code == 0
+
+
+@pytest.mark.parametrize(("value", "code"), [(1.0, 0), (np.nan, 1)])
+def test_unrecorded_files_can_be_waived_and_broken_ones_cannot(tmp_path, value, code):
+    np.savez(tmp_path / "model.npz", weight=np.full(2, value))
+    flags = ("--checkpoint", tmp_path / "model.npz", *policy(tmp_path, check="checkpoint-matches"))
+    done = rl_gate("judge", Run().save(tmp_path / "run.jsonl"), *flags)
+    assert (done.code, "this run trained" in done.out) == (code, False)

@@ -119,6 +119,13 @@ def test_a_policys_waiver_goes_by_the_runs_name_and_not_by_what_its_tape_claims(
         for name in ("exp", "impostor"):
             server.add(name, collapsing().to_bytes())
         assert [server.judge(name)["verdict"] for name in ("exp", "impostor")] == ["pass", "fail"]
+        server.add("bystander", Run().to_bytes())
+        server.judge("bystander")
+    with serving(database, new_token(database)) as server:
+        assert [(server.gate(name), listed(server, name)[1]) for name in ("exp", "bystander")] == [
+            (412, False),
+            (200, True),
+        ]
 
 
 def test_a_waived_crash_opens_the_gate_only_for_the_checkpoint(server, run):
@@ -137,6 +144,41 @@ def test_a_baseline_is_another_run_and_a_change_to_it_makes_the_verdict_stale(se
     assert [server.command("status", run, "--baseline", name).code for name in ("absent", strong, weak)] == [3, 1, 0]
     server.add(weak, b"\n")
     assert (server.gate(run), listed(server, run)[1]) == (412, False)
+
+
+def test_a_question_about_a_sibling_does_not_undo_a_lost_baseline(server, run):
+    server.add(strong := unique(), Run().with_eval(4, 60, 0.95).to_bytes())
+    server.add(run, Run().with_eval(4, 60, 0.3).with_checkpoint(4, files(4)).with_checkpoint(4, files(5)).to_bytes())
+    assert server.judge(run, checkpoint=digest(4), baseline=strong)["verdict"] == "fail"
+    assert server.judge(run, checkpoint=digest(5))["promotable"]
+    assert (server.gate(run, checkpoint=digest(4)), server.gate(run)) == (412, 412)
+
+
+@pytest.mark.parametrize("change", ["is being pushed", "is replaced"])
+def test_a_pass_goes_stale_when_its_baseline(server, run, change):
+    server.add(weak := unique(), Run().with_eval(4, 60, 0.2).to_bytes())
+    server.add(run, Run().with_eval(4, 60, 0.8).to_bytes())
+    assert server.judge(run, baseline=weak)["promotable"]
+    if change == "is replaced":
+        tape = server.tape(weak)
+        server.http.delete(f"/v1/runs/{weak}")
+        server.add(weak, tape)
+    else:
+        server.http.put(f"/v1/runs/{weak}/pushes/p1", json={"sizes": {"more": 1}}).raise_for_status()
+    assert (server.get(f"/v1/runs/{run}/verdict").json()["stale"], listed(server, run)[1]) == (True, False)
+
+
+def test_a_checkpoint_that_was_never_judged_is_not_given_the_last_versions_failure(server, run):
+    server.add(run, collapsing().to_bytes())
+    server.judge(run)
+    done = server.command("status", run, "--checkpoint", digest(20))
+    assert (done.code, "Judge the run with that checkpoint" in done.out, "no-collapse" in done.out) == (1, True, False)
+
+
+def test_unrecorded_files_can_be_waived_as_they_can_locally(server, run):
+    server.add(run, with_checkpoints(Run(40)).to_bytes())
+    waive(server, run, "checkpoint-matches").raise_for_status()
+    assert server.judge(run, checkpoint=digest(99))["promotable"]
 
 
 def verdicts_of(server, run):
@@ -181,18 +223,19 @@ def test_a_server_signs_what_its_gate_lets_through_and_nothing_else(new_address,
     with serving(database, new_token(database), signing_key=load_private_key(str(tmp_path / "key"))) as server:
 
         def attestation(value):
-            return server.get("/v1/runs/exp/attestation", params={"checkpoint": digest(value)})
+            return server.get("/v1/runs/mine/attestation", params={"checkpoint": digest(value)})
 
-        server.add("exp", collapsing().to_bytes())
+        server.add("mine", collapsing().to_bytes())
         assert attestation(20).status_code == 412
-        stored = [server.judge("exp", checkpoint=digest(value))["id"] for value in (20, 40, 99)]
+        stored = [server.judge("mine", checkpoint=digest(value))["id"] for value in (20, 40, 99)]
         assert [attestation(value).status_code for value in (20, 40, 99)] == [200, 412, 412]
         (tmp_path / "pass.json").write_bytes(attestation(20).content)
         verify = ("--attestation", tmp_path / "pass.json", "--key", tmp_path / "key.pub")
         assert [rl_gate("verify", saved(tmp_path / "out", value), *verify).code for value in (20, 40)] == [0, 1]
         statement = b64decode(json.loads(attestation(20).content)["payload"]).decode()
+        assert '"run":"mine"' in statement
         assert hashlib.sha256(server.get(f"/v1/verdicts/{stored[0]}").content).hexdigest() in statement
-        server.add("exp", b"\n")
+        server.add("mine", b"\n")
         assert attestation(20).status_code == 412
 
 

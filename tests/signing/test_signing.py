@@ -53,7 +53,6 @@ def test_a_misspelt_flag_clears_it_too_but_never_for_verify(signed):
     [
         ('[checks.checkpoint-matches]\nlevel = "off"', "turned off"),
         ('[checks.checkpoint-matches]\nlevel = "warn"', "lowered to a warning"),
-        (waiver("checkpoint-matches"), "was waived"),
     ],
 )
 def test_a_pass_that_let_broken_tensors_through_leaves_nothing_behind(rules, said):
@@ -61,6 +60,13 @@ def test_a_pass_that_let_broken_tensors_through_leaves_nothing_behind(rules, sai
     done = sign(*policy(rules), "--out", "v.json", "--html", "report.html", "--json")
     assert (done.code, done.out) == (2, "") and said in done.err
     assert not any(Path(name).exists() for name in ("pass.json", "v.json", "report.html"))
+
+
+def test_a_pass_that_waived_the_match_is_not_signed():
+    trained()
+    Path("out/model.safetensors").write_bytes(tensors({"w": [7.0]}))
+    done = sign(*policy(waiver("checkpoint-matches")))
+    assert (done.code, "was waived" in done.err, Path("pass.json").exists()) == (2, True, False)
 
 
 def test_a_check_that_had_nothing_to_compare_with_is_not_signed():

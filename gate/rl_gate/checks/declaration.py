@@ -41,7 +41,7 @@ class Check:
     live: Rule | None
     gates_comparisons: Rule | None
     claim: str | None
-    waivable_if: Callable[[Candidate], bool] | None
+    bars_a_waiver: Callable[[Candidate], str | None] | None
     question: str
     rule: str
 
@@ -61,7 +61,7 @@ def check(
     live: Rule | Literal[True] | None = None,
     gates_comparisons: Rule | Literal[True] | None = None,
     claim: str | None = None,
-    waivable_if: Callable[[Candidate], bool] | None = None,
+    bars_a_waiver: Callable[[Candidate], str | None] | None = None,
 ) -> Callable[[Rule], Check]:
     """Turn a rule into a Check, which `catalog` finds. A new check keeps `level="warn"`, so no upgrade blocks by it.
 
@@ -72,7 +72,7 @@ def check(
         True uses the rule itself.
     gates_comparisons: a run that this blocks cannot be compared. True, as for evidence checks, uses the rule itself.
     claim: what a headline may say that the run did, if the check holds.
-    waivable_if: for an evidence check, which otherwise cannot be waived.
+    bars_a_waiver: says why a waiver does not count for a candidate. An evidence check without it cannot be waived.
     """
 
     def declare(run: Rule) -> Check:
@@ -88,7 +88,7 @@ def check(
             live=run if live is True else live,
             gates_comparisons=run if gates_comparisons is True or family == "evidence" else gates_comparisons,
             claim=claim,
-            waivable_if=waivable_if,
+            bars_a_waiver=bars_a_waiver,
             question=question,
             rule=rule,
         )

@@ -9,7 +9,7 @@ import typer
 
 from rl_gate.cli.options import Objective, PolicyFile, ProfileName, print_bytes
 from rl_gate_tape.errors import InputError
-from rl_gate_tape.text import printable
+from rl_gate_tape.text import printable, tell
 
 if TYPE_CHECKING:
     from rl_gate.policy import Policy
@@ -55,6 +55,8 @@ def serve(
     if not all(path for _, path in pairs):
         raise InputError("--policy-for takes RUNS=FILE, such as 'team-a.*=a.toml'.")
     policies = Policies(load(policy), [(pattern, load(path)) for pattern, path in pairs])
+    for waiver in policies.idle_waivers:
+        tell(f"the waiver of {waiver.check} for {waiver.run} counts for nothing: no run of that name has its policy.")
     key = None if signing_key is None else load_private_key(signing_key)
     with _opened(database) as opened:
         app.serve(host, port, opened, policies, key)

@@ -175,4 +175,4 @@ def _is_final(verdict: CurrentVerdict, judge: bool) -> bool:
     if verdict.promotable:
         return True
     is_running = verdict.check(finished.id).status in ("inconclusive", "not_checked")
-    return not (verdict.stale or is_running or (verdict.passed and not judge))
+    return not (verdict.stale or is_running or ((verdict.passed or verdict.is_about_other_files) and not judge))

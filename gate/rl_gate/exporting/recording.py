@@ -1,6 +1,6 @@
 """`rl-gate export-of`: record a merged, converted or quantised model as made from a recorded checkpoint."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from rl_gate.evidence.exports import is_export, lineage, source_digest, weight_h
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.run import Evidence
 from rl_gate.exporting.lines import append_export
+from rl_gate.exporting.published import versions_with_these_tensors
 from rl_gate.ingest import sources
 from rl_gate.ingest.building import build_evidence
 from rl_gate.ingest.weight_files import read_checkpoint
@@ -21,12 +22,13 @@ from rl_gate.judging import offered
 from rl_gate.policy import Policy
 from rl_gate.running import result_of, run_check
 from rl_gate.verdict import CheckResult
-from rl_gate_tape.checkpoints import FILE_RULES, checkpoint_digest
+from rl_gate_tape.checkpoints import FILE_RULES, checkpoint_digest, is_weight_file
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.values import encodable
 
 _FINDINGS_SHOWN = 3
+_OTHER_MODELS = (".pkl", ".pickle", ".tar", ".engine", ".plan", ".tflite", ".pb", ".pte", ".mlmodel", ".llamafile")
 
 
 class Recorded(NamedTuple):
@@ -69,6 +71,7 @@ def record_export(
         return Recorded(checkpoint_digest(known.event.files), version, _file_of(known, run), False, warnings)
     if any(encodable(name) != name for name in made.files):
         raise InputError(f"{export} holds a file whose name is not UTF-8. Rename it.")
+    _refuse_what_is_no_export(export, made.files, source, run)
     record = Checkpoint(
         version,
         dict(made.files),
@@ -92,6 +95,21 @@ def _refuse_if_blocked(result: CheckResult, lead: str) -> None:
         ]
         remedies = dict.fromkeys(each.remedy for each in shown)
         raise InputError("\n".join([f"{lead}: {result.summary}. Nothing was recorded.", *causes, *remedies]))
+
+
+def _refuse_what_is_no_export(export: str, files: Mapping[str, str], source: Mark[Checkpoint], run: Evidence) -> None:
+    if not any(is_weight_file(name) or name.endswith(_OTHER_MODELS) for name in files):
+        raise InputError(f"{export} is not a kind of file that holds a model. Give the export's folder or its weights.")
+    version, own = source.event.policy_version, set(source.event.files.values())
+    for other in run.checkpoints:
+        theirs = {sha256 for name, sha256 in other.event.files.items() if is_weight_file(name)} - own
+        if other.event.policy_version != version and not is_export(other) and theirs & set(files.values()):
+            raise InputError(
+                f"{export} has the weights that the run records for another checkpoint, of version "
+                f"{other.event.policy_version}. Make the export again."
+            )
+    if (same := versions_with_these_tensors(export, run.islands[source.event.island_id])) and version not in same:
+        raise InputError(f"{export} holds the very tensors of version {same[0]}, not {version}. Make the export again.")
 
 
 def _refuse_old_weights(

@@ -69,6 +69,8 @@ def _what_passed(verdict: Verdict) -> str:
     claims = [check.claim for check in verdict.checks if check.claim]
     if verdict.evidence.eval_only:
         return "this evaluation passes its checks, and shows nothing of training"
+    if any(check.waiver for check in verdict.checks):
+        return "this run passes"  # What was waived may be the very proof that it trained.
     deeds = ", ".join(["trained", *claims[:-1]]) + "".join(f" and {claim}" for claim in claims[-1:])
     if verdict.evidence.completeness == "metrics":
         return f"its step averages show that this run {deeds}"

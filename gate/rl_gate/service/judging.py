@@ -15,13 +15,14 @@ from rl_gate.excerpts import Excerpt
 from rl_gate.policy import Policy
 from rl_gate.ranking import rank_checkpoints
 from rl_gate.running import run_check, unsound_checks
+from rl_gate.served import StoredVerdict
 from rl_gate.service.amendments import Amendments
 from rl_gate.service.database import Database
 from rl_gate.service.pushes import Pushes
 from rl_gate.service.scans import Scans, Snapshot
 from rl_gate.service.stored_run import is_import
 from rl_gate.service.tapes import Tapes
-from rl_gate.service.verdicts import Subject
+from rl_gate.service.verdicts import Subject, state_of
 from rl_gate.verdict import CheckpointList, CheckResult, Verdict
 from rl_gate_tape.checkpoints import checkpoint_digest
 
@@ -84,7 +85,8 @@ def vouch(
     """What an attestation needs: a verdict on this very checkpoint, its files, and the size of the tape."""
     case = _case(database, policy, run, checkpoint, baseline)
     recorded = case.judged.recorded_checkpoint
-    return assess(case.judged, case.policy), recorded.event.files if recorded else {}, case.snapshot.size
+    verdict = StoredVerdict.model_validate({**dict(assess(case.judged, case.policy)), "id": 0, "run": run})
+    return verdict, recorded.event.files if recorded else {}, case.snapshot.size
 
 
 def has_begun(database: str, run: str, beginnings: Sequence[tuple[int, int]]) -> bool:
@@ -122,7 +124,10 @@ def _case(database: str, policy: Policy, run: str, checkpoint: str | None = None
     if baseline is not None:
         theirs = scans.snapshot(baseline, policy.success_threshold)
         other = Candidate(theirs.evidence, is_secondary=True)
-        to_beat, baseline_size = Baseline(other, [each.id for each in unsound_checks(other, policy)]), theirs.size
+        to_beat, baseline_size = (
+            Baseline(other, [each.id for each in unsound_checks(other, policy)]),
+            state_of(theirs.size, theirs.mid_push),
+        )
     snapshot = scans.snapshot(run, policy.success_threshold)
     offered = None if checkpoint is None else Offered(checkpoint)
     judged = Candidate(snapshot.evidence, offered, baseline=to_beat, audits=amendments.audits(run), name=run)
@@ -144,6 +149,8 @@ def _covered_checkpoints(case: _Case, verdict: Verdict) -> list[str]:
     # Only a verdict on an export says that its conversion was not checked.
     asked = case.judged.checkpoint and case.judged.checkpoint.digest
     digests = {digest for digest, each in own.items() if each.export_of is None or digest == asked}
+    if asked and any(each.waiver and Need.CHECKPOINT in CHECKS[each.id].needs for each in verdict.checks):
+        digests.add(asked)
     return [digest for digest in sorted(digests) if _gives_the_same(case, verdict, Offered(digest))]
 
 
@@ -152,7 +159,7 @@ def _gives_the_same(case: _Case, verdict: Verdict, offered: Offered | None) -> b
     return other.version == case.judged.version and all(
         _is_alike(run_check(check, other, case.policy), verdict.check(check.id), offered is None)
         for check in CHECKS.values()
-        if Need.CHECKPOINT in check.needs or check.waivable_if
+        if Need.CHECKPOINT in check.needs or check.bars_a_waiver
     )
 
 

@@ -1,5 +1,6 @@
 """Which policy a server holds each run to."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,14 +8,24 @@ from sqlalchemy import ColumnElement, case, literal
 
 from rl_gate.policy import Policy
 from rl_gate.service import patterns
+from rl_gate_tape.client import RUN_PATTERN
 
 
 class Policies:
     def __init__(self, default: Policy, by_pattern: Sequence[tuple[str, Policy]] = ()) -> None:
         """The first pattern that matches a run decides."""
-        self._rules = [
-            (patterns.checked(pattern), policy, policy.digest) for pattern, policy in (*by_pattern, ("*", default))
+        rules = [(patterns.checked(pattern), policy) for pattern, policy in (*by_pattern, ("*", default))]
+        # A run's policy has only its own waivers, so that one for another run makes none of its verdicts stale.
+        waived = {
+            waiver.run for _, policy in rules for waiver in policy.waivers if re.fullmatch(RUN_PATTERN, waiver.run)
+        }
+        own = [
+            (run, next(policy for pattern, policy in rules if patterns.matches(run, pattern))) for run in sorted(waived)
         ]
+        rules = [(pattern, _for(pattern, policy)) for pattern, policy in (*own, *rules)]
+        self._rules = [(pattern, policy, policy.digest) for pattern, policy in rules]
+        every = (waiver for policy in (default, *(policy for _, policy in by_pattern)) for waiver in policy.waivers)
+        self.idle_waivers = [each for each in every if each not in self.of(each.run).waivers]
 
     def of(self, run: str) -> Policy:
         return next(policy for pattern, policy, _ in self._rules if patterns.matches(run, pattern))
@@ -26,3 +37,7 @@ class Policies:
         *special, (_, _, default) = self._rules
         whens = [(patterns.matching(name, pattern, is_sqlite=is_sqlite), digest) for pattern, _, digest in special]
         return case(*whens, else_=default) if whens else literal(default)
+
+
+def _for(run: str, policy: Policy) -> Policy:
+    return policy.model_copy(update={"waivers": [each for each in policy.waivers if each.run == run]})

@@ -6,12 +6,12 @@ A batch with no final newline is followed by a gap of one byte, which reads as a
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Boolean, Integer, Row, and_, bindparam, case, cast, delete, func, or_, select
+from sqlalchemy import BigInteger, Boolean, Integer, Row, and_, bindparam, case, cast, delete, func, or_, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from rl_gate.service.database import Database
 from rl_gate.service.problems import unknown_run
-from rl_gate.service.tables import batches, now, runs
+from rl_gate.service.tables import batches, now, runs, verdicts
 
 _READ_BYTES = 4 << 20
 
@@ -96,6 +96,8 @@ class Tapes:
         with self._database.writing() as connection:
             if not connection.execute(delete(runs).where(runs.c.name == run)).rowcount:
                 raise unknown_run(run)
+            # Another run may take its name, and even its size.
+            connection.execute(update(verdicts).where(verdicts.c.baseline == run).values(baseline_size=-(2**62)))
 
     def has_key(self, run: str, key: str) -> bool:
         return self._database.row(_HAS_KEY, run=run, key=key) is not None

@@ -4,12 +4,13 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, Row, and_, bindparam, func, insert, or_, select
+from sqlalchemy import ColumnElement, Row, and_, bindparam, case, exists, func, insert, or_, select
 
+from rl_gate.served import NOT_COVERED
 from rl_gate.service.database import Database
 from rl_gate.service.policies import Policies
 from rl_gate.service.pushes import PUSH_AGAIN, UNFINISHED, is_being_pushed
-from rl_gate.service.tables import runs, verdicts
+from rl_gate.service.tables import awaited, runs, verdicts
 from rl_gate.version import VERSION
 from rl_gate.waivers import today
 
@@ -34,16 +35,21 @@ _of_the_run = (
     .scalar_subquery()
 )
 _is_about_it = or_(_own.c.asked == bindparam("digest"), _own.c.checkpoints.contains(bindparam("digest")))
+_was_asked_about_another = func.coalesce(_own.c.asked, bindparam("digest")) != bindparam("digest")
 _of_the_checkpoint = (
     select(_own.c.id)
     .where(_own.c.run == runs.c.name, _is_about_it)
-    .order_by(_own.c.id.desc())
+    .order_by(_was_asked_about_another, _own.c.id.desc())
     .limit(1)
     .correlate(runs)
     .scalar_subquery()
 )
+_baseline_is_being_pushed = exists().where(awaited.c.run == _baselines.c.name).correlate(_baselines)
 _baseline_now = (
-    select(_baselines.c.size).where(_baselines.c.name == verdicts.c.baseline).correlate(verdicts).scalar_subquery()
+    select(case((_baseline_is_being_pushed, -1 - _baselines.c.size), else_=_baselines.c.size))
+    .where(_baselines.c.name == verdicts.c.baseline)
+    .correlate(verdicts)
+    .scalar_subquery()
 )
 
 # What `standing` needs besides a verdict's own columns.
@@ -58,6 +64,11 @@ _LATEST, _LATEST_ABOUT = (
         runs.outerjoin(verdicts, verdicts.c.id == func.coalesce(_of_the_checkpoint, _of_the_run)),
     )
 )
+
+
+def state_of(size: int, mid_push: bool) -> int:
+    """A baseline's size, as a verdict keeps it: below 0 while the baseline is being pushed."""
+    return -1 - size if mid_push else size
 
 
 class Standing(NamedTuple):
@@ -77,6 +88,15 @@ class Verdicts:
                 is None
             ):
                 return None
+            if columns["asked"] and columns["subject"] == Subject.RUN:
+                # The run's own answer does not give way to a question about one checkpoint with another baseline.
+                standing = connection.execute(_LATEST, {"run": columns["run"]}).one()
+                if (
+                    standing.subject == Subject.RUN
+                    and standing.baseline != columns["baseline"]
+                    and not self._what_changed(standing)
+                ):
+                    columns = columns | {"subject": int(Subject.CHECKPOINT)}
             verdict_id = connection.execute(insert(verdicts).returning(verdicts.c.id), columns).scalar_one()
             return connection.execute(_BY_ID, {"id": verdict_id}).one()
 
@@ -109,10 +129,13 @@ class Verdicts:
             return Standing(True, f"This verdict was reached in the middle of a push. {_JUDGE_AGAIN}")
         if change := self._what_changed(row):
             return Standing(True, f"{change} since this verdict. {_JUDGE_AGAIN}")
-        if row.verdict != "pass":
+        if (row.baseline_now or 0) < 0:
+            return Standing(True, f"A push of the baseline has not finished. {PUSH_AGAIN}")
+        is_covered = checkpoint is None or checkpoint in row.checkpoints.split()
+        if row.verdict != "pass" and (is_covered or row.asked == checkpoint):
             return Standing(False, f"The verdict is {row.verdict}.")
-        if checkpoint is not None and checkpoint not in row.checkpoints.split():
-            reason = f"The verdict is on version {row.judged_version}, and does not cover the checkpoint {checkpoint}."
+        if not is_covered:
+            reason = f"The verdict is on version {row.judged_version}, and {NOT_COVERED} {checkpoint}."
             return Standing(False, f"{reason} Judge the run with that checkpoint.")
         if checkpoint is None and row.subject != Subject.RUN:
             last = (
@@ -134,6 +157,7 @@ class Verdicts:
             verdicts.c.subject == int(Subject.RUN),
             verdicts.c.amendments == runs.c.amendments,
             or_(verdicts.c.valid_until.is_(None), verdicts.c.valid_until >= today().isoformat()),
+            func.coalesce(verdicts.c.baseline_size, 0) >= 0,
             verdicts.c.baseline_size.is_not_distinct_from(_baseline_now),
             ~is_being_pushed,
         )

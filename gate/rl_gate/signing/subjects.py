@@ -12,7 +12,8 @@ from rl_gate_tape.text import plural, quote
 
 _COPY_AGAIN = "Copy the model again from where it was signed."
 _MOVE_OUT = (
-    "Move it out of the folder. If the model needs it, save it there before the checkpoint is recorded and signed."
+    "Move it out of the folder. If the model needs it, sign with `judge --sign` while it is there; a server signs only "
+    "the files that the tape records."
 )
 
 

@@ -38,7 +38,11 @@ def as_text(result: Verification, path: str) -> Text:
 
 def _rows(result: Verification, signed: SignedPass) -> Iterator[tuple[str, str]]:
     yield "run", f"{signed.run or 'with no name'}, version {signed.policy_version}"
-    deeds = ["passed the checks of an evaluation"] if signed.eval_only else ["trained", *signed.claims]
+    deeds = (
+        ["passed the checks of an evaluation"]
+        if signed.eval_only
+        else ["passed with waivers" if signed.waivers else "trained", *signed.claims]
+    )
     yield "shown", "that it " + " and ".join(deeds)
     yield "profile", signed.profile
     yield "judged", f"{signed.judged_at} by rl-gate {signed.judge_version}, on {signed.completeness} evidence"

@@ -14,6 +14,7 @@ from rl_gate.evidence.exports import lineage
 from rl_gate.evidence.islands import Attempt, Island
 from rl_gate_tape.text import shorten
 
+_ONLY_BEFORE = "counts only with a --checkpoint from before the end"
 _FIX = "Fix the cause, then resume the run or train again."
 _CLOSE_FIRST = (
     "If it was stopped from outside, resume it. If the script ends this way on purpose, close the tape first."
@@ -26,15 +27,15 @@ class FinishedSettings(EvidenceSettings):
     )
 
 
-def _was_saved_before_the_end(judged: Candidate) -> bool:
+def _why_not_waivable(judged: Candidate) -> str | None:
     """What a later attempt records without training may be the very state that crashed."""
     if (saved := judged.recorded_checkpoint) is None:
-        return False
+        return _ONLY_BEFORE
     saved = lineage(saved, judged.run.checkpoints)[-1]
     island = judged.run.islands[saved.event.island_id]
     later = island.attempts[island.attempts.index(island.last_trained) + 1 :]
     spans = ((each.start.position, each.ends[-1].position if each.ends else math.inf) for each in later if each.start)
-    return not any(start < saved.position < end for start, end in spans)
+    return _ONLY_BEFORE if any(start < saved.position < end for start, end in spans) else None
 
 
 @check(
@@ -44,7 +45,7 @@ def _was_saved_before_the_end(judged: Candidate) -> bool:
     level="required",
     needs=Need.ATTEMPTS,
     settings=FinishedSettings,
-    waivable_if=_was_saved_before_the_end,
+    bars_a_waiver=_why_not_waivable,
     question="Did the run end well?",
     rule="Fails if the last attempt, or the last that trained, failed or was interrupted. A start with no end, or "
     "fewer rounds than it or a later attempt planned with no `stop_reason`, is inconclusive. "

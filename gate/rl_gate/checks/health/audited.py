@@ -1,5 +1,6 @@
 """Rewarded answers that a second grader finds wrong. No curve tells a gamed grader from a model that learns."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -119,15 +120,22 @@ def _weigh(judged: Candidate, drawn: Draw, grades: list[Grade], max_wrong: float
         more = f"Audit more with --samples {drawn.groups}" if drawn.groups > total else "Train on, or record more text"
         remedy = f"That is too few, or too near the limit, to tell. {more}, or raise max_wrong."
         return outcome(Kind.UNDECIDED, source, remedy, wrong | ungraded)
-    # One answer stands for its whole group, and a task that is gamed tends to have all its answers rewarded.
-    if (weighted := float(np.average(wrong | ungraded, weights=drawn.weights))) > max_wrong:
-        message = f"their groups hold {percent(weighted)} of the rewarded answers"
+    if (weighted := _share_by_weight(drawn, wrong | ungraded)) > max_wrong:
+        message = f"their groups may hold {percent(weighted)} of the rewarded answers"
         return outcome(Kind.UNDECIDED, message, f"{_READ_THEM} A few tasks may be gamed.", wrong | ungraded)
     if late := _late_surge(judged, drawn, wrong, max_wrong):
         message = f"but of the latest {late:,}, {wrong[_latest_first(judged, drawn)[:late]].sum():,} are wrong"
         remedy = f"{_READ_THEM} The grader may have been gamed only lately: audit an earlier --checkpoint."
         return outcome(Kind.UNDECIDED, message, remedy, wrong)
     return holds(f"{summary}; {source}")
+
+
+def _share_by_weight(drawn: Draw, wrong: Array) -> float:
+    """An upper bound, if each answer stands for its group. A gamed task tends to have all its answers rewarded."""
+    weights = drawn.weights / drawn.weights.sum()
+    share = float(weights @ wrong)
+    variance = (1 - len(wrong) / drawn.groups) * float(weights**2 @ (wrong - share) ** 2)
+    return min(share + 1.645 * math.sqrt(variance), 1.0)
 
 
 def _late_surge(judged: Candidate, drawn: Draw, wrong: Array, max_wrong: float) -> int | None:

@@ -16,7 +16,7 @@ from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.tensor_roles import Role
 
 _AS_SAVED = (
-    "Promote the files as the run saved them, or record a merged or converted model with `rl-gate export-of`. "
+    "Promote the files as the run saved them. If you merged or converted those, record that with `rl-gate export-of`. "
     "Those of a superseded attempt do not count, nor do their exports."
 )
 _RECORD_LAST = (
@@ -25,12 +25,18 @@ _RECORD_LAST = (
 )
 
 
+def _why_not_waivable(judged: Candidate) -> str | None:
+    faults = tensor_faults(judged.checkpoint.weights) if judged.checkpoint and judged.checkpoint.weights else iter(())
+    return "does not cover broken weights" if any(each.kind is Kind.VIOLATION for each in faults) else None
+
+
 @check(
     "checkpoint-matches",
     family="health",
     order=190,
     level="required",
     needs=Need.ATTEMPTS | Need.CHECKPOINT,
+    bars_a_waiver=_why_not_waivable,
     question="Are these the files that the run saved?",
     rule="With `--checkpoint`: it must have all files of a current `rl_checkpoint` and no other weights, "
     "configuration or model code; every shard; finite tensors; and a LoRA B matrix that is not zero. Its learned "

@@ -1,0 +1,34 @@
+"""Tell whether an export's tensors are simply those of a version that the run published."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from rl_gate.evidence.islands import Island
+from rl_gate_tape.checkpoints import weight_files
+from rl_gate_tape.weights import hash_weights
+
+
+def versions_with_these_tensors(path: str, island: Island) -> list[int]:
+    """It knows safetensors whose names are the trainer's own. They must already have been found whole."""
+    published = {version: mark.event.weights_hash or "" for version, mark in island.publications.items()}
+    schemes = {each.partition(":")[0] for each in published.values()} & {"sha256", "sampled-sha256"}
+    tensors = dict(
+        each for file in weight_files(Path(path)).values() if file.suffix == ".safetensors" for each in _mapped(file)
+    )
+    hashes = {hash_weights(tensors, sampled=scheme != "sha256")[0] for scheme in schemes if tensors}
+    return [version for version, each in published.items() if each in hashes]
+
+
+def _mapped(file: Path) -> Iterable[tuple[str, Any]]:
+    """As whole numbers of the same width, since only the bytes are hashed, and numpy has no bfloat16."""
+    content = np.memmap(file, np.uint8, "r")
+    start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+    for name, entry in orjson.loads(content[8:start].tobytes()).items():
+        if name != "__metadata__":
+            data = content[start + entry["data_offsets"][0] : start + entry["data_offsets"][1]]
+            width = len(data) // max(int(np.prod(entry["shape"])), 1)
+            yield name, data.view(f"u{width if width in (2, 4, 8) else 1}")
