@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,16 @@ expected-statuses = ["2xx", "404", "409", "412", "416"]
 
 [phases.stateful.generation]
 max-examples = 5
+
+# The schema says only that an audit is a file, and random bytes are no audit.
+[[operations]]
+include-path = "/v1/runs/{run}/audits"
+checks.positive_data_acceptance.expected-statuses = ["2xx", "404", "422"]
+"""
+HOOKS = """
+import schemathesis
+
+schemathesis.serializer.alias("application/x-ndjson", "application/octet-stream")
 """
 
 
@@ -30,6 +41,7 @@ max-examples = 5
 def test_schemathesis_finds_no_500_and_no_departure_from_the_schema(new_address, tmp_path, kind, phases):
     database = open_database(tmp_path / "rl-gate.db" if kind == "sqlite" else new_address())
     (tmp_path / "schemathesis.toml").write_text(SETTINGS)
+    (tmp_path / "hooks.py").write_text(HOOKS)
     with serving(database, new_token(database)) as server:
         for name, run in (("passing", Run()), ("failing", Run().change({"reward": None})), ("unjudged", Run())):
             server.add(name, run.to_bytes())
@@ -38,5 +50,6 @@ def test_schemathesis_finds_no_500_and_no_departure_from_the_schema(new_address,
         command += ["--checks=all", "--seed=1", "--max-examples=20", "--generation-database=none"]
         command += ["--suppress-health-check=all", "--request-timeout=120", f"--phases={phases}"]
         command += [f"--header=Authorization: Bearer {server.token}"]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        environment = os.environ | {"SCHEMATHESIS_HOOKS": "hooks"}
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
