@@ -7,7 +7,7 @@ import pytest
 
 from rl_gate.service.templating import ago
 from support.pages import WAIVER, collapsed_with_text, digest_at
-from support.runs import Run
+from support.runs import Run, episodes, to_bytes
 from support.server import unique
 
 BROWSER = {"Accept": "text/html,*/*;q=0.8"}
@@ -69,6 +69,26 @@ def test_looking_at_a_run_stores_no_verdict(server, run):
     page = server.get(f"/runs/{run}").text
     assert ("<b>Reward</b>" in page, green(page)) == (True, [])
     assert server.get(f"/v1/runs/{run}/verdict").status_code == 404
+
+
+def test_a_log_of_averages_has_curves_and_no_link_to_samples(server, run, tmp_path):
+    rewards = [0.2 + step / 100 if step < 45 else 0.01 for step in range(60)]
+    (log := tmp_path / "log.jsonl").write_bytes(to_bytes({"step": n, "reward": each} for n, each in enumerate(rewards)))
+    assert server.command("push", log, "--run", run).code == 0
+    unjudged = server.get(f"/runs/{run}").text
+    assert server.judge(run)["verdict"] == "fail"
+    for page in (unjudged, server.get(f"/runs/{run}").text):
+        assert ("<b>Reward</b>" in page, f"{run}/samples" in page) == (True, False)
+    assert "No sample matches" in server.get(f"/runs/{run}/samples").text
+
+
+@pytest.mark.parametrize("tape", [b"\n", b"{}", episodes(range(50)).to_bytes()], ids=["blank", "no event", "episodes"])
+def test_any_run_has_its_pages(server, run, tape):
+    server.add(run, tape)
+    paths = [f"/runs/{run}{page}" for page in ("", "/verdicts", "/samples", "/samples?task=a&grep=b&cursor=999")]
+    assert [server.get(path).status_code for path in paths] == [200] * 4
+    server.judge(run)
+    assert [server.get(path).status_code for path in paths] == [200] * 4
 
 
 def test_the_middle_of_a_long_text_is_shown_on_request(server, run):

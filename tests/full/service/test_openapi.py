@@ -23,15 +23,20 @@ expected-statuses = ["2xx", "404", "409", "412", "416"]
 [phases.stateful.generation]
 max-examples = 5
 
-# The schema says only that an audit is a file, and random bytes are no audit.
+# The schema says only that an audit is a file, and a random line is no audit.
 [[operations]]
 include-path = "/v1/runs/{run}/audits"
 checks.positive_data_acceptance.expected-statuses = ["2xx", "404", "422"]
 """
 HOOKS = """
+import json
+
 import schemathesis
 
-schemathesis.serializer.alias("application/x-ndjson", "application/octet-stream")
+
+@schemathesis.serializer("application/x-ndjson")
+def as_one_line(context, value):
+    return json.dumps({"value": repr(value)}).encode()
 """
 
 

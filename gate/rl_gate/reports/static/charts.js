@@ -86,7 +86,9 @@
         box.append(element("div", "quiet", band.map((edge) => format(Number(edge.toPrecision(3)))).join(" to ")));
       }
     });
-    box.classList.toggle("left", left > chart.over.clientWidth / 2);
+    const room = chart.over.clientWidth, width = box.offsetWidth;
+    const beside = left < room / 2 ? left + 12 : left - 12 - width;
+    box.style.left = `${Math.max(Math.min(beside, room - width), 0)}px`;
   }
 
   // A line cannot show a value between two gaps.
@@ -108,7 +110,7 @@
     const edges = (plot.band ?? []).map(() => ({ stroke: "transparent", width: 0, points: { show: false } }));
     const options = {
       ...size(),
-      padding: [8 + 4 * lanes, 16, 0, 0],
+      padding: [8 + 4 * lanes, 6 + 3.5 * whole(axis.x.at(-1)).length, 0, 0],
       legend: { show: false },
       cursor: {
         y: false,
@@ -119,7 +121,7 @@
       series: [{}, ...lines, ...edges],
       bands: plot.band ? [{ series: [count + 2, count + 1], fill: `${plot.lines[0].colour}2e` }] : [],
       axes: [
-        { ...look, grid: { show: false }, border: { show: true, stroke: plots.ink, width: 1 }, size: 22, space: 70,
+        { ...look, grid: { show: false }, border: { show: true, stroke: plots.ink, width: 1 }, size: 22, space: 80,
           label: axis.unit, labelFont: FONT, labelSize: 16, incrs: steps, values: (_, ticks) => ticks.map(whole) },
         { ...look, grid: { stroke: `${plots.ink}33`, width: 1 }, space: 28,
           size: (_, labels) => 12 + 7 * Math.max(4, ...(labels ?? []).map((label) => label.length)),
