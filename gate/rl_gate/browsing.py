@@ -19,8 +19,10 @@ from rl_gate.excerpts import Examples, Excerpt, ShownGroup, ShownSample
 from rl_gate.policy import Policy
 from rl_gate.redaction import Secrets
 from rl_gate.running import outcomes_of, result_of
+from rl_gate.statistics.figures import task_in_brief
 from rl_gate.verdict import MAX_EXAMPLES, CheckResult, SampleKey, Verdict
 from rl_gate_tape.events import Split
+from rl_gate_tape.text import ELLIPSIS
 
 DEFAULT_GROUPS = 5
 _FIRST_SEARCH = 256  # groups. Each later stretch is larger, as a compressed file is read from its start for each.
@@ -114,10 +116,12 @@ def _wanted_rows(run: Evidence, query: Query, keys: list[SampleKey] | None) -> A
 
 
 def _task_codes(samples: Table, name: str) -> list[int]:
-    """A task can be named by the start of its id, if that fits no other."""
+    """A task can be named by the start of its id, if that fits no other, or as a verdict spells it."""
     names = samples.texts.get("task", [])
     if name in names:
         return [names.index(name)]
+    if ELLIPSIS in name or "\\" in name:
+        return [code for code, each in enumerate(names) if task_in_brief(each) == name]
     alike = [code for code, each in enumerate(names) if each.startswith(name)]
     return alike if len(alike) == 1 and not name.isdecimal() else []
 

@@ -43,6 +43,16 @@ def test_a_task_is_shown_early_and_late_and_by_the_start_of_its_id(tape):
     assert groups(tape, "--task", "sum-0") == []
 
 
+def test_a_task_is_found_as_a_verdict_spells_it(tmp_path):
+    tape = (
+        answered(2)
+        .change({"task_id": lambda event: f"{'x' * 90}\t{event['group_index']}"})
+        .save(tmp_path / "run.jsonl")
+    )
+    worst = rl_gate("judge", tape, "--json").json()["worst_tasks"][0]["task_id"]
+    assert len(groups(tape, "--task", worst)) == 2
+
+
 def test_a_search_finds_old_answers_in_any_case(tmp_path):
     run = answered(60).change({"completion": [{"role": "assistant", "content": "A Whale"}]}, policy_version=0, index=2)
     found = groups(run.save(tmp_path / "run.jsonl"), "--grep", "whale", "--limit", 99)

@@ -1,7 +1,5 @@
 """The page of a run's samples, which is the only one with prompts and completions."""
 
-import re
-from dataclasses import replace
 from functools import partial
 from typing import Annotated, Literal
 
@@ -10,17 +8,14 @@ from fastapi.responses import HTMLResponse
 from starlette.concurrency import run_in_threadpool
 
 from rl_gate import browsing
-from rl_gate.excerpts import Excerpt
 from rl_gate.service import links
 from rl_gate.service.routing import ABSENT, Checkpoint, Cursor, GuardedRoute, Run, needs
 from rl_gate.service.run_routes import CheckId, Grep, Task
-from rl_gate.service.state import Service, service_of
+from rl_gate.service.state import service_of
 from rl_gate.service.templating import fill
 from rl_gate_tape.events import Split
-from rl_gate_tape.text import ELLIPSIS
 
 _GROUPS = 10
-_CUT_OR_SPELT_OUT = re.compile(rf"{ELLIPSIS}|\\[ntrxuU]")
 
 # A form sends its empty fields too.
 RoundField = Annotated[str, Query(pattern=r"^(-?[0-9]{1,16})?$", description="Only this round.")]
@@ -46,17 +41,8 @@ async def samples_page(
     """Samples by group, with their text. One task is shown early in the run beside late."""
     skip = int(cursor or 0)
     query = browsing.Query(check, int(round) if round else None, task or None, split or None, grep, _GROUPS, skip)
-    excerpt = await _found(service_of(request), run, query, checkpoint)
+    excerpt = await service_of(request).samples(run, query, checkpoint)
     asked = {"check": check, "checkpoint": checkpoint, "round": round, "task": task, "split": split, "grep": grep}
     link = partial(links.query, **asked, whole=whole)
     values = {"run": run, "excerpt": excerpt, "query": query, "asked": asked, "whole": whole, "link": link}
     return HTMLResponse(await run_in_threadpool(fill, "samples.html", max_text=links.MAX_TEXT, **values))
-
-
-async def _found(service: Service, run: str, query: browsing.Query, checkpoint: str | None) -> Excerpt:
-    """A verdict cuts a long task id and spells out its control characters. The start of it may still tell the task."""
-    excerpt = await service.samples(run, query, checkpoint)
-    start = _CUT_OR_SPELT_OUT.split(query.task or "")[0]
-    if excerpt.total == 0 and start and start != query.task:
-        return await service.samples(run, replace(query, task=start), checkpoint)
-    return excerpt

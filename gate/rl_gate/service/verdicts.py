@@ -89,13 +89,8 @@ class Verdicts:
             ):
                 return None
             if columns["asked"] and columns["subject"] == Subject.RUN:
-                # The run's own answer does not give way to a question about one checkpoint with another baseline.
                 standing = connection.execute(_LATEST, {"run": columns["run"]}).one()
-                if (
-                    standing.subject == Subject.RUN
-                    and standing.baseline != columns["baseline"]
-                    and not self._what_changed(standing)
-                ):
+                if self._stands_on_another_baseline(standing, columns["baseline"]):
                     columns = columns | {"subject": int(Subject.CHECKPOINT)}
             verdict_id = connection.execute(insert(verdicts).returning(verdicts.c.id), columns).scalar_one()
             return connection.execute(_BY_ID, {"id": verdict_id}).one()
@@ -161,6 +156,10 @@ class Verdicts:
             verdicts.c.baseline_size.is_not_distinct_from(_baseline_now),
             ~is_being_pushed,
         )
+
+    def _stands_on_another_baseline(self, row: Row[Any], baseline: str | None) -> bool:
+        """Such an answer about the run does not give way to a question about one of its checkpoints."""
+        return bool(row.subject == Subject.RUN and row.baseline != baseline and not self._what_changed(row))
 
     def _what_changed(self, row: Row[Any]) -> str | None:
         if row.size != row.tape_size:

@@ -69,6 +69,10 @@ def _pass_at_k(scored: Cohort) -> dict[str, float]:
     return result
 
 
+def task_in_brief(task_id: str) -> str:
+    return shorten(task_id, 80)
+
+
 def worst_tasks_of(scored: Cohort) -> list[TaskScore]:
     tasks = scored.of_groups("task")
     named = tasks != NONE
@@ -80,7 +84,7 @@ def worst_tasks_of(scored: Cohort) -> list[TaskScore]:
     means = np.bincount(tasks, scored.group_means[named] * sizes)[seen] / counts[seen]
     return [
         TaskScore(
-            task_id=shorten(scored.samples.texts["task"][seen[rank]], 80),
+            task_id=task_in_brief(scored.samples.texts["task"][seen[rank]]),
             samples=int(counts[seen[rank]]),
             reward_mean=float(means[rank]),
             success_rate=float(successes[seen[rank]] / counts[seen[rank]]) if scored.has_success else None,
