@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from support.server import new_token, open_database, serving
+
 
 @pytest.fixture(scope="session")
 def engine_python():
@@ -17,3 +19,10 @@ def engine_python():
             pytrace=False,
         )
     return str(Path(named).absolute())
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    database = open_database(tmp_path_factory.mktemp("server") / "gate.db")
+    with serving(database, new_token(database)) as api:
+        yield api

@@ -241,3 +241,26 @@ def test_a_server_signs_what_its_gate_lets_through_and_nothing_else(new_address,
 
 def test_a_server_with_no_key_signs_nothing(server, run):
     assert "--signing-key" in server.get(f"/v1/runs/{run}/attestation").json()["detail"]
+
+
+def test_weights_that_status_finds_broken_leave_no_pass_behind(server, run, tmp_path):
+    server.add(run, Run().with_checkpoint(4, files(np.nan)).to_bytes())
+    assert server.command("status", run, "--judge", "--checkpoint", saved(tmp_path / "out", np.nan)).code == 1
+    assert (server.gate(run, checkpoint=digest(np.nan)), listed(server, run)) == (412, ("fail", False))
+
+
+def test_a_last_checkpoint_that_loses_to_its_baseline_takes_the_runs_pass_with_it(server, run):
+    server.add(strong := unique(), Run().with_eval(4, 60, 0.95).to_bytes())
+    server.add(run, Run().with_eval(4, 60, 0.3).with_checkpoint(4, files(4)).to_bytes())
+    assert server.judge(run)["promotable"]
+    server.judge(run, checkpoint=digest(4), baseline=strong)
+    assert listed(server, run) == ("fail", False)
+
+
+def test_the_page_of_a_checkpoints_verdict_says_whether_it_may_be_promoted_now(server, run):
+    server.add(run, collapsing().to_bytes())
+    server.judge(run)
+    address = f"/runs/{run}?verdict_id={server.judge(run, checkpoint=digest(20))['id']}"
+    assert "This checkpoint may be promoted" in server.get(address).text
+    server.add(run, b"\n")
+    assert "This checkpoint may be promoted" not in server.get(address).text

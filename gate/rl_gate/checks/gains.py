@@ -121,6 +121,7 @@ def _how_to_tell(gain: Interval, threshold: float, units: str, at_least: int = 0
         return "The difference is too small to tell from none. Treat the two as equal."
     if needed > _WITHIN_REACH * gain.units:
         return (
-            "The scores vary too much to tell a difference this small. Train for longer, or evaluate on far more tasks."
+            "The scores vary too much to tell a difference this small. If nothing else is wrong, train for longer, or "
+            "evaluate on far more tasks."
         )
     return f"There are {gain.units:,} {units}. It would take about {needed:,} to tell."

@@ -53,6 +53,8 @@ def demo(
         except OSError as error:
             raise InputError(f"{folder} cannot be written: {error.strerror}. Choose another folder.") from None
         verdict = _judge(folder / TAPE, folder / CHECKPOINT, chosen)
+    if keep is None:
+        _say("These files are not kept. To try the remedies, add --keep FOLDER.\n")
     finish(verdict, as_json=as_json)
 
 
@@ -70,8 +72,8 @@ def _judge(tape: Path, checkpoint: Path, fault: Fault) -> "Verdict":
         _audit(tape, audit := tape.with_name(_AUDIT))
     flags = {"checkpoint": checkpoint, "profile": fault.profile, "policy": policy, "audit": audit}
     given = "".join(f" --{name} {value}" for name, value in flags.items() if value)
-    _say(f"$ rl-gate judge --tape-events {tape}{given}\n")
-    return judge(tape_events=tape, checkpoint=checkpoint, profile=fault.profile, policy=policy, audit=audit)
+    _say(f"$ rl-gate judge {tape}{given}\n")
+    return judge(tape, checkpoint=checkpoint, profile=fault.profile, policy=policy, audit=audit)
 
 
 def _audit(tape: Path, audit: Path) -> None:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from rl_gate.assessment import assess_with
 from rl_gate.checks.evidence.finished import finished
-from rl_gate.checks.health.checkpoint_matches import checkpoint_matches, tensor_faults
+from rl_gate.checks.health.checkpoint_matches import are_broken, checkpoint_matches, tensor_faults
 from rl_gate.checks.tensors import not_covered
 from rl_gate.evidence.weights import Offered
 from rl_gate.ingest.weight_files import read_checkpoint
@@ -39,13 +39,22 @@ def ask(
     if checkpoint == "":
         raise InputError("--checkpoint is empty. Give the files that are to be promoted.")
     judge |= baseline is not None  # A stored verdict may have had another baseline, or none.
-    ask_about = partial(_ask_once, client, run, judge, baseline, bool(wait))
+    # Headers, which an older server ignores, where it would refuse a new key in the body.
+    headers = {"If-Changed": "true"} if wait else {}
+    ask_about = partial(_ask_once, client, run, judge, baseline)
     is_final = partial(_is_final, judge=judge)
     if checkpoint is None or re.fullmatch(DIGEST_PATTERN, checkpoint):
-        return _wait_for_verdict(partial(ask_about, checkpoint), is_final, wait)
+        return _wait_for_verdict(partial(ask_about, headers, checkpoint), is_final, wait)
     files = _Files(checkpoint, may_wait=bool(wait))
+
+    def ask_now() -> CurrentVerdict:
+        # Or the server, which sees only a digest, would store a pass for everyone else to act on.
+        broken = {"Weights-Broken": "true"} if (weights := files.read().weights) and are_broken(weights) else {}
+        assert files.offered is not None
+        return _ask_about_files(partial(ask_about, headers | broken), checkpoint, files.offered)
+
     verdict = _wait_for_verdict(
-        lambda: _ask_about_files(ask_about, checkpoint, files.read()),
+        ask_now,
         lambda answer: is_final(answer) and (answer.promotable or not files.may_be_on_their_way(answer)),
         wait,
     )
@@ -155,12 +164,11 @@ def _with_input(verdict: CurrentVerdict, path: str, digest: str, notes: list[str
 
 
 def _ask_once(
-    client: Client, run: str, judge: bool, baseline: str | None, is_polling: bool, digest: str | None
+    client: Client, run: str, judge: bool, baseline: str | None, headers: dict[str, str], digest: str | None
 ) -> CurrentVerdict:
     named = {} if digest is None else {"checkpoint": digest}
     if judge:
         body = named if baseline is None else named | {"baseline": baseline}
-        headers = {"If-Changed": "true"} if is_polling else {}
         answer = client.request("POST", f"/v1/runs/{run}/verdicts", _JUDGE_SECONDS, json=body, headers=headers)
     else:
         answer = client.request("GET", f"/v1/runs/{run}/verdict", _READ_SECONDS, params=named)

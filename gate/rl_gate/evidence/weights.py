@@ -75,6 +75,7 @@ class Offered:
     model_files: Mapping[str, int] = field(default_factory=dict)  # those that must be, and from which rules on
     is_one_file: bool = False
     weights: Weights | None = None
+    is_reported_broken: bool = False  # by the client that holds the files
 
     def differences(self, record: Checkpoint) -> list[str]:
         recorded = record.files

@@ -47,6 +47,11 @@ IfChanged = Annotated[
     bool, Header(alias="If-Changed", description="Give the stored verdict back, if judging again would only repeat it.")
 ]
 
+WeightsBroken = Annotated[
+    bool,
+    Header(alias="Weights-Broken", description="The client inspected the checkpoint's files, and they are broken."),
+]
+
 router = APIRouter(route_class=GuardedRoute)
 
 
@@ -85,15 +90,18 @@ async def gate(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> R
     status_code=201,
     **needs("judge", 400, 404, 413, 415, requestBody=bodies.takes(models.JudgeRequest)),
 )
-async def judge_run(request: Request, run: Run, if_changed: IfChanged = ABSENT) -> Response:
+async def judge_run(
+    request: Request, run: Run, if_changed: IfChanged = ABSENT, is_broken: WeightsBroken = ABSENT
+) -> Response:
     """Judge the run under the server's policy, and store the verdict. `promotable` is for the checkpoint named."""
     service = service_of(request)
     asked = await bodies.read_json(request, models.JudgeRequest)
     if asked.baseline is not None and not caller_of(request).may_see(asked.baseline):
         raise Refusal(403, "The token is limited to other runs than this baseline.")
     row, _ = await service.latest(run, asked.checkpoint)
-    if not (if_changed and service.verdicts.would_repeat(row, asked.checkpoint, asked.baseline)):
-        row = await service.judge(run, asked.checkpoint, asked.baseline)
+    is_known = if_changed and service.verdicts.would_repeat(row, asked.checkpoint, asked.baseline)
+    if not is_known or (is_broken and row.verdict == "pass"):
+        row = await service.judge(run, asked.checkpoint, asked.baseline, bool(is_broken))
     content = as_json(row, service.verdicts.standing(row, asked.checkpoint))
     return Response(content, 201, {"Location": f"/v1/verdicts/{row.id}"}, _JSON)
 

@@ -36,10 +36,12 @@ class _Case(NamedTuple):
 
 
 def judge(
-    database: str, policy: Policy, run: str, checkpoint: str | None, baseline: str | None
+    database: str, policy: Policy, run: str, checkpoint: str | None, baseline: str | None, is_broken: bool = False
 ) -> tuple[dict[str, Any], int]:
     """A row for the table of verdicts, and how many bytes were scanned."""
     case = _case(database, policy, run, checkpoint, baseline)
+    if is_broken and checkpoint is not None:
+        case = case._replace(judged=replace(case.judged, checkpoint=Offered(checkpoint, is_reported_broken=True)))
     verdict = assess(case.judged, case.policy)
     covered = _covered_checkpoints(case, verdict)
     row = {

@@ -43,9 +43,11 @@ def _look_up(service: Service, caller: Caller, run: str, verdict_id: int | None)
     if shown and (row is None or row.run != run):
         raise Refusal(404, f"The run {run} has no verdict {shown}.")
     verdict = None if row is None else StoredVerdict.model_validate_json(as_json(row))
-    is_latest, notice = shown == latest.id, None
+    is_latest, notice, opens_the_gate = shown == latest.id, None, False
     if row is not None and not is_latest:
-        notice = _why_not_the_latest(row, latest)
+        own = verdicts.latest(run, row.asked) if row.asked else None
+        opens_the_gate = own is not None and own.id == row.id and verdicts.standing(own, row.asked).reason is None
+        notice = None if opens_the_gate else _why_not_the_latest(row, latest)
     elif standing.stale or latest.verdict == "pass":
         notice = standing.reason
     elif row is not None and row.subject != Subject.RUN:
@@ -57,6 +59,7 @@ def _look_up(service: Service, caller: Caller, run: str, verdict_id: int | None)
         heard_at=latest.updated_at,
         latest=state,
         is_latest=is_latest,
+        opens_the_gate=opens_the_gate,
         verdict=verdict,
         notice=notice,
         baseline=row.baseline if row else None,

@@ -52,10 +52,12 @@ class Service:
             raise unknown_run(run)
         return row, self.verdicts.standing(row, checkpoint)
 
-    async def judge(self, run: str, checkpoint: str | None, baseline: str | None = None) -> Row[Any]:
+    async def judge(
+        self, run: str, checkpoint: str | None, baseline: str | None = None, is_broken: bool = False
+    ) -> Row[Any]:
         if baseline is not None and await self.look_up(self.tapes.size, baseline) is None:
             raise unknown_run(baseline)
-        columns, scanned_bytes = await self.inspect(run, "judge", checkpoint, baseline)
+        columns, scanned_bytes = await self.inspect(run, "judge", checkpoint, baseline, is_broken)
         self.metrics.scanned.inc(scanned_bytes)
         self.metrics.verdicts.labels(columns["verdict"]).inc()
         if (row := await run_in_threadpool(self.verdicts.store, columns)) is None:

@@ -88,7 +88,7 @@ class Verdicts:
                 is None
             ):
                 return None
-            if columns["asked"] and columns["subject"] == Subject.RUN:
+            if columns["asked"] and columns["subject"] == Subject.RUN and columns["verdict"] == "pass":
                 standing = connection.execute(_LATEST, {"run": columns["run"]}).one()
                 if self._stands_on_another_baseline(standing, columns["baseline"]):
                     columns = columns | {"subject": int(Subject.CHECKPOINT)}
@@ -158,7 +158,7 @@ class Verdicts:
         )
 
     def _stands_on_another_baseline(self, row: Row[Any], baseline: str | None) -> bool:
-        """Such an answer about the run does not give way to a question about one of its checkpoints."""
+        """Such an answer about the run does not give way to a pass of one of its checkpoints."""
         return bool(row.subject == Subject.RUN and row.baseline != baseline and not self._what_changed(row))
 
     def _what_changed(self, row: Row[Any]) -> str | None:

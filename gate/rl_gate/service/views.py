@@ -53,6 +53,7 @@ class RunView(NamedTuple):
     heard_at: str
     latest: State
     is_latest: bool
+    opens_the_gate: bool  # for its own checkpoint, where it is not the verdict that the run stands on
     verdict: StoredVerdict | None
     notice: str | None
     baseline: str | None

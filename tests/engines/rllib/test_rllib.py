@@ -11,19 +11,11 @@ import pytest
 import rl_gate
 from engines.rllib.launch import KEPT, launch
 from support.recorded import blockers, column, events, samples
-from support.server import new_token, open_database, serving
 
 FIRST = (
     *("learns", "rate_zero", "raises", "environment_restarts", "nan_reward", "script_fails", "stops_short"),
     *("stops_on_purpose", "goes_back", "tampered", "refusals", "killed"),
 )
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    database = open_database(tmp_path_factory.mktemp("server") / "gate.db")
-    with serving(database, new_token(database)) as api:
-        yield api
 
 
 @pytest.fixture(scope="module")

@@ -10,19 +10,11 @@ import pytest
 import rl_gate
 from engines.swift.launch import KEPT, launch
 from support.recorded import blockers, column, events, samples
-from support.server import new_token, open_database, serving
 
 FIRST = (
     *("learns", "rate_zero", "raises", "caught", "dynamic", "lora", "rloo", "gdpo", "nan_gradient", "unrecorded"),
     *("scores_elsewhere", "dpo", "wrong_success", "wrong_column", "killed"),
 )
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    database = open_database(tmp_path_factory.mktemp("server") / "gate.db")
-    with serving(database, new_token(database)) as api:
-        yield api
 
 
 @pytest.fixture(scope="module")

@@ -25,8 +25,8 @@ _SPECIAL_TOKEN = re.compile(
 _CLOSING_TAG = re.compile(r"</([\w-]{1,40})>|<[\w-]{1,40} ?/>")
 _WRAPPING = re.compile(r"<(?:think|answer)>|\\(?:boxed|text)\{(?=[\s}\\])|```\w*\n|[`$}]")
 _REMEDY = (
-    "Read them with `rl-gate samples --check answers-sound`, and fix the reward function that pays for them. If right "
-    "answers are this repetitive, raise max_share in [checks.answers-sound]."
+    "Read them with `rl-gate samples PATH --check answers-sound`, and fix the reward function that pays for them. "
+    "If right answers are this repetitive, raise max_share in [checks.answers-sound]."
 )
 
 

@@ -18,7 +18,7 @@ from rl_gate.statistics.rewarded import Draw, NothingToDraw, draw
 from rl_gate_tape.text import plural, quote
 
 _AGAIN = "Run `rl-gate audit` on this run, with the same --checkpoint and policy as the judge."
-_READ_THEM = "Read them with `rl-gate samples --check audited --audit FILE`."
+_READ_THEM = "Read them with `rl-gate samples PATH --check audited --audit FILE`."
 _IF_CUT = "Record a reference that is under the limit, such as an id by which the grader finds its tests."
 _FEWEST_IN_A_SURGE = 3
 

@@ -26,8 +26,9 @@ _RECORD_LAST = (
 
 
 def _why_not_waivable(judged: Candidate) -> str | None:
-    faults = tensor_faults(judged.checkpoint.weights) if judged.checkpoint and judged.checkpoint.weights else iter(())
-    return "does not cover broken weights" if any(each.kind is Kind.VIOLATION for each in faults) else None
+    offered = judged.checkpoint
+    is_broken = offered and (offered.is_reported_broken or (offered.weights and are_broken(offered.weights)))
+    return "does not cover broken weights" if is_broken else None
 
 
 @check(
@@ -48,6 +49,9 @@ def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
     if offered is None:
         yield not_applicable("no --checkpoint was given", "Give --checkpoint, with the files that are to be promoted.")
         return
+    if offered.is_reported_broken:
+        message = "`rl-gate status` inspected these weights, and found them broken"
+        yield one(Kind.VIOLATION, message, judged.finding(message, "Promote an earlier checkpoint, or save it again."))
     if offered.weights is not None:
         yield from tensor_faults(offered.weights)
         if judged.before is not None:
@@ -84,6 +88,10 @@ def _changed(judged: Candidate, before: Weights, weights: Weights) -> Outcomes:
                 yield one(Kind.UNDECIDED, "the export cannot be compared", unplaced(message, remedy, weights.path))
             return
     yield from changed_since(before, weights)
+
+
+def are_broken(weights: Weights) -> bool:
+    return any(each.kind is Kind.VIOLATION for each in tensor_faults(weights))
 
 
 def _mismatch(judged: Candidate, offered: Offered, recorded: Sequence[Mark[Checkpoint]]) -> Outcomes:

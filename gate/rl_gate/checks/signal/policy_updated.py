@@ -10,7 +10,7 @@ from rl_gate_tape.events import Publication
 
 _PUBLISH = (
     "Publish the weights before training and after it, or give --adapter-before and --adapter-after. "
-    "If neither is possible, --skip policy-updated."
+    "If neither is possible, --skip policy-updated, or on a server, turn it off in the policy."
 )
 _NOT_LEARNING = "Check the learning rate, that the parameters are trainable, and that the optimizer steps."
 
