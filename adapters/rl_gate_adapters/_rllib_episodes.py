@@ -53,7 +53,7 @@ class Inbox:
         self.runners = runners
         self.has_heard = False
         self._rows: list[Row] = []
-        self._counted = 0
+        self._counted = self._dropped = 0
         self._down: set[int] = set()
 
     def receive(self, metrics: dict[str, Any]) -> None:
@@ -74,6 +74,13 @@ class Inbox:
         if self.runners is not None:
             every = range(1, self.runners.num_remote_env_runners() + 1)
             self._note_down(set(every) - set(self.runners.healthy_worker_ids()))
+            # A runner that is too slow stays healthy, and RLlib drops its episodes together with their count.
+            dropped = getattr(self.runners, "num_env_runners_dropped_lifetime", int)()
+            for _ in range(dropped - self._dropped):
+                self._lose(
+                    Unscored("an env runner took over sample_timeout_s, and its episodes were dropped", "timeout")
+                )
+            self._dropped = dropped
         taken = self._rows, self._counted
         self._rows, self._counted, self.has_heard = [], 0, False
         return taken

@@ -204,7 +204,9 @@ class Run:
         put(state)
         if "training_iteration" in state:
             own = state.get(_STATE, {"round": state["training_iteration"], "eval": 0})
-            self._loaded = None if own["round"] == self._next_round else own["round"]
+            # Another run's checkpoint can be of the very iteration that this one has reached.
+            is_own = own["round"] == self._next_round and self._weights in (None, learned_weights(self._algorithm))
+            self._loaded = None if is_own else own["round"]
             self._next_eval = max(self._next_eval, own["eval"])
 
     def _cleanup(self, cleanup: Method) -> None:

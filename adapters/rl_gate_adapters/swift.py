@@ -61,9 +61,16 @@ def register(
     def start(trainer: Any, train: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if observer_of(trainer) is not None:
             return train(*args, **kwargs)
-        if not trainer.reward_func_names:
-            raise InputError("rl-gate cannot record a run with no rewards. Give --reward_funcs or --reward_model.")
-        samples = SampleReader(trainer, recording.success, task_column, recording.keeps_text, reference_column)
+        try:
+            if not trainer.reward_func_names:
+                raise InputError("rl-gate cannot record a run with no rewards. Give --reward_funcs or --reward_model.")
+            samples = SampleReader(trainer, recording.success, task_column, recording.keeps_text, reference_column)
+        except InputError as error:
+            # Or the tape of the run before it, which may pass, would be left to stand for this one.
+            if trainer.accelerator.is_main_process and recording.path.exists():
+                recording.begin()
+                recording.end(error)
+            raise
         SwiftObserver(trainer, samples, recording).attach()
         return trainer.train(*args, **kwargs)
 

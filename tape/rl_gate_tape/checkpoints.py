@@ -13,7 +13,7 @@ from rl_gate_tape import folders, storage
 from rl_gate_tape.errors import InputError
 
 # A record that names no rules was made under the first.
-FIRST_RULES, FILE_RULES = 1, 2
+FIRST_RULES, _SECOND_RULES, FILE_RULES = 1, 2, 3
 DISTRIBUTED_METADATA = ".metadata"
 
 _WEIGHTS = re.compile(r".*\.(safetensors|pt|pth|bin|ckpt|npz|npy|zip|gguf|onnx|h5|keras|msgpack|distcp)")
@@ -33,6 +33,8 @@ _ALSO_NEEDED = re.compile(
     r"|.*[._-](tokenizer|vocab|merges)\.(json|txt)|(tekken|params|modules|normalizer)\.json"
     r"|bpe\.codes|dict\.txt|\.metadata|.*\.(pt|pth|ckpt)\.tar|(model|policy|actor|params)([._-].*)?\.(pkl|pickle)"
 )
+# ms-swift takes the base model, the template and its plugins from the first, and verl a LoRA's scale from the second.
+_LOADING_ARGUMENTS = ("args.json", "lora_train_meta.json")
 _MODEL_CODE = re.compile(r"(modell?ing|configuration|tokenization|(\w+_)?processing|feature_extraction)(_.*)?\.py")
 # A trainer's output folder holds the final model beside its earlier checkpoints.
 _OTHER_FOLDER = re.compile(r"\..*|checkpoint-\d+|global_step_?\d+")
@@ -70,12 +72,13 @@ def model_files(path: Path) -> dict[str, int]:
     found = {}
     for name, file in files.items():
         base = file.name.lower()
-        if is_rllib and file != path and (base == _RLLIB_WEIGHTS or _RLLIB_STATE.fullmatch(base)):
+        is_rllibs = is_rllib and (base == _RLLIB_WEIGHTS or _RLLIB_STATE.fullmatch(base))
+        if file != path and (is_rllibs or base in _LOADING_ARGUMENTS):
             found[name] = FILE_RULES
         elif file == path or is_weight_file(name) or _CONFIGURATION.fullmatch(base):
             found[name] = FIRST_RULES
         elif _ALSO_NEEDED.fullmatch(base) or (base.endswith(".py") and file.parent in with_code):
-            found[name] = FILE_RULES
+            found[name] = _SECOND_RULES
     return found
 
 

@@ -75,3 +75,7 @@ def test_a_late_start_fails_if_validation_shows_an_earlier_one(tmp_path, validat
 def test_other_runs_and_copies_are_not_pooled(tmp_path, other, says):
     with pytest.raises(InputError, match=says):
         read(write(tmp_path, dict.fromkeys(["exp_001/train_data_step1.jsonl", other], jsonl(nemo_rows()))), "nemo-rl")
+
+
+def test_a_sample_with_no_token_in_its_loss_is_not_trained_on(tmp_path):
+    assert read_steps(tmp_path, train_1=nemo_rows(token_loss_mask=[0] * 6)).column("trained") == [False] * 6

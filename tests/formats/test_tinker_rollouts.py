@@ -96,9 +96,22 @@ def test_rows_that_lack_their_flat_groups_are_marked_as_filtered(tmp_path, loop,
     assert read(write(tmp_path, files), "tinker").header.get("sampling") == sampling
 
 
-def test_a_learning_rate_of_zero_in_the_log_blocks(tmp_path):
-    files = run(*map(tinker_rows, range(3)), logged={step: {"optim/lr": 0.0} for step in range(3)})
+@pytest.mark.parametrize(("rate", "filters"), [(0.0, False), (0, False), (0.0, True)])
+def test_a_learning_rate_of_zero_in_the_log_blocks(tmp_path, rate, filters):
+    logged = {step: {"optim/lr": rate} for step in range(3)}
+    files = run(*map(tinker_rows, range(3)), logged=logged, remove_constant_reward_groups=filters)
     assert blocked_by(tmp_path, files) == {"updates-applied": "fail"}
+
+
+def test_a_last_step_that_the_log_never_reached_is_inconclusive(tmp_path):
+    files = run(*map(tinker_rows, range(3))) | {tinker_file(3): jsonl(tinker_rows(3, 1))}
+    assert blocked_by(tmp_path, files) == {"complete": "inconclusive"}
+
+
+def test_an_evaluation_that_the_log_counts_and_that_has_no_file_fails(tmp_path):
+    files = run(*map(tinker_rows, range(3)), logged={step: {"test/env/all/total_episodes": 6} for step in (0, 2)})
+    files[tinker_file(0, "eval_test")] = jsonl(tinker_rows(0, split="eval/test"))
+    assert blocked_by(tmp_path, files) == {"complete": "fail"}
 
 
 def test_evaluations_of_different_shapes_are_one_round_and_each_is_counted(tmp_path):

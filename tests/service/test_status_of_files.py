@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.command import rl_gate
 from support.runs import Run
 from support.weights import folder, recorded, tensors
 
@@ -53,3 +54,10 @@ def test_a_url_is_refused_with_the_reason(server, run):
     done = server.command("status", run, "--checkpoint", "memory://bucket/final")
     assert done.code == 2
     assert "weights must be local" in done.err
+
+
+@pytest.mark.parametrize(("rules", "code"), [(2, 0), (3, 1)])
+def test_loading_arguments_count_from_the_third_rules_on(status, tmp_path, rules, code):
+    tape = Run().with_checkpoint(4, MODEL | CODE, file_rules=rules).save(tmp_path / "run.jsonl")
+    out = folder(tmp_path / "out", MODEL | CODE | {"args.json": b"{}"})
+    assert status(tape, out).code == rl_gate("judge", tape, "--checkpoint", out).code == code

@@ -43,7 +43,7 @@ def scored(row: Row) -> Scored:
     tokens = _as_list(values.get("token_ids"))[: mask.index(1)] if 1 in mask else []
     task = fingerprint(text or tokens) if text or tokens else None
     fields: dict[str, Any] = {"task_id": task, "length": mask.count(1) if mask else None}
-    if values.get("sample_loss_mask") == 0:
+    if values.get("sample_loss_mask") == 0 or (mask and not any(mask)):
         fields["trained"] = False
     if text and turns:
         completion = turns[0].get("content") if mask and len(turns) == 1 else turns

@@ -90,11 +90,28 @@ def _own_step(path: str) -> int:
 def _unwritten(
     metrics: str, logged: dict[int, Step], rounds: dict[tuple[int, str], dict[str, str]]
 ) -> Iterator[Located]:
+    writes_evals = any(split == "eval" for _, split in rounds)
     for number, step in logged.items():
         if step.counts.get("train", Logged()).episodes and (number, "train") not in rounds:
             message = f"step {number} was trained on, and has no train_rollout_summaries.jsonl"
             remedy = "Restore that file, and give the run's whole folder."
             yield flaw(storage.shown(metrics), step.line, message, remedy, check="complete")
+        was_evaluated = any(each.episodes for split, each in step.counts.items() if split != "train")
+        if was_evaluated and writes_evals and (number, "eval") not in rounds:
+            message = f"step {number} was evaluated, and has no file of that evaluation"
+            yield flaw(storage.shown(metrics), step.line, message, "Restore it.", check="complete")
+    last = max(number for number, split in rounds if split == "train")
+    if last - 1 in logged and last > max(logged):
+        message = f"step {last} is not in metrics.jsonl, so the run stopped in the middle of it"
+        remedy = "Wait for the run, or resume it. To judge the steps before, move that step's folder away."
+        yield flaw(
+            storage.shown(rounds[last, "train"]["train"]),
+            None,
+            message,
+            remedy,
+            check="complete",
+            status="inconclusive",
+        )
 
 
 def _early_end(training: dict[int, str], evaluated: Sequence[int]) -> Iterator[Located]:
@@ -132,7 +149,8 @@ def _read(number: int, split: str, step: Step, flat_groups: FlatGroups, streams:
         else:
             samples += rollouts.groups * rollouts.group_size
         groups += rollouts.groups
-    if is_counted:
+    # Without a count to declare, the update is left out too, unless it shows that nothing was learned.
+    if is_counted or (split == "train" and step.update.get("lr") == 0):
         end = round_end(streams[0].name, number, split, min(samples, 2**60), min(groups, 2**60))
         yield end._replace(fields=end.fields | (step.update if split == "train" else {}))
 

@@ -99,7 +99,9 @@ def how_much(change: Change) -> str:
 
 def not_covered(names: Sequence[str]) -> str:
     shown = ", ".join(quote(name) for name in names[:3]) + ", ..." * (len(names) > 3)
-    return f"the record follows the rules of release 0.1, so {plural(len(names), 'file')} went unchecked: {shown}"
+    return (
+        f"the record follows the rules of an earlier release, so {plural(len(names), 'file')} went unchecked: {shown}"
+    )
 
 
 def lora_was_trained(weights: Weights) -> Outcomes:

@@ -18,7 +18,7 @@ from rl_gate.ingest.weight_files import read_checkpoint
 from rl_gate.running import result_of
 from rl_gate.served import DIGEST_PATTERN, CurrentVerdict
 from rl_gate.verdict import EXIT_CODES, Input
-from rl_gate_tape.checkpoints import FIRST_RULES, no_weights
+from rl_gate_tape.checkpoints import FILE_RULES, FIRST_RULES, no_weights
 from rl_gate_tape.client import Client, ServerError
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import printable
@@ -135,17 +135,16 @@ def _wait_for_verdict(
 
 
 def _ask_about_files(ask_about: Callable[[str], CurrentVerdict], path: str, offered: Offered) -> CurrentVerdict:
-    """A server knows digests only, and a record made under the first rules has that of fewer files."""
-    verdict, older = ask_about(offered.digest), offered.digest_under(FIRST_RULES)
-
-    def may_be_older(answer: CurrentVerdict) -> bool:
-        return answer.checkpoint_rules.get(older, FIRST_RULES) == FIRST_RULES
-
-    if older != offered.digest and not _is_about(verdict, offered.digest) and may_be_older(verdict):
-        second = ask_about(older)
-        if _is_about(second, older) and may_be_older(second):
-            note = printable(f"Of the checkpoint, {not_covered(offered.beyond(FIRST_RULES))}")
-            return _with_input(second, path, older, [note])
+    """A server knows digests only, and a record made under earlier rules has that of fewer files."""
+    verdict, asked = ask_about(offered.digest), {offered.digest}
+    for rules in range(FILE_RULES - 1, 0, -1) if not _is_about(verdict, offered.digest) else ():
+        older = offered.digest_under(rules)
+        if older not in asked and verdict.checkpoint_rules.get(older, FIRST_RULES) <= rules:
+            asked.add(older)
+            second = ask_about(older)
+            if _is_about(second, older) and second.checkpoint_rules.get(older, FIRST_RULES) <= rules:
+                note = printable(f"Of the checkpoint, {not_covered(offered.beyond(rules))}")
+                return _with_input(second, path, older, [note])
     return _with_input(verdict, path, offered.digest, [])
 
 

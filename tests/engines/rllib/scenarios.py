@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -160,6 +161,29 @@ def goes_back(folder):
     train(algorithm, folder, 2).restore_from_path(folder / "early")
     algorithm.save_to_path(folder / "copy")
     train(algorithm, folder, 3).stop()
+
+
+def swaps_in_another_run(folder):
+    other = train(ppo(folder, lr=0.0, tape="other.jsonl").build_algo(), folder, 3)
+    other.save_to_path(folder / "untrained")
+    other.stop()
+    algorithm = train(ppo(folder).build_algo(), folder, 3)
+    algorithm.restore_from_path(folder / "untrained")
+    train(algorithm, folder, 1).stop()
+
+
+class Hanging(Echo):
+    def __init__(self, settings):
+        super().__init__(settings)
+        self.hangs = settings.worker_index == 2
+
+    def step(self, action):
+        time.sleep(600 if self.hangs and self.episodes == 20 else 0)
+        return super().step(action)
+
+
+def runner_hangs(folder):
+    run(ppo(folder, runners=2).environment(Hanging).env_runners(sample_timeout_s=3), folder, 2)
 
 
 def tampered(folder):

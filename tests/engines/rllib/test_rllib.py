@@ -14,7 +14,7 @@ from support.recorded import blockers, column, events, samples
 
 FIRST = (
     *("learns", "rate_zero", "raises", "environment_restarts", "nan_reward", "script_fails", "stops_short"),
-    *("stops_on_purpose", "goes_back", "tampered", "refusals", "killed"),
+    *("stops_on_purpose", "goes_back", "swaps_in_another_run", "tampered", "refusals", "killed"),
 )
 
 
@@ -216,3 +216,14 @@ def test_the_checkpoints_of_tune_and_appo_can_be_promoted(slow_runs):
     assert saved == [str(trial / "checkpoint_000000"), str(trial / "checkpoint_000001")]
     assert blockers(tape, checkpoint=saved[-1]) == {}
     assert blockers(slow_runs / "appo" / "run.jsonl", checkpoint=slow_runs / "appo" / "final") == {}
+
+
+def test_another_runs_checkpoint_of_the_same_iteration_is_no_part_of_this_one(runs):
+    assert blockers(runs / "swaps_in_another_run/run.jsonl") == {"resume-continuous": "fail"}
+
+
+@pytest.mark.slow
+def test_episodes_that_a_slow_runner_loses_are_unscored(engine_python, tmp_path):
+    tape = launch(engine_python, tmp_path, "runner_hangs") / "runner_hangs/run.jsonl"
+    assert "timeout" in [row.get("status") for row in samples(tape)]
+    assert blockers(tape)["rewards-numeric"] == "fail"
