@@ -178,7 +178,9 @@ class Hanging(Echo):
         self.hangs = settings.worker_index == 2
 
     def step(self, action):
-        time.sleep(600 if self.hangs and self.episodes == 20 else 0)
+        if self.hangs and self.episodes == 10:
+            self.hangs = False  # Only once, as RLlib's `stop` waits for every runner.
+            time.sleep(10)
         return super().step(action)
 
 

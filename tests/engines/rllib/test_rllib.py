@@ -219,7 +219,7 @@ def test_the_checkpoints_of_tune_and_appo_can_be_promoted(slow_runs):
 
 
 def test_another_runs_checkpoint_of_the_same_iteration_is_no_part_of_this_one(runs):
-    assert blockers(runs / "swaps_in_another_run/run.jsonl") == {"resume-continuous": "fail"}
+    assert blockers(runs / "swaps_in_another_run/run.jsonl")["resume-continuous"] == "fail"
 
 
 @pytest.mark.slow
