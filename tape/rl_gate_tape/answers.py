@@ -48,6 +48,8 @@ def to_text(value: Any) -> tuple[Any, bool]:
 
 
 def to_reference(value: Any) -> tuple[Any, bool]:
+    if type(value) is str and len(value) <= MAX_TEXT_CHARS and value.isascii():
+        return value, False
     reference, is_cut = _within_limit(as_json(value))
     if is_cut:
         warnings.warn(

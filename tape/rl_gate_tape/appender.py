@@ -3,7 +3,7 @@
 import fcntl
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -54,26 +54,25 @@ class Appender:
         except (msgspec.DecodeError, UnicodeError):
             raise InputError(f"{self._path}: its first batch is damaged. {_NEW_FILE}") from None
 
-    def append(self, batch: bytes) -> None:
-        """Write the batch and its commit line in one call. Call it under the lock."""
+    def append(self, *batch: bytes) -> None:
+        """Write the pieces of a batch and its commit line in one call. Call it under the lock."""
         size = os.fstat(self._file.fileno()).st_size
         repair = b"" if size == self._known_size else self._repair(size)
+        length = sum(map(len, batch))
         checksum = framing.chain(
-            self._previous, self._writer, self._island, self.commits, len(batch), framing.sha256(batch)
+            self._previous, self._writer, self._island, self.commits, length, framing.sha256(*batch)
         )
-        commit = Commit(self._writer, self.commits, len(batch), checksum, island_id=self._island)
-        data = b"".join((repair, batch, framing.frame_line(commit)))
-        unwritten = memoryview(data)
+        commit = Commit(self._writer, self.commits, length, checksum, island_id=self._island)
+        pieces = (repair, *batch, framing.frame_line(commit))
+        end = size + sum(map(len, pieces))
         try:
-            # A short write does not raise; writing the rest either succeeds or gives the cause.
-            while unwritten:
-                unwritten = unwritten[os.write(self._file.fileno(), unwritten) :]
+            _write_all(self._file.fileno(), pieces)
         except OSError as error:
             raise OSError(error.errno, f"cannot write the tape: {error.strerror}", str(self._path)) from None
         finally:
             # The file's size tells what landed even after an interrupt. A commit that lacks only its newline counts.
-            if os.fstat(self._file.fileno()).st_size >= size + len(data) - 1:
-                self.commits, self._previous, self._known_size = self.commits + 1, checksum, size + len(data)
+            if os.fstat(self._file.fileno()).st_size >= end - 1:
+                self.commits, self._previous, self._known_size = self.commits + 1, checksum, end
 
     def is_torn(self) -> bool:
         """Whether a killed writer left bytes that the next batch would void. Call it under the lock."""
@@ -103,6 +102,15 @@ class Appender:
             if tail is not None:
                 return tail
         raise InputError(f"{self._path} ends in more uncommitted text than a crash can leave. {_NEW_FILE}")
+
+
+def _write_all(descriptor: int, pieces: Sequence[bytes]) -> None:
+    written = os.writev(descriptor, pieces)
+    if written < sum(map(len, pieces)):
+        # A short write does not raise; writing the rest either succeeds or gives the cause.
+        unwritten = memoryview(b"".join(pieces))[written:]
+        while unwritten:
+            unwritten = unwritten[os.write(descriptor, unwritten) :]
 
 
 def _sync_folder(folder: Path) -> None:

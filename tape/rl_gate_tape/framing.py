@@ -50,8 +50,11 @@ def canonical(data: bytes) -> bytes:
     return b"".join(line + b"\n" for _, line in filled_lines(data))
 
 
-def sha256(data: bytes | memoryview) -> str:
-    return hashlib.sha256(data).hexdigest()
+def sha256(*pieces: bytes | memoryview) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def chain(previous: str, writer: str, island: int, seq: int, length: int, batch_sha256: str) -> str:

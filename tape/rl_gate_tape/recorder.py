@@ -14,6 +14,7 @@ import msgspec
 
 from rl_gate_tape import answers, endings, values
 from rl_gate_tape.appender import Appender
+from rl_gate_tape.batches import MAX_BATCH_BYTES, PendingLines
 from rl_gate_tape.checkpoints import FILE_RULES, checkpoint_digest, checkpoint_files
 from rl_gate_tape.client import Client, check_run_name
 from rl_gate_tape.decoding import BadLine, to_event
@@ -30,17 +31,14 @@ from rl_gate_tape.events import (
     Sampling,
     Split,
 )
-from rl_gate_tape.framing import MAX_FRAMED_BYTES
 from rl_gate_tape.rounds import Round
 from rl_gate_tape.weights import hash_learned, hash_weights
 
 if TYPE_CHECKING:
     from rl_gate_tape.uploader import Uploader
 
-_BATCH_BYTES = 1 << 20
+_BYTES_WORTH_A_COMMIT = 1 << 20
 _SAMPLES_AT_ONCE = 256
-# Leaves room, within what one void can cover, for several writers that die in a row.
-_MAX_LINE_BYTES = MAX_FRAMED_BYTES // 8
 
 
 class Recorder:
@@ -101,7 +99,7 @@ class Recorder:
         # An exception that was being handled when the run began, or when it was stopped on purpose, is no crash.
         self._handled = sys.exception()
         self._queued: list[Sample] = []
-        self._pending = bytearray()
+        self._pending = PendingLines()
         self._encoder = msgspec.json.Encoder()
         self._mutex = threading.RLock()
         self._process = os.getpid()
@@ -260,7 +258,7 @@ class Recorder:
             self._sampled_since = version
         if len(self._queued) >= _SAMPLES_AT_ONCE:
             with self._mutex:
-                self._flush([], _BATCH_BYTES)
+                self._flush([], _BYTES_WORTH_A_COMMIT)
 
     def _write(self, event: Event) -> None:
         """Make the event durable, after every sample that came before it."""
@@ -274,30 +272,26 @@ class Recorder:
         last_lines = self._encoder.encode_lines(events)
         samples = self._queued[:]
         del self._queued[: len(samples)]  # Another thread may have queued more since.
-        lines = self._encoder.encode_lines(samples) + last_lines
-        fitting = lines
-        if len(lines) > _MAX_LINE_BYTES:
-            fitting = b"".join(line for line in lines.splitlines(keepends=True) if len(line) <= _MAX_LINE_BYTES)
-        self._pending += fitting
-        while len(self._pending) >= least_bytes:
-            self._commit(self._pending.find(b"\n", _BATCH_BYTES) + 1 or len(self._pending))
-        if len(fitting) < len(lines):
-            raise InputError(f"an event is over the Recorder's limit of {_MAX_LINE_BYTES >> 20} MiB; shorten it")
+        fit = [self._pending.add(lines) for lines in (self._encoder.encode_lines(samples), last_lines)]
+        while self._pending.size >= least_bytes:
+            self._commit(self._pending.next_batch())
+        if not all(fit):
+            raise InputError(f"an event is over the Recorder's limit of {MAX_BATCH_BYTES >> 20} MiB; shorten it")
 
     def _closed_error(self) -> InputError:
         return InputError(f"the Recorder of {self._path} is closed")
 
-    def _commit(self, length: int) -> None:
+    def _commit(self, batch: list[bytes]) -> None:
         if self._process != os.getpid():
             raise InputError("a Recorder cannot be used after a fork; give each process its own island")
         before = self._appender.commits
         try:
             with self._appender.locked():
-                self._appender.append(bytes(self._pending[:length]))
+                self._appender.append(*batch)
         finally:
             # What a failed write did not commit stays, and goes out with the next one.
             if self._appender.commits > before:
-                del self._pending[:length]
+                self._pending.drop(batch)
                 if self._uploader:
                     self._uploader.notify()
 

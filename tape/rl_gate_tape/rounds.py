@@ -234,9 +234,9 @@ def _set_detail(sample: Sample, name: str, value: Any) -> None:
 def _set_texts(samples: Sequence[Sample], prompt: Any, completions: Sequence[Any], reference: Any) -> None:
     prompt, prompt_is_cut = answers.to_text(prompt)
     reference, reference_is_cut = answers.to_reference(reference)
-    for sample, completion in zip(samples, completions, strict=True):
+    for index, sample in enumerate(samples):
         sample.prompt, sample.reference = prompt, reference
-        sample.completion, is_cut = answers.to_text(completion)
+        sample.completion, is_cut = answers.to_text(completions[index])
         if is_cut or prompt_is_cut or reference_is_cut:
             sample.text_cut = list(compress(TEXT_KEYS, (prompt_is_cut, is_cut, reference_is_cut)))
 

@@ -204,6 +204,7 @@ def test_a_full_disk_leaves_the_tape_as_it_was(tape, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", fills_up)
+        patch.setattr(os, "writev", lambda descriptor, pieces: fills_up(descriptor, b"".join(pieces)))
         done = export()
     assert (done.code, TAPE.read_bytes()) == (2, before) and "No space left" in done.err
 
