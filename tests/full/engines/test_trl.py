@@ -322,6 +322,15 @@ def test_a_resume_in_the_middle_of_a_round_has_samples_for_every_step(tape, algo
 
 
 @pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
+def test_a_round_that_a_resume_draws_again_replaces_the_earlier_one(tape, algorithm):
+    settings = {"algorithm": algorithm, "num_iterations": 2, "save_steps": 3}
+    trained(tape, **settings)
+    trained(tape, resume="checkpoint-3", **settings)
+    assert blockers(tape) == {}
+    assert rl_gate.judge(tape_events=[tape]).stats.rounds == 3
+
+
+@pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
 def test_two_processes_write_one_tape(tape, tmp_path, algorithm):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
