@@ -128,3 +128,28 @@ def test_a_shaped_reward_excuses_no_fault(fault):
     rewards = draw("0 or 1", 4)
     shaped = with_kl_penalty(rewards)
     assert check(rewards, FAULTS[fault](rloo, shaped), shaped).status == "fail"
+
+
+def with_another_estimator(advantage_of, **header):
+    run = Run(4, 4, 4, **header)
+    for at, sample in enumerate(run.find()):
+        sample.update(advantage_of(at))
+    return run.judge().check("advantages-match")
+
+
+@pytest.mark.parametrize("header", [{"estimator": "other"}, {}])
+@pytest.mark.parametrize(
+    ("advantage_of", "fails_as"),
+    [
+        (lambda at: {"advantage": "NaN" if at == 9 else 0.5}, "1 group has an advantage that is not finite"),
+        (lambda at: {"advantage": 0.0}, "every advantage is 0, although rewards vary"),
+        (lambda at: {"advantage": float(at == 9), "trained": at != 9}, "every advantage is 0, although rewards vary"),
+        (lambda at: {"advantage": float(at == 9)}, None),
+        (lambda at: {"advantage": "NaN" if at == 9 else 0.5, "trained": at != 9}, None),
+        (lambda at: {"advantage": 0.0, "trained": False}, None),
+        (lambda at: {"advantage": 0.0, "reward": 1.0}, None),
+    ],
+)
+def test_no_estimator_explains_nan_or_nothing_but_zeros(header, advantage_of, fails_as):
+    result = with_another_estimator(advantage_of, **header)
+    assert (result.summary if result.status == "fail" else None) == fails_as

@@ -1,3 +1,5 @@
+from math import nan
+
 import pytest
 
 from rl_gate_tape.errors import InputError
@@ -79,3 +81,16 @@ def test_other_runs_and_copies_are_not_pooled(tmp_path, other, says):
 
 def test_a_sample_with_no_token_in_its_loss_is_not_trained_on(tmp_path):
     assert read_steps(tmp_path, train_1=nemo_rows(token_loss_mask=[0] * 6)).column("trained") == [False] * 6
+
+
+@pytest.mark.parametrize(
+    ("of_tokens", "mean"),
+    [
+        ([9, 9, 1, 2, 9, 9], 1.5),
+        ([nan, 0, 1, 1, 0, 0], 1),
+        ([0, 0, nan, 1, 0, 0], "NaN"),
+        ([0, 0, None, 1, 0, 0], "NaN"),
+    ],
+)
+def test_an_advantage_is_the_mean_over_the_trained_tokens(tmp_path, of_tokens, mean):
+    assert read_steps(tmp_path, train_1=nemo_rows([0], advantages=of_tokens)).column("advantage") == [mean] * 2

@@ -1,6 +1,7 @@
 """One row of NeMo-RL's files. It is a batch of one, so each value but `idx` is inside a list."""
 
-from itertools import groupby
+import math
+from itertools import compress, groupby
 from typing import Any, NamedTuple
 
 from rl_gate_adapters.formats.outcomes import as_dict, fingerprint, small, whole
@@ -45,6 +46,8 @@ def scored(row: Row) -> Scored:
     fields: dict[str, Any] = {"task_id": task, "length": mask.count(1) if mask else None}
     if values.get("sample_loss_mask") == 0 or (mask and not any(mask)):
         fields["trained"] = False
+    elif advantages := list(compress(_as_list(values.get("advantages")), mask)):
+        fields["advantage"] = _mean(advantages)
     if text and turns:
         completion = turns[0].get("content") if mask and len(turns) == 1 else turns
         fields |= {
@@ -70,6 +73,15 @@ def _split_by_mask(content: list[Any], mask: list[Any]) -> tuple[list[Any], list
         for at, text in enumerate(content[first_turn:])
     ]
     return [{"content": text} for text in content[:first_turn]], turns
+
+
+def _mean(of_tokens: list[Any]) -> float | str:
+    """NaN if any of them is no number."""
+    try:
+        mean = math.fsum(of_tokens) / len(of_tokens)
+    except (TypeError, ValueError, OverflowError):
+        return "NaN"
+    return mean if math.isfinite(mean) else "NaN"
 
 
 def _as_list(value: object) -> list[Any]:

@@ -48,49 +48,65 @@ class AdvantagesMatchSettings(Settings):
     needs=Need.SAMPLES | Need.ATTEMPTS,
     settings=AdvantagesMatchSettings,
     question="Do the advantages follow the rewards?",
-    rule='With `estimator: "group"`: fails if an advantage is not finite, or if too many groups have advantages that '
+    rule="Fails if an advantage is not finite, or if all are 0 although rewards vary. "
+    'With `estimator: "group"`, also if too many groups have advantages that '
     "are neither a positive multiple of reward minus the group's mean, nor each reward centred and scaled by the mean "
     "and deviation of its siblings (within 1e-3 + 1%, and float32 rounding). They may follow the samples' metric "
-    "`shaped_reward` instead of the reward. Groups with a sample that is not `ok` are left out.",
+    "`shaped_reward` instead of the reward. Groups with a sample that is not `ok` are left out, and with another "
+    "estimator so are samples that were not trained on.",
 )
 def advantages_match(judged: Candidate, settings: AdvantagesMatchSettings) -> Outcomes:
-    if judged.run.header.estimator != "group":
-        yield not_applicable('the run does not declare estimator: "group"', "Declare it, and record advantages.")
-        return
     training = judged.training
     usable = is_scored(training.samples) & ~np.isnan(training.samples["advantage"])
+    if judged.run.header.estimator != "group":
+        if usable.any():
+            yield from _wrong_for_any_estimator(judged, training.where(usable & training.samples["trained"]))
+        yield not_applicable('the run does not declare estimator: "group"', "Declare it, and record advantages.")
+        return
     whole = training.count_per_group(usable) == training.group_sizes
     cohort = training.where(training.per_sample(whole))
     if not cohort.grouped:
         yield no_data("no whole group has its advantages recorded", "Record advantage on each sample.")
         return
-    recorded = cohort.samples["advantage"]
-    infinite = cohort.count_per_group(np.isinf(recorded)) > 0
     with np.errstate(all="ignore"):
         wrong = _wrong_groups(cohort)
-
-    def finding(group: int, what: str) -> Finding:
-        row = int(cohort.group_starts[group])
-        rows, number = slice(row, row + min(int(cohort.group_sizes[group]), 8)), int(cohort.samples["round"][row])
-        values = f"rewards {_listed(cohort.samples['reward'][rows])} have advantages {_listed(recorded[rows])}"
-        message = f"{judged.run.name_group(cohort.samples, row)}: {values}"
-        return judged.finding(message, what, int(cohort.samples["position"][row]), (number, number))
-
-    yield from each(
-        Kind.VIOLATION,
-        f"{plural(int(infinite.sum()), 'group has', 'groups have')} an advantage that is not finite",
-        np.flatnonzero(infinite),
-        lambda group: finding(group, "Add an epsilon where the group's deviation divides."),
-    )
+    yield from _not_finite(judged, cohort, "Add an epsilon where the group's deviation divides.")
     if wrong.mean() > settings.max_share:
         yield from each(
             Kind.VIOLATION,
             f"in {percent(wrong.mean())} of groups the advantages do not follow the rewards "
             f"(the limit is {percent(settings.max_share)})",
             np.flatnonzero(wrong),
-            lambda group: finding(group, _REGROUP),
+            partial(_finding, judged, cohort, _REGROUP),
         )
     yield holds(f"the advantages of {plural(len(wrong), 'group')} follow the rewards")
+
+
+def _wrong_for_any_estimator(judged: Candidate, cohort: Cohort) -> Outcomes:
+    if not cohort.size:
+        return
+    yield from _not_finite(judged, cohort, "Look for a division by 0 in the estimator, or a NaN among its inputs.")
+    if not cohort.samples["advantage"].any():
+        yield from each(
+            Kind.VIOLATION,
+            "every advantage is 0, although rewards vary",
+            np.flatnonzero(cohort.group_varies),
+            partial(_finding, judged, cohort, "Check that the rewards reach the advantage estimator."),
+        )
+
+
+def _not_finite(judged: Candidate, cohort: Cohort, remedy: str) -> Outcomes:
+    groups = np.flatnonzero(cohort.count_per_group(np.isinf(cohort.samples["advantage"])))
+    summary = f"{plural(len(groups), 'group has', 'groups have')} an advantage that is not finite"
+    yield from each(Kind.VIOLATION, summary, groups, partial(_finding, judged, cohort, remedy))
+
+
+def _finding(judged: Candidate, cohort: Cohort, remedy: str, group: int) -> Finding:
+    samples, row = cohort.samples, int(cohort.group_starts[group])
+    rows, number = slice(row, row + min(int(cohort.group_sizes[group]), 8)), int(samples["round"][row])
+    values = f"rewards {_listed(samples['reward'][rows])} have advantages {_listed(samples['advantage'][rows])}"
+    message = f"{judged.run.name_group(samples, row)}: {values}"
+    return judged.finding(message, remedy, int(samples["position"][row]), (number, number))
 
 
 class _Groups:
