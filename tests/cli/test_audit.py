@@ -14,6 +14,7 @@ from rl_gate.statistics.intervals import share_bounds
 from support.answers import GRADERS, answered, audit, audited
 from support.command import rl_gate
 from support.runs import to_bytes
+from support.weights import tensors
 
 
 @pytest.fixture
@@ -130,11 +131,12 @@ def test_without_success_only_the_top_rewards_are_audited(tmp_path):
 
 
 def test_an_earlier_checkpoint_is_audited_on_its_own_answers(tmp_path):
-    (tmp_path / "model.bin").write_bytes(b"weights")
-    run = answered(40, wrong=lambda event: event["policy_version"] >= 25).with_checkpoint(20, {"model.bin": b"weights"})
+    model, weights = tmp_path / "model.safetensors", tensors({"w": [1.0, 2.0]})
+    model.write_bytes(weights)
+    run = answered(40, wrong=lambda event: event["policy_version"] >= 25).with_checkpoint(20, {model.name: weights})
     run.save(tmp_path / "run.jsonl")
-    assert audit(tmp_path, "--checkpoint", tmp_path / "model.bin").code == 0
-    assert audited(tmp_path, "--checkpoint", tmp_path / "model.bin")["status"] == "pass"
+    assert audit(tmp_path, "--checkpoint", model).code == 0
+    assert audited(tmp_path, "--checkpoint", model)["status"] == "pass"
     assert audited(tmp_path)["status"] == "inconclusive"
 
 
