@@ -156,7 +156,8 @@ def test_a_runs_page_leads_with_the_cause_where_it_began_and_the_checkpoints(sit
         colours = page.eval_on_selector_all("#marks .shade", "all => all.map(each => each.style.color)")
         assert len(set(colours)) == len(colours) >= 2
         follow(page, "may be promoted")
-        assert "one checkpoint, of version 40" in page.get_by_role("alert").inner_text()
+        assert page.inner_text("#standing") == "This checkpoint may be promoted"
+        assert "version 40" in page.inner_text("p:has(#standing)")
 
 
 def test_one_click_leads_from_a_finding_to_its_samples_and_another_to_a_task_early_and_late(site):
