@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import rl_gate
+from rl_gate_tape import Recorder
 from support.runs import Run
 
 ROUNDS, GROUPS = 20, 8
@@ -153,3 +155,66 @@ def with_another_estimator(advantage_of, **header):
 def test_no_estimator_explains_nan_or_nothing_but_zeros(header, advantage_of, fails_as):
     result = with_another_estimator(advantage_of, **header)
     assert (result.summary if result.status == "fail" else None) == fails_as
+
+
+def recorded(path, advantage_of, *, size=4, islands=1, grouped=True, solved=0.5, trains=lambda reward: True, **header):
+    """`advantage_of` is given the island, the round and a group's rewards."""
+    random = np.random.default_rng(0)
+    for island in range(islands):
+        with Recorder(path, island_id=island, islands=islands, **header) as tape:
+            for number in range(ROUNDS):
+                with tape.round(number) as current:
+                    for group in range(GROUPS):
+                        rewards = (random.random(size) < solved).astype(float)
+                        for reward, advantage in zip(rewards, advantage_of(island, number, rewards), strict=True):
+                            place = group if grouped else None
+                            current.add_sample(reward, group_index=place, advantage=advantage, trained=trains(reward))
+    return rl_gate.judge(path).check("advantages-match")
+
+
+SHAPES = {
+    "groups": {},
+    "groups of one": {"size": 1},
+    "episodes": {"grouped": False},
+    "only winners are trained on": {"trains": bool},
+}
+ZEROS = {
+    "throughout": (lambda island, number: True, "every advantage on an island is 0"),
+    "on one island": (lambda island, number: island == 1, "every advantage on an island is 0"),
+    "from round 1": (lambda island, number: number >= 1, "every advantage in "),
+    "late on one island": (lambda island, number: island == 1 and number >= 15, "every advantage in "),
+    "for a while": (lambda island, number: 3 <= number < 12, None),
+    "never": (lambda island, number: False, None),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("when", ZEROS)
+def test_zeros_fail_however_the_samples_are_grouped(tmp_path, shape, when):
+    is_zero, fails_as = ZEROS[when]
+
+    def advantages(island, number, rewards):
+        return 0 * rewards if is_zero(island, number) else rewards - 0.4
+
+    result = recorded(tmp_path / "run.jsonl", advantages, islands=2, estimator="other", **SHAPES[shape])
+    assert result.status == ("fail" if fails_as else "not_checked")
+    assert result.summary.startswith(fails_as or "the run does not declare")
+
+
+def test_late_zeros_only_warn_where_pass_at_k_gives_them(tmp_path):
+    def advantages(island, number, rewards):
+        return centred(rewards) * (number < 10)
+
+    result = recorded(tmp_path / "run.jsonl", advantages, size=8, solved=0.95, estimator="other")
+    assert (result.status, result.summary) == ("warn", "every advantage in rounds 15 to 19 is 0, although rewards vary")
+
+
+@pytest.mark.parametrize("first_round", [0, 15])
+@pytest.mark.parametrize(("value", "fails_as"), [(np.nan, "not finite"), (0.0, "is 0, although rewards vary")])
+def test_a_sibling_without_an_advantage_hides_no_fault(tmp_path, first_round, value, fails_as):
+    def advantages(island, number, rewards):
+        return grpo(rewards) if number < first_round else [None, value, value, value]
+
+    result = recorded(tmp_path / "run.jsonl", advantages, estimator="group")
+    assert result.status == "fail"
+    assert result.summary.endswith(fails_as)

@@ -1,12 +1,12 @@
 """Advantages that were computed over the wrong groups."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from pydantic import Field
 
+from rl_gate.checks.advantage_faults import group_finding, not_finite, only_zeros
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import (
     Kind,
@@ -21,7 +21,6 @@ from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.evidence.table import Array
-from rl_gate.verdict import Finding
 from rl_gate_tape.text import plural
 
 _SHAPED_REWARD = "metric:shaped_reward"
@@ -30,6 +29,7 @@ _ABSOLUTE_ERROR, _RELATIVE_ERROR = 1e-3, 0.01
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _SMALL_EPSILON, _LARGE_EPSILON = 1e-6, 1e-4
 _NEARLY_CENTRED = 0.1
+_FIND_THE_NAN = "Look for a division by 0 in the estimator, or a NaN among its inputs."
 _REGROUP = (
     "Check how samples are grouped. If the reward is changed first, as by a KL penalty, record the result as the "
     'metric shaped_reward. For another kind of baseline, declare estimator: "other".'
@@ -48,65 +48,43 @@ class AdvantagesMatchSettings(Settings):
     needs=Need.SAMPLES | Need.ATTEMPTS,
     settings=AdvantagesMatchSettings,
     question="Do the advantages follow the rewards?",
-    rule="Fails if an advantage is not finite, or if all are 0 although rewards vary. "
+    rule="Fails if a trained sample's advantage is not finite, or if all of an island's are 0 although rewards vary, "
+    "in the run or its last window. Late zeros only warn if most samples of each such group share its top reward. "
     'With `estimator: "group"`, also if too many groups have advantages that '
     "are neither a positive multiple of reward minus the group's mean, nor each reward centred and scaled by the mean "
     "and deviation of its siblings (within 1e-3 + 1%, and float32 rounding). They may follow the samples' metric "
-    "`shaped_reward` instead of the reward. Groups with a sample that is not `ok` are left out, and with another "
-    "estimator so are samples that were not trained on.",
+    "`shaped_reward` instead of the reward. Groups with a sample that is not `ok` are left out of that comparison.",
 )
 def advantages_match(judged: Candidate, settings: AdvantagesMatchSettings) -> Outcomes:
     training = judged.training
     usable = is_scored(training.samples) & ~np.isnan(training.samples["advantage"])
     if judged.run.header.estimator != "group":
         if usable.any():
-            yield from _wrong_for_any_estimator(judged, training.where(usable & training.samples["trained"]))
+            yield from not_finite(judged, training.where(usable & training.samples["trained"]), _FIND_THE_NAN)
+            yield from only_zeros(judged)
         yield not_applicable('the run does not declare estimator: "group"', "Declare it, and record advantages.")
         return
-    whole = training.count_per_group(usable) == training.group_sizes
-    cohort = training.where(training.per_sample(whole))
+    in_whole_group = training.per_sample(training.count_per_group(usable) == training.group_sizes)
+    if (counts := in_whole_group | usable & training.samples["trained"]).any():
+        yield from not_finite(judged, training.where(counts), "Add an epsilon where the group's deviation divides.")
+    cohort = training.where(in_whole_group)
     if not cohort.grouped:
+        yield from only_zeros(judged)
         yield no_data("no whole group has its advantages recorded", "Record advantage on each sample.")
         return
     with np.errstate(all="ignore"):
         wrong = _wrong_groups(cohort)
-    yield from _not_finite(judged, cohort, "Add an epsilon where the group's deviation divides.")
     if wrong.mean() > settings.max_share:
         yield from each(
             Kind.VIOLATION,
             f"in {percent(wrong.mean())} of groups the advantages do not follow the rewards "
             f"(the limit is {percent(settings.max_share)})",
             np.flatnonzero(wrong),
-            partial(_finding, judged, cohort, _REGROUP),
+            partial(group_finding, judged, cohort, _REGROUP),
         )
+    else:
+        yield from only_zeros(judged)
     yield holds(f"the advantages of {plural(len(wrong), 'group')} follow the rewards")
-
-
-def _wrong_for_any_estimator(judged: Candidate, cohort: Cohort) -> Outcomes:
-    if not cohort.size:
-        return
-    yield from _not_finite(judged, cohort, "Look for a division by 0 in the estimator, or a NaN among its inputs.")
-    if not cohort.samples["advantage"].any():
-        yield from each(
-            Kind.VIOLATION,
-            "every advantage is 0, although rewards vary",
-            np.flatnonzero(cohort.group_varies),
-            partial(_finding, judged, cohort, "Check that the rewards reach the advantage estimator."),
-        )
-
-
-def _not_finite(judged: Candidate, cohort: Cohort, remedy: str) -> Outcomes:
-    groups = np.flatnonzero(cohort.count_per_group(np.isinf(cohort.samples["advantage"])))
-    summary = f"{plural(len(groups), 'group has', 'groups have')} an advantage that is not finite"
-    yield from each(Kind.VIOLATION, summary, groups, partial(_finding, judged, cohort, remedy))
-
-
-def _finding(judged: Candidate, cohort: Cohort, remedy: str, group: int) -> Finding:
-    samples, row = cohort.samples, int(cohort.group_starts[group])
-    rows, number = slice(row, row + min(int(cohort.group_sizes[group]), 8)), int(samples["round"][row])
-    values = f"rewards {_listed(samples['reward'][rows])} have advantages {_listed(samples['advantage'][rows])}"
-    message = f"{judged.run.name_group(samples, row)}: {values}"
-    return judged.finding(message, remedy, int(samples["position"][row]), (number, number))
 
 
 class _Groups:
@@ -208,7 +186,3 @@ def _is_scaled_by_siblings(groups: _Groups, ddof: int) -> Array:
     varies = groups.spreads > _ROUNDING * groups.magnitudes
     follows: Array = groups.reduce(np.logical_and, close) & agrees & varies & (groups.sizes > 2)
     return follows
-
-
-def _listed(values: Array) -> str:
-    return ", ".join(f"{value:.3g}" if math.isfinite(value) else "not finite" for value in values.tolist())
