@@ -122,9 +122,15 @@ def test_a_file_that_the_model_needs_is_recorded(tmp_path, name):
 @pytest.mark.parametrize("name", NEEDED)
 def test_it_may_stand_beside_an_older_record_only(promote, name):
     older = promote(MODEL, {name: b"{}"})
-    assert older.passed
+    assert (older.passed, older.check("checkpoint-matches").status) == (True, "warn")
     assert f'1 file went unchecked: "{name}"' in older.check("checkpoint-matches").summary
     assert f'"{name}" is not recorded' in said(promote(MODEL, {name: b"{}"}, file_rules=2))
+
+
+def test_unchecked_weights_are_named_beside_another_warning(promote):
+    summary = promote({"model.onnx": b"graph"}, {"model.onnx.data": b"weights"}).check("checkpoint-matches").summary
+    assert "were not inspected" in summary
+    assert '1 file went unchecked: "model.onnx.data"' in summary
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.weights import Offered, Weights
 from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.tensor_roles import Role
+from rl_gate_tape.text import quote
 
 _AS_SAVED = (
     "Promote the files as the run saved them. If you merged or converted those, record that with `rl-gate export-of`. "
@@ -23,6 +24,7 @@ _RECORD_LAST = (
     "Give exactly the file or folder that was recorded, and move out what was added since. "
     "If the model needs this file, save it first, and then record the checkpoint."
 )
+_COMPARE = "Compare the file with the one that the run saved. If it is not a part of the model, move it out."
 
 
 def _why_not_waivable(judged: Candidate) -> str | None:
@@ -67,7 +69,13 @@ def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
         summary = f"these are the files recorded for version {match.event.policy_version}"
         summary += ", as an export whose conversion was not checked" if is_export(match) else ""
         unchecked = [name for name in offered.beyond(match.event.file_rules) if name not in match.event.files]
-        yield holds(f"{summary}; {not_covered(unchecked)}" if unchecked else summary)
+        yield from each(
+            Kind.WARNING,
+            not_covered(unchecked),
+            unchecked,
+            lambda name: judged.finding(f"the record has no hash of {quote(name)}", _COMPARE, match.position),
+        )
+        yield holds(summary)
 
 
 def tensor_faults(weights: Weights) -> Outcomes:
