@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -257,7 +258,9 @@ class Recorder:
         if (self._sampled_since is None or version > self._sampled_since) and samples[0].split == "train":
             self._sampled_since = version
         if len(self._queued) >= _SAMPLES_AT_ONCE:
-            with self._mutex:
+            # The samples are kept, so a caller who saw the error and tried again would record them twice.
+            # If the fault lasts, the round's end raises it.
+            with self._mutex, suppress(OSError):
                 self._flush([], _BYTES_WORTH_A_COMMIT)
 
     def _write(self, event: Event) -> None:

@@ -1,5 +1,6 @@
 """One round of a recording: its samples, its metrics, and the count that closes it."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
@@ -37,6 +38,7 @@ class Round:
         self._next_index: dict[int | None, int] = {}
         self._next_group = self._count = 0
         self._ended = False
+        self._mutex = threading.RLock()  # Or two threads could take the same key.
 
     def add_group(
         self,
@@ -60,29 +62,31 @@ class Round:
         `prompt`, `completions` and `reference` are written only if the Recorder was given `text=`.
         """
         scores = _as_list(rewards)
-        size, group = len(scores), self._next_group
+        size = len(scores)
         outcomes = [None] * size if successes is None else _per_sample(successes, size, "successes")
         task = values.to_task(task_id)
         version, number, split, island = self._version, self._round_field, self._split, self._island
-        samples = [
-            Sample(version, index, scores[index], group, task, outcomes[index], number, split, island_id=island)
-            for index in range(size)
-        ]
-        if not trained:
-            for sample in samples:
-                sample.trained = False
-        if not (parts is advantages is lengths is truncated is completion_hashes is metrics is None):
-            columns = (parts, advantages, lengths, truncated, completion_hashes, metrics)
-            for name, column in zip(_DETAILS, columns, strict=True):
-                if column is not None:
-                    for sample, value in zip(samples, _per_sample(column, size, name), strict=True):
-                        _set_detail(sample, name, value)
-        if not samples:
-            return
-        if self._text_share and self._keeps_text(group, 0):
-            texts = [None] * size if completions is None else _per_sample(completions, size, "completions")
-            _set_texts(samples, prompt, texts, reference)
-        self._add(samples, group, size - 1)
+        with self._mutex:
+            group = self._next_group
+            samples = [
+                Sample(version, index, scores[index], group, task, outcomes[index], number, split, island_id=island)
+                for index in range(size)
+            ]
+            if not trained:
+                for sample in samples:
+                    sample.trained = False
+            if not (parts is advantages is lengths is truncated is completion_hashes is metrics is None):
+                columns = (parts, advantages, lengths, truncated, completion_hashes, metrics)
+                for name, column in zip(_DETAILS, columns, strict=True):
+                    if column is not None:
+                        for sample, value in zip(samples, _per_sample(column, size, name), strict=True):
+                            _set_detail(sample, name, value)
+            if not samples:
+                return
+            if self._text_share and self._keeps_text(group, 0):
+                texts = [None] * size if completions is None else _per_sample(completions, size, "completions")
+                _set_texts(samples, prompt, texts, reference)
+            self._add(samples, group, size - 1)
 
     def add_sample(
         self,
@@ -113,30 +117,31 @@ class Round:
         if type(group) is not int and group is not None:
             group = values.to_whole(group, "group_index")
         version = self._version if policy_version is None else values.to_whole(policy_version, "policy_version")
-        index = self._next_index.get(group, 0) if index is None else values.to_whole(index, "index")
-        sample = Sample(
-            version,
-            index,
-            reward,
-            group,
-            values.to_task(task_id),
-            success,
-            None if version == self._end.round else self._end.round,
-            self._split,
-            status,
-            island_id=self._island,
-        )
-        if error is not None:
-            sample.error = values.to_error(error)
-        if not trained:
-            sample.trained = False
-        if not (parts is advantage is length is truncated is completion_hash is None and metrics is None):
-            details = (parts, advantage, length, truncated, completion_hash, metrics)
-            for name, value in zip(_DETAILS, details, strict=True):
-                _set_detail(sample, name, value)
-        if self._text_share and self._keeps_text(group, index):
-            _set_texts((sample,), prompt, (completion,), reference)
-        self._add((sample,), group, index)
+        with self._mutex:
+            index = self._next_index.get(group, 0) if index is None else values.to_whole(index, "index")
+            sample = Sample(
+                version,
+                index,
+                reward,
+                group,
+                values.to_task(task_id),
+                success,
+                None if version == self._end.round else self._end.round,
+                self._split,
+                status,
+                island_id=self._island,
+            )
+            if error is not None:
+                sample.error = values.to_error(error)
+            if not trained:
+                sample.trained = False
+            if not (parts is advantage is length is truncated is completion_hash is None and metrics is None):
+                details = (parts, advantage, length, truncated, completion_hash, metrics)
+                for name, value in zip(_DETAILS, details, strict=True):
+                    _set_detail(sample, name, value)
+            if self._text_share and self._keeps_text(group, index):
+                _set_texts((sample,), prompt, (completion,), reference)
+            self._add((sample,), group, index)
 
     def add_episode(
         self,
@@ -165,24 +170,26 @@ class Round:
     ) -> None:
         """Note how the update on this round went. A later value replaces an earlier one, but never a NaN."""
         given = {"grad_norm": grad_norm, "lr": lr, "loss": loss, "kl": kl, "entropy": entropy}
-        for name, value in (given | {"logprob_gap": logprob_gap}).items():
-            if value is not None and not isinstance(getattr(self._end, name), str):
-                setattr(self._end, name, values.to_metric(value))
-        if step_skipped is not None:
-            self._end.step_skipped = bool(step_skipped)
-        if metrics is not None:
-            known = self._end.metrics or {}
-            not_finite = {name: value for name, value in known.items() if isinstance(value, str)}
-            self._end.metrics = known | values.to_metrics(metrics) | not_finite
+        with self._mutex:
+            for name, value in (given | {"logprob_gap": logprob_gap}).items():
+                if value is not None and not isinstance(getattr(self._end, name), str):
+                    setattr(self._end, name, values.to_metric(value))
+            if step_skipped is not None:
+                self._end.step_skipped = bool(step_skipped)
+            if metrics is not None:
+                known = self._end.metrics or {}
+                not_finite = {name: value for name, value in known.items() if isinstance(value, str)}
+                self._end.metrics = known | values.to_metrics(metrics) | not_finite
 
     def end(self) -> None:
-        if self._ended:
-            return
-        self._ended = True
-        self._end.samples = self._count if self._declared is None else self._declared
-        self._end.groups = sum(group is not None for group in self._next_index) or None
-        self._end.time_unix = round(time.time(), 3)
-        self._write(self._end)
+        with self._mutex:
+            if self._ended:
+                return
+            self._ended = True
+            self._end.samples = self._count if self._declared is None else self._declared
+            self._end.groups = sum(group is not None for group in self._next_index) or None
+            self._end.time_unix = round(time.time(), 3)
+            self._write(self._end)
 
     def __enter__(self) -> Self:
         return self

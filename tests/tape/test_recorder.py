@@ -3,6 +3,7 @@ import json
 import math
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -187,6 +188,27 @@ def test_threads_that_record_their_own_rounds_lose_no_sample(path):
         list(pool.map(fill, range(4)))
     keys = sorted((sample["policy_version"], sample["index"]) for sample in events(path, "rl_sample_outcome"))
     assert keys == [(number, index) for number in range(4) for index in range(5000)]
+
+
+@pytest.mark.parametrize("in_groups", [True, False])
+def test_threads_that_share_a_round_get_keys_of_their_own(path, in_groups):
+    class SlowText:
+        """Lets another thread run in the middle of a call."""
+
+        def __str__(self):
+            time.sleep(0.001)
+            return "digest"
+
+    def add(_):
+        if in_groups:
+            current.add_group([1.0], completion_hashes=[SlowText()])
+        else:
+            current.add_sample(1.0, completion_hash=SlowText())
+
+    with Recorder(path) as tape, tape.round(0) as current, ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, range(40)))
+    keys = [sample["group_index" if in_groups else "index"] for sample in events(path, "rl_sample_outcome")]
+    assert sorted(keys) == list(range(40))
 
 
 def test_an_oversized_sample_is_refused_and_leaves_a_hole_and_its_neighbours(path):

@@ -107,6 +107,33 @@ def test_a_writer_goes_on_once_there_is_room_again(tmp_path):
     assert (verdict.verdict, verdict.stats.samples) == ("pass", 6)
 
 
+def test_a_caller_who_tries_again_after_a_failed_write_doubles_no_sample(tmp_path):
+    path = tmp_path / "run.jsonl"
+
+    def retried(call, *arguments, **keywords):
+        try:
+            call(*arguments, **keywords)
+        except OSError:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+            call(*arguments, **keywords)
+
+    def work(acknowledge):
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        with Recorder(path, text=True) as tape:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 100, resource.RLIM_INFINITY))
+            current = tape.round(0)
+            for _ in range(400):
+                retried(current.add_group, [0.0, 1.0], completions=["text " * 1000] * 2)
+            retried(current.end)
+
+    child, acknowledged = in_child(work)
+    acknowledged.close()
+    assert exit_code(child) == 0
+    verdict = rl_gate.judge(path)
+    assert (verdict.check("complete").status, verdict.stats.samples) == ("pass", 800)
+    assert b'"rl_void"' in path.read_bytes()
+
+
 def test_8_islands_share_one_file(tmp_path):
     path = tmp_path / "run.jsonl"
     children = [
