@@ -117,7 +117,8 @@ class Round:
         if type(group) is not int and group is not None:
             group = values.to_whole(group, "group_index")
         version = self._version if policy_version is None else values.to_whole(policy_version, "policy_version")
-        with self._mutex:
+        self._mutex.acquire()  # Half the cost of `with`, which counts for one sample.
+        try:
             index = self._next_index.get(group, 0) if index is None else values.to_whole(index, "index")
             sample = Sample(
                 version,
@@ -142,6 +143,8 @@ class Round:
             if self._text_share and self._keeps_text(group, index):
                 _set_texts((sample,), prompt, (completion,), reference)
             self._add((sample,), group, index)
+        finally:
+            self._mutex.release()
 
     def add_episode(
         self,
