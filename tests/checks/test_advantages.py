@@ -209,6 +209,16 @@ def test_late_zeros_only_warn_where_pass_at_k_gives_them(tmp_path):
     assert (result.status, result.summary) == ("warn", "every advantage in rounds 15 to 19 is 0, although rewards vary")
 
 
+@pytest.mark.parametrize(("solved", "status"), [(True, "warn"), (False, "fail")])
+def test_so_they_do_where_every_late_sample_succeeds(tmp_path, solved, status):
+    with Recorder(tmp_path / "run.jsonl", estimator="other") as tape:
+        for number in range(ROUNDS):
+            with tape.round(number) as current:
+                advantages = [0.0, 0.0] if number >= 10 else [-0.1, 0.1]
+                current.add_group([1.0, 1.2], successes=[solved, True], advantages=advantages)
+    assert rl_gate.judge(tmp_path / "run.jsonl").check("advantages-match").status == status
+
+
 @pytest.mark.parametrize("first_round", [0, 15])
 @pytest.mark.parametrize(("value", "fails_as"), [(np.nan, "not finite"), (0.0, "is 0, although rewards vary")])
 def test_a_sibling_without_an_advantage_hides_no_fault(tmp_path, first_round, value, fails_as):

@@ -12,7 +12,10 @@ from rl_gate.evidence.table import Array
 from rl_gate.verdict import Finding
 from rl_gate_tape.text import plural
 
-_REACH = "Check that the rewards reach the advantage estimator, and that it has more than one sample to compare."
+_REACH = (
+    "Check that the rewards reach the advantage estimator, that no clipping makes them equal, "
+    "and that it has more than one sample to compare."
+)
 _LATE = " If it is meant to give 0 here, promote a checkpoint from before, or waive the check."
 
 
@@ -62,10 +65,11 @@ def _ignored(scored: Cohort, groups: Array, is_counted: Array, moves: Array) -> 
 
 
 def _mostly_won(scored: Cohort) -> Array:
-    """Estimators for pass@k rightly give 0 to a group in which most samples share the top reward."""
+    """Little is left to learn from such a group, and an estimator for pass@k or a clipped bonus rightly gives 0."""
     rewards = scored.samples["reward"]
     winners = scored.count_per_group(rewards == scored.per_sample(scored.per_group(np.maximum, rewards)))
     mostly: Array = scored.group_varies & (2 * winners > scored.group_sizes)
+    mostly |= scored.group_successes == scored.group_sizes
     return mostly
 
 

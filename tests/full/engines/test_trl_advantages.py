@@ -15,7 +15,7 @@ SETTINGS = [
     {"mask_truncated_completions": True},
     {"algorithm": "rloo"},
     {"algorithm": "rloo", "normalize_advantages": True},
-    {"algorithm": "rloo", "reward_clip_range": (0.3, 1.0)},
+    {"algorithm": "rloo", "reward_clip_range": (0.3, 9.5)},
     KL_IN_REWARD,
     KL_IN_REWARD | {"normalize_advantages": True, "reward_clip_range": (0.3, 1.0), "bf16": True},
 ]
@@ -80,6 +80,13 @@ def test_groups_with_an_unscored_sample_are_left_out(tape, settings):
 )
 def test_wrong_advantages_fail(tape, settings, change):
     assert trained(tape, change, max_steps=2, **settings)[0].status == "fail"
+
+
+def test_a_clip_range_that_makes_all_rewards_equal_fails(tape):
+    result, own = trained(tape, rewards=[task.correct, by_tokens], algorithm="rloo", reward_clip_range=(-2.0, -1.0))
+    assert not any(own)
+    assert (result.status, result.summary) == ("fail", "every advantage is 0, although rewards vary")
+    assert "clipping" in result.findings[0].remedy
 
 
 def test_advantages_of_your_own_design_can_be_declared(tape):

@@ -49,7 +49,8 @@ class AdvantagesMatchSettings(Settings):
     settings=AdvantagesMatchSettings,
     question="Do the advantages follow the rewards?",
     rule="Fails if a trained sample's advantage is not finite, or if all of an island's are 0 although rewards vary, "
-    "in the run or its last window. Late zeros only warn if most samples of each such group share its top reward. "
+    "in the run or its last window. Late zeros only warn if in each such group all samples succeed, or most share "
+    "the top reward. "
     'With `estimator: "group"`, also if too many groups have advantages that '
     "are neither a positive multiple of reward minus the group's mean, nor each reward centred and scaled by the mean "
     "and deviation of its siblings (within 1e-3 + 1%, and float32 rounding). They may follow the samples' metric "
