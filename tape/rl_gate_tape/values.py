@@ -65,7 +65,10 @@ def to_part(value: Any) -> float | None:
 def to_metric(value: Any) -> Metric | None:
     if value is None:
         return None
-    number = float(plain(value))
+    try:
+        number = float(plain(value))
+    except OverflowError:  # A whole number that no float holds.
+        number = math.inf if value > 0 else -math.inf
     if math.isfinite(number):
         return number
     # JSON encoders write these as null, which would hide them.

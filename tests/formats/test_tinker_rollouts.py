@@ -103,6 +103,17 @@ def test_a_learning_rate_of_zero_in_the_log_blocks(tmp_path, rate, filters):
     assert blocked_by(tmp_path, files) == {"updates-applied": "fail"}
 
 
+@pytest.mark.parametrize(
+    ("logged", "recorded"),
+    [(2, 2.0), (1e305, 1e305), (float("inf"), "Infinity"), (10**400, "Infinity"), (-(10**400), "-Infinity")],
+    ids=["whole", "large", "infinite", "beyond a float", "below a float"],
+)
+def test_a_metric_that_is_not_finite_stays_so(tmp_path, logged, recorded):
+    files = run(tinker_rows(0), logged={0: {"kl_policy_base": logged}})
+    [end] = read(write(tmp_path, files), "tinker").of("rl_round_end")
+    assert end.fields["kl"] == recorded
+
+
 def test_a_last_step_that_the_log_never_reached_is_inconclusive(tmp_path):
     files = run(*map(tinker_rows, range(3))) | {tinker_file(3): jsonl(tinker_rows(3, 1))}
     assert blocked_by(tmp_path, files) == {"complete": "inconclusive"}

@@ -62,9 +62,7 @@ def logged_steps(path: str) -> dict[int, Step]:
             counts["train"] = _logged(episodes, errors, (failed or 0) - failed_before)
             errors_before, failed_before = errors or 0, failed or 0
         update = {name: fields[key] for name, key in _UPDATE.items() if type(fields.get(key)) in (int, float)}
-        steps[number] = Step(
-            lines[number], counts, {name: values.to_metric(min(value, 1e300)) for name, value in update.items()}
-        )
+        steps[number] = Step(lines[number], counts, {name: values.to_metric(value) for name, value in update.items()})
     return steps
 
 
