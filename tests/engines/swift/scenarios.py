@@ -160,6 +160,11 @@ def wrong_success(folder):
     fails(folder, {"success": "correct"})
 
 
+def refused_after_a_run(folder):
+    shutil.copy(folder.with_name("learns") / "run.jsonl", folder)
+    fails(folder, {"success": "nothing"})
+
+
 def wrong_column(folder):
     fails(folder, {"task_column": "uid"})
 

@@ -13,7 +13,7 @@ from support.recorded import blockers, column, events, samples
 
 FIRST = (
     *("learns", "rate_zero", "raises", "caught", "dynamic", "lora", "rloo", "gdpo", "nan_gradient", "unrecorded"),
-    *("scores_elsewhere", "dpo", "wrong_success", "wrong_column", "killed"),
+    *("scores_elsewhere", "dpo", "wrong_success", "wrong_column", "refused_after_a_run", "killed"),
 )
 
 
@@ -193,3 +193,8 @@ def test_early_stopping_passes_and_lisa_at_rate_zero_does_not(slow_runs):
     assert blockers(slow_runs / "stops_early" / "run.jsonl") == {}
     assert "EarlyStopCallback" in events(slow_runs / "stops_early" / "run.jsonl", "run_end")[0]["stop_reason"]
     assert blockers(slow_runs / "lisa_rate_zero" / "run.jsonl")["policy-updated"] == "fail"
+
+
+def test_a_launch_that_is_refused_does_not_leave_the_run_before_it_passing(runs):
+    assert blockers(runs / "learns" / "run.jsonl") == {}
+    assert blockers(runs / "refused_after_a_run" / "run.jsonl")["finished"] == "fail"
