@@ -19,7 +19,11 @@ _REACH = (
 _LATE = " If it is meant to give 0 here, promote a checkpoint from before, or waive the check."
 
 
-def not_finite(judged: Candidate, cohort: Cohort, remedy: str) -> Outcomes:
+def not_finite(judged: Candidate, counts: Array, remedy: str) -> Outcomes:
+    """`counts` marks the training samples to look at."""
+    if not (counts & np.isinf(judged.training.samples["advantage"])).any():
+        return
+    cohort = judged.training.where(counts)
     groups = np.flatnonzero(cohort.count_per_group(np.isinf(cohort.samples["advantage"])))
     summary = f"{plural(len(groups), 'group has', 'groups have')} an advantage that is not finite"
     yield from each(Kind.VIOLATION, summary, groups, partial(group_finding, judged, cohort, remedy))

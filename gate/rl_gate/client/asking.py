@@ -48,10 +48,10 @@ def ask(
     files = _Files(checkpoint, may_wait=bool(wait))
 
     def ask_now() -> CurrentVerdict:
+        offered = files.read()
         # Or the server, which sees only a digest, would store a pass for everyone else to act on.
-        broken = {"Weights-Broken": "true"} if (weights := files.read().weights) and are_broken(weights) else {}
-        assert files.offered is not None
-        return _ask_about_files(partial(ask_about, headers | broken), checkpoint, files.offered)
+        broken = {"Weights-Broken": "true"} if offered.weights and are_broken(offered.weights) else {}
+        return _ask_about_files(partial(ask_about, headers | broken), checkpoint, offered)
 
     verdict = _wait_for_verdict(
         ask_now,
@@ -137,7 +137,9 @@ def _wait_for_verdict(
 def _ask_about_files(ask_about: Callable[[str], CurrentVerdict], path: str, offered: Offered) -> CurrentVerdict:
     """A server knows digests only, and a record made under earlier rules has that of fewer files."""
     verdict, asked = ask_about(offered.digest), {offered.digest}
-    for rules in range(FILE_RULES - 1, 0, -1) if not _is_about(verdict, offered.digest) else ():
+    if _is_about(verdict, offered.digest):
+        return _with_input(verdict, path, offered.digest, [])
+    for rules in reversed(range(FIRST_RULES, FILE_RULES)):
         older = offered.digest_under(rules)
         if older not in asked and verdict.checkpoint_rules.get(older, FIRST_RULES) <= rules:
             asked.add(older)

@@ -1,13 +1,14 @@
 """Tell whether an export's tensors are simply those of a version that the run published."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 
 from rl_gate.evidence.islands import Island
+from rl_gate.ingest.weight_files import safetensors_layout
 from rl_gate_tape.checkpoints import weight_files
 from rl_gate_tape.weights import hash_weights
 
@@ -26,9 +27,6 @@ def versions_with_these_tensors(path: str, island: Island) -> list[int]:
 def _mapped(file: Path) -> Iterable[tuple[str, Any]]:
     """As whole numbers of the same width, since only the bytes are hashed, and numpy has no bfloat16."""
     content = np.memmap(file, np.uint8, "r")
-    start = 8 + int.from_bytes(content[:8].tobytes(), "little")
-    for name, entry in orjson.loads(content[8:start].tobytes()).items():
-        if name != "__metadata__":
-            data = content[start + entry["data_offsets"][0] : start + entry["data_offsets"][1]]
-            width = len(data) // max(int(np.prod(entry["shape"])), 1)
-            yield name, data.view(f"u{width if width in (2, 4, 8) else 1}")
+    for name, _, shape, start, end in safetensors_layout(file):
+        width = (end - start) // max(math.prod(shape), 1)
+        yield name, content[start:end].view(f"u{width if width in (2, 4, 8) else 1}")

@@ -151,14 +151,21 @@ def _safetensors(file: Path) -> Iterator[Stored]:
 
     # The library checks the layout, but cannot hand bfloat16 to numpy, so the bytes are read here.
     with safe_open(file, framework="numpy"), file.open("rb") as opened:
-        header_bytes = int.from_bytes(opened.read(8), "little")
-        header = orjson.loads(opened.read(header_bytes))
-        header.pop("__metadata__", None)
-        for name, entry in header.items():
-            start, end = entry["data_offsets"]
-            opened.seek(8 + header_bytes + start)
+        for name, dtype, shape, start, end in safetensors_layout(file):
+            opened.seek(start)
             chunks = (opened.read(min(_CHUNK_BYTES, end - at)) for at in range(start, end, _CHUNK_BYTES))
-            yield name, entry["dtype"], tuple(entry["shape"]), chunks
+            yield name, dtype, shape, chunks
+
+
+def safetensors_layout(file: Path) -> Iterator[tuple[str, str, tuple[int, ...], int, int]]:
+    """Each tensor's name, type and shape, and where in the file its bytes start and end."""
+    with file.open("rb") as opened:
+        header = orjson.loads(opened.read(int.from_bytes(opened.read(8), "little")))
+        data_start = opened.tell()
+    header.pop("__metadata__", None)
+    for name, entry in header.items():
+        start, end = entry["data_offsets"]
+        yield name, entry["dtype"], tuple(entry["shape"]), data_start + start, data_start + end
 
 
 def _torch_tensors(file: Path) -> Iterator[Stored]:

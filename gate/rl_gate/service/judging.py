@@ -15,7 +15,6 @@ from rl_gate.excerpts import Excerpt
 from rl_gate.policy import Policy
 from rl_gate.ranking import rank_checkpoints
 from rl_gate.running import run_check, unsound_checks
-from rl_gate.served import StoredVerdict
 from rl_gate.service.amendments import Amendments
 from rl_gate.service.database import Database
 from rl_gate.service.pushes import Pushes
@@ -39,9 +38,7 @@ def judge(
     database: str, policy: Policy, run: str, checkpoint: str | None, baseline: str | None, is_broken: bool = False
 ) -> tuple[dict[str, Any], int]:
     """A row for the table of verdicts, and how many bytes were scanned."""
-    case = _case(database, policy, run, checkpoint, baseline)
-    if is_broken and checkpoint is not None:
-        case = case._replace(judged=replace(case.judged, checkpoint=Offered(checkpoint, is_reported_broken=True)))
+    case = _case(database, policy, run, checkpoint, baseline, is_broken)
     verdict = assess(case.judged, case.policy)
     covered = _covered_checkpoints(case, verdict)
     row = {
@@ -87,8 +84,7 @@ def vouch(
     """What an attestation needs: a verdict on this very checkpoint, its files, and the size of the tape."""
     case = _case(database, policy, run, checkpoint, baseline)
     recorded = case.judged.recorded_checkpoint
-    verdict = StoredVerdict.model_validate({**dict(assess(case.judged, case.policy)), "id": 0, "run": run})
-    return verdict, recorded.event.files if recorded else {}, case.snapshot.size
+    return assess(case.judged, case.policy), recorded.event.files if recorded else {}, case.snapshot.size
 
 
 def has_begun(database: str, run: str, beginnings: Sequence[tuple[int, int]]) -> bool:
@@ -118,7 +114,14 @@ def _opened(address: str) -> tuple[Scans, Pushes, Amendments]:
     return Scans(Tapes(database), Pushes(database)), Pushes(database), Amendments(database)
 
 
-def _case(database: str, policy: Policy, run: str, checkpoint: str | None = None, baseline: str | None = None) -> _Case:
+def _case(
+    database: str,
+    policy: Policy,
+    run: str,
+    checkpoint: str | None = None,
+    baseline: str | None = None,
+    is_broken: bool = False,
+) -> _Case:
     scans, _, amendments = _opened(database)
     count = amendments.count(run)
     waivers = [*policy.waivers, *(waiver for waiver, _ in amendments.waivers(run))]
@@ -126,12 +129,10 @@ def _case(database: str, policy: Policy, run: str, checkpoint: str | None = None
     if baseline is not None:
         theirs = scans.snapshot(baseline, policy.success_threshold)
         other = Candidate(theirs.evidence, is_secondary=True)
-        to_beat, baseline_size = (
-            Baseline(other, [each.id for each in unsound_checks(other, policy)]),
-            state_of(theirs.size, theirs.mid_push),
-        )
+        to_beat = Baseline(other, [each.id for each in unsound_checks(other, policy)])
+        baseline_size = state_of(theirs.size, theirs.mid_push)
     snapshot = scans.snapshot(run, policy.success_threshold)
-    offered = None if checkpoint is None else Offered(checkpoint)
+    offered = None if checkpoint is None else Offered(checkpoint, is_reported_broken=is_broken)
     judged = Candidate(snapshot.evidence, offered, baseline=to_beat, audits=amendments.audits(run), name=run)
     return _Case(judged, policy.model_copy(update={"waivers": waivers}), snapshot, count, baseline_size)
 

@@ -69,7 +69,7 @@ async def read_attestation(request: Request, run: Run, checkpoint: Checkpoint = 
         raise Refusal(412, "The tape has grown since this verdict. Judge the run again.")
     try:
         digest = f"sha256:{sha256(as_json(row))}"
-        signed = attest(verdict, files, service.signing_key, verdict_digest=digest, tensors_inspected=False)
+        signed = attest(verdict, files, service.signing_key, run=run, verdict_digest=digest, tensors_inspected=False)
     except NotSignable as error:
         raise Refusal(412, str(error)) from None
     return Response(signed, media_type=_JSON)

@@ -27,12 +27,14 @@ def attest(
     files: Mapping[str, str],
     key: PrivateKey,
     *,
+    run: str | None = None,
     verdict_digest: str | None = None,
     tensors_inspected: bool = True,
     beside: Mapping[str, str] | None = None,
 ) -> bytes:
     """A DSSE envelope. `files` are those of the `rl_checkpoint` that the verdict names: relative path to SHA-256.
 
+    run: its name on a server, which stands for its `run_id` there.
     verdict_digest: the SHA-256 of the verdict as it is stored, if that is not `verdict.to_json()`.
     tensors_inspected: false where only the files' hashes were seen, as on a server. `verify` then inspects them.
     beside: other files of the folder, which `verify` would otherwise refuse.
@@ -43,7 +45,7 @@ def attest(
     signed = {
         "schema": SCHEMA,
         "verdict_digest": digest,
-        "run": getattr(verdict, "run", verdict.run_id),  # A server knows a run by its name there.
+        "run": run or verdict.run_id,
         "judged_at": verdict.created_at,
         "judge_version": verdict.judge_version,
         "policy_version": checkpoint.policy_version,

@@ -30,6 +30,7 @@ _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _SMALL_EPSILON, _LARGE_EPSILON = 1e-6, 1e-4
 _NEARLY_CENTRED = 0.1
 _FIND_THE_NAN = "Look for a division by 0 in the estimator, or a NaN among its inputs."
+_ADD_AN_EPSILON = "Add an epsilon where the group's deviation divides."
 _REGROUP = (
     "Check how samples are grouped. If the reward is changed first, as by a KL penalty, record the result as the "
     'metric shaped_reward. For another kind of baseline, declare estimator: "other".'
@@ -51,7 +52,8 @@ class AdvantagesMatchSettings(Settings):
     rule="Fails if a trained sample's advantage is not finite, or if all of an island's are 0 although rewards vary, "
     "in the run or its last window. Late zeros only warn if in each such group all samples succeed, or most share "
     "the top reward. "
-    'With `estimator: "group"`, also if too many groups have advantages that '
+    'With `estimator: "group"`, also if any advantage of a whole group is not finite, '
+    "or if too many groups have advantages that "
     "are neither a positive multiple of reward minus the group's mean, nor each reward centred and scaled by the mean "
     "and deviation of its siblings (within 1e-3 + 1%, and float32 rounding). They may follow the samples' metric "
     "`shaped_reward` instead of the reward. Groups with a sample that is not `ok` are left out of that comparison.",
@@ -61,13 +63,12 @@ def advantages_match(judged: Candidate, settings: AdvantagesMatchSettings) -> Ou
     usable = is_scored(training.samples) & ~np.isnan(training.samples["advantage"])
     if judged.run.header.estimator != "group":
         if usable.any():
-            yield from not_finite(judged, training.where(usable & training.samples["trained"]), _FIND_THE_NAN)
+            yield from not_finite(judged, usable & training.samples["trained"], _FIND_THE_NAN)
             yield from only_zeros(judged)
         yield not_applicable('the run does not declare estimator: "group"', "Declare it, and record advantages.")
         return
     in_whole_group = training.per_sample(training.count_per_group(usable) == training.group_sizes)
-    if (counts := in_whole_group | usable & training.samples["trained"]).any():
-        yield from not_finite(judged, training.where(counts), "Add an epsilon where the group's deviation divides.")
+    yield from not_finite(judged, in_whole_group | (usable & training.samples["trained"]), _ADD_AN_EPSILON)
     cohort = training.where(in_whole_group)
     if not cohort.grouped:
         yield from only_zeros(judged)
