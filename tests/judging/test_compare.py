@@ -76,3 +76,5 @@ def test_a_broken_run_with_the_higher_score_does_not_pass(folder):
     blank = strong.change({"completion": "", "length": 0}).save(folder / "blank.jsonl")
     done = rl_gate("compare", "--a", weak, "--b", blank)
     assert (done.code, "fails answers-sound" in " ".join(done.out.split())) == (3, True)
+    loser = rl_gate("compare", "--a", blank, "--b", weak, "--json")
+    assert (loser.code, "fails answers-sound" in loser.json()["summary"], "Keep" in loser.out) == (1, True, False)

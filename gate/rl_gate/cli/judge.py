@@ -354,7 +354,6 @@ def compare(
 
     entrants = [comparison.Entrant(label, [*map(read, paths)]) for label, paths in ((label_a, a), (label_b, b))]
     result = comparison.compare(entrants[0], entrants[1], reader.policy)
-    result = comparison.unless_broken(result, entrants[1], reader.policy)
     if plot is not None:
         from rl_gate.reports.charts.comparison import comparison_plot
 

@@ -70,6 +70,16 @@ class Comparison(BaseModel):
 class Entrant:
     label: str
     runs: Sequence[tuple[str, Candidate]]
+    failed_alone: Callable[[str], list[CheckResult]] | None = None  # where each run has a policy of its own
+
+    def broken_runs(self, policy: Policy) -> dict[str, list[CheckResult]]:
+        """With the checks that each fails. Their score is no win. Evals alone show nothing of the training."""
+        failed = {
+            path: self.failed_alone(path) if self.failed_alone else failed_checks(judged, policy)
+            for path, judged in self.runs
+            if not judged.run.eval_only
+        }
+        return {path: checks for path, checks in failed.items() if checks}
 
 
 def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
@@ -94,29 +104,25 @@ def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
     if verdict == "fail" and (in_domains := [each.message for each in outcome.findings if each.domain is not None]):
         summaries["fail"] += f": {'; '.join(in_domains[:_MOST_DOMAINS])}"
     undecided = outcome.summary if gain or not outcome.findings else outcome.findings[0].message
+    summary, remedy = summaries.get(verdict, undecided), outcome.findings[0].remedy if outcome.findings else None
+    winner = {"pass": b, "fail": a}.get(verdict)
+    if winner and (broken := winner.broken_runs(policy)):
+        path, failed = next(iter(broken.items()))
+        verdict = "inconclusive" if winner is b else verdict
+        lead = f"{b.label} scores higher" if winner is b else summary
+        summary = f"{lead}, but {path} fails {', '.join(each.id for each in failed)}"
+        remedy = f"Run `rl-gate judge` on {path} to see why. A waiver in --policy counts here too."
     return Comparison(
         verdict=verdict,
         passed=verdict == "pass",
-        summary=printable(summaries.get(verdict, undecided)),
-        remedy=printable(outcome.findings[0].remedy) if outcome.findings else None,
+        summary=printable(summary),
+        remedy=remedy and printable(remedy),
         method=method,
         objective=printable(objective.removeprefix(PART)),
         difference=None if gain is None else _difference(gain),
         a=sides[0],
         b=sides[1],
     )
-
-
-def unless_broken(comparison: Comparison, b: Entrant, policy: Policy) -> Comparison:
-    """A broken run's score is no win. Evals alone show nothing of how a model was trained."""
-    trained = [(path, judged) for path, judged in b.runs if comparison.passed and not judged.run.eval_only]
-    for path, judged in trained:
-        if failed := ", ".join(each.id for each in failed_checks(judged, policy)):
-            summary = printable(f"{b.label} scores higher, but {path} fails {failed}")
-            remedy = "Run `rl-gate judge` on it to see why. A waiver in --policy counts here too."
-            changes = {"verdict": "inconclusive", "passed": False, "summary": summary, "remedy": remedy}
-            return comparison.model_copy(update=changes)
-    return comparison
 
 
 def score_alone(judged: Candidate, policy: Policy) -> tuple[float | None, str]:

@@ -1,7 +1,7 @@
 """All that the page of a comparison shows: which side is better, and the curves, domains and tasks behind that."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from statistics import fmean
 from typing import NamedTuple
 
@@ -64,8 +64,7 @@ class SideBySide(NamedTuple):
         return self.ahead[0] if len(self.ahead) == 1 and not has_doubts and not self.failed else None
 
 
-def side_by_side(a: Entrant, b: Entrant, policy: Policy, failed_by: Callable[[str], list[CheckResult]]) -> SideBySide:
-    """`failed_by` gives the checks that a run fails when it is judged alone."""
+def side_by_side(a: Entrant, b: Entrant, policy: Policy) -> SideBySide:
     comparison, runs = compare(a, b, policy), dict([*a.runs, *b.runs])
     of_a, of_b = (_domain_scores(each, policy) for each in (a, b))
     domains = [DomainScores(*key, of_a.get(key), of_b.get(key)) for key in sorted(of_a | of_b)]
@@ -84,11 +83,10 @@ def side_by_side(a: Entrant, b: Entrant, policy: Policy, failed_by: Callable[[st
             verdicts[b.label].append(swapped.verdict)
     is_sound = not any(run.problems for run in (*comparison.a.runs, *comparison.b.runs))
     ahead = [label for label, own in verdicts.items() if is_sound and "fail" in own]
-    leaders = [name for side in (a, b) if ahead == [side.label] for name, _ in side.runs]
     return SideBySide(
         comparison,
         ahead,
-        {name: failed for name in leaders if (failed := failed_by(name))},
+        next((side.broken_runs(policy) for side in (a, b) if ahead == [side.label]), {}),
         {name: series_of(judged) for name, judged in runs.items()},
         {name: progress_of(judged, policy) for name, judged in runs.items()},
         sorted(domains, key=lambda each: 0 if each.a is None or each.b is None else each.b - each.a),

@@ -165,7 +165,8 @@ def compare(
 ) -> SideBySide:
     """Each side is one run, or several seeds."""
 
-    def failed_by(run: str) -> list[CheckResult]:
+    @cache
+    def failed_alone(run: str) -> list[CheckResult]:
         with _case(database, own_policies[run], run) as case:
             return failed_checks(case.judged, case.policy)
 
@@ -174,11 +175,12 @@ def compare(
             Entrant(
                 label if len(side) > 1 else side[0],
                 [(run, reading.enter_context(_case(database, policy, run)).judged) for run in side],
+                failed_alone,
             )
             for label, side in (("A", a), ("B", b))
         )
         try:
-            return side_by_side(first, second, policy, failed_by)
+            return side_by_side(first, second, policy)
         except InputError as error:
             raise Refusal(409, str(error)) from None
 
