@@ -12,7 +12,7 @@ from rl_gate_tape.weights.checkpoints import FIRST_RULES, checkpoint_digest
 from rl_gate_tape.weights.tensor_roles import Role
 
 # RL moves weights little, and a cast to 16 bits drops each change that is under half a step. On real LoRA runs, a merge
-# with less than this share of the update left had lost about half of the gain in score, or more: see docs/exports.md.
+# with less than this share of the update left had lost about half of the gain in score, or more: see docs/promotion.md.
 MIN_KEPT = 0.3
 _NEARLY_ALL = 0.95
 
