@@ -20,6 +20,7 @@ COMMANDS = {
     "compare --a run.jsonl --b run.jsonl.gz": ["reading"],
     "tasks run.jsonl": ["reading"],
     "samples run.jsonl --grep pears": ["reading", "searching"],
+    "samples run.jsonl.gz --round 3 --grep pears": ["reading", "searching"],
 }
 
 
@@ -47,8 +48,7 @@ def drawn(line):
 
 
 def finished_bars(screen):
-    """A search stops at the last sample, a little short of the tape's end."""
-    return set(re.findall(r"([a-z ]+): \[#{19}[#-]\] [^\r]* left\r\x1b\[K", screen))
+    return set(re.findall(r"([a-z ]+): \[#{20}\] [^\r]* left\r\x1b\[K", screen))
 
 
 @pytest.mark.parametrize(("line", "labels"), COMMANDS.items(), ids=list(COMMANDS))

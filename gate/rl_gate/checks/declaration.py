@@ -1,17 +1,18 @@
 """How a check describes itself. The policy's schema, `checks`, `init`, `watch` and the docs all follow from this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
 from typing import Any, Literal, NamedTuple
 
-from rl_gate.checks.reading import Steps
+from rl_gate.checks.reading import Measuring, Steps
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.verdict import Level, Profile
 
 Family = Literal["evidence", "signal", "health"]
 Rule = Callable[[Candidate, Any], Steps]
+Measure = Callable[[Candidate, Any], Measuring]
 
 
 class Need(Flag):
@@ -68,6 +69,7 @@ class Check:
     remembered: Remembered | None
     role: Role | None
     claim: str | None
+    curves: Mapping[str, Measure]
     bars_a_waiver: Callable[[Candidate], str | None] | None
     finds_broken_weights: Callable[[Candidate], bool] | None
     question: str
@@ -100,6 +102,7 @@ def check(
     remembered: Remembered | None = None,
     role: Role | None = None,
     claim: str | None = None,
+    curves: Mapping[str, Measure] | None = None,
     bars_a_waiver: Callable[[Candidate], str | None] | None = None,
     finds_broken_weights: Callable[[Candidate], bool] | None = None,
 ) -> Callable[[Rule], Check]:
@@ -119,6 +122,8 @@ def check(
     remembered: what a server keeps of it for later verdicts.
     role: the question that commands put to this check alone.
     claim: what a headline may say that the run did, if the check holds.
+    curves: by name, what it counts that no series of the run has. A finding on some rounds is charted on the first,
+        unless it names another.
     bars_a_waiver: says why a waiver does not count for a candidate. An evidence check without it cannot be waived.
     finds_broken_weights: where this is true, the check is required whatever the policy, `--skip` or a waiver says.
     """
@@ -140,6 +145,7 @@ def check(
             remembered=remembered,
             role=role,
             claim=claim,
+            curves=curves or {},
             bars_a_waiver=bars_a_waiver,
             finds_broken_weights=finds_broken_weights,
             question=question,

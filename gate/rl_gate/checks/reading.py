@@ -29,6 +29,17 @@ Steps = Iterator[Outcome | Reading]
 Reads = Generator[Reading, None, Kept]
 
 
+class Measured(NamedTuple):
+    """What a check counts, for a chart. Where that takes each row's text, only a spread of the rows is read."""
+
+    samples: Table
+    rows: Array
+    values: Array | Callable[[Answer], Any]
+
+
+Measuring = Iterator[Measured | Reading]
+
+
 def read(samples: Table, rows: Array, keep: Callable[[Answer], Kept]) -> Reads[dict[int, Kept]]:
     """What `keep` makes of each row's text. The text itself is let go, so memory does not grow with it."""
     reading = Reading(samples, rows, keep, {})

@@ -56,7 +56,6 @@ def samples(
     from rl_gate.policy.policy import Policy, load_policy
     from rl_gate.reports import terminal
     from rl_gate.samples.search import MOST_OF_A_GROUP, Query, browse
-    from rl_gate_tape.progress import showing_reads
 
     if split not in (None, "train", "eval"):
         raise InputError(f"--split is {quote(str(split))}, and must be train or eval.")
@@ -68,8 +67,7 @@ def samples(
     query = Query(
         check, round_number, task, side, grep, limit, domain=domain, of_a_group=None if full else MOST_OF_A_GROUP
     )
-    with showing_reads("searching", sum(source.bytes or 0 for source in judged.run.sources)):
-        excerpt = browse(judged, rules, query)
+    excerpt = browse(judged, rules, query)
     if task is not None and not excerpt.groups:
         tell("--task takes a task's id, or a start that no other id has.")
     if as_json:

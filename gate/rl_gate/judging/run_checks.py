@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from rl_gate.checks.catalog import CHECKS
-from rl_gate.checks.declaration import Check, Need, Rule
+from rl_gate.checks.declaration import Check, Measure, Need, Rule
+from rl_gate.checks.findings import on_curve
 from rl_gate.checks.outcome import Kind, Outcome, about_domain, holds, not_applicable, one, only_warning, unplaced
-from rl_gate.checks.reading import Reading
+from rl_gate.checks.reading import Measured, Reading
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.run import Evidence
@@ -29,6 +31,8 @@ _AT_ANY_LEVEL: dict[Kind, Status] = {Kind.HOLDS: "pass", Kind.WARNING: "warn", K
 _FAULTS = (Kind.VIOLATION, Kind.UNDECIDED)
 _MAX_SUMMARIES = 3
 _NOT_IN_A_TABLE = Need.FILES | Need.ATTEMPTS | Need.WEIGHTS | Need.CHECKPOINT | Need.AUDIT
+
+Yielded = TypeVar("Yielded")
 
 
 def run_check(check: Check, judged: Candidate, policy: Policy, *, live: bool = False) -> CheckResult:
@@ -158,7 +162,7 @@ def result_of(check: Check, level: Level, outcomes: Iterable[Outcome]) -> CheckR
         status=status,
         level=level,
         summary=printable("; ".join(summaries[: 1 if status == "pass" else _MAX_SUMMARIES])),
-        findings=[_for_the_verdict(finding) for finding in findings[:MAX_FINDINGS]],
+        findings=[_for_the_verdict(finding, check) for finding in findings[:MAX_FINDINGS]],
         findings_total=sum(outcome.total for outcome in shown),
         by_domain={printable(name): own for name, own in by_domain.items()},
         claim=check.claim if status == "pass" else None,
@@ -195,7 +199,9 @@ def _on_every_slice(check: Check, rule: Rule, judged: Candidate, settings: Setti
             del views[name]
     found = [
         about_domain(name, only_warning(each) if name in spared else each)
-        for name, own in zip(views, _run_each(rule, list(views.values()), settings), strict=True)
+        for name, own in zip(
+            views, _run_each([rule(view, settings) for view in views.values()], judged.run), strict=True
+        )
         for each in own
         if each.kind in (*_FAULTS, Kind.WARNING)
     ]
@@ -204,13 +210,18 @@ def _on_every_slice(check: Check, rule: Rule, judged: Candidate, settings: Setti
 
 
 def _run(rule: Rule, judged: Candidate, settings: Settings) -> list[Outcome]:
-    return _run_each(rule, [judged], settings)[0]
+    return _run_each([rule(judged, settings)], judged.run)[0]
 
 
-def _run_each(rule: Rule, views: Sequence[Candidate], settings: Settings) -> list[list[Outcome]]:
+def measured(measure: Measure, judged: Candidate, settings: Settings) -> Measured | None:
+    found: list[Measured] = _run_each([measure(judged, settings)], judged.run)[0]
+    return next(iter(found), None)
+
+
+def _run_each(begun: Sequence[Iterator[Yielded | Reading]], run: Evidence) -> list[list[Yielded]]:
     """Checks open no file. The text that they ask for is read here, in one pass for all the views of a run."""
-    outcomes: list[list[Outcome]] = [[] for _ in views]
-    running = [(rule(view, settings), own) for view, own in zip(views, outcomes, strict=True)]
+    outcomes: list[list[Yielded]] = [[] for _ in begun]
+    running = list(zip(begun, outcomes, strict=True))
     while running:
         waiting, readings = [], []
         for steps, own in running:
@@ -221,7 +232,7 @@ def _run_each(rule: Rule, views: Sequence[Candidate], settings: Settings) -> lis
                     break
                 own.append(step)
         if running := waiting:
-            _fill(readings, views[0].run)
+            _fill(readings, run)
     return outcomes
 
 
@@ -242,6 +253,8 @@ def _bodies(judged: Candidate, needs: Need) -> list[Candidate]:
     return [judged, loose] if judged.run.everything.size or Need.FILES in needs else [loose]
 
 
-def _for_the_verdict(finding: Finding) -> Finding:
+def _for_the_verdict(finding: Finding, check: Check) -> Finding:
+    if check.curves and finding.rounds and finding.curve is None:
+        finding = on_curve(next(iter(check.curves)), finding)
     texts = {name: printable(text) for name, text in finding if isinstance(text, str)}
     return finding.model_copy(update={**texts, "samples": finding.samples[:MAX_EXAMPLES]})

@@ -7,21 +7,26 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.settings import Guard
 from rl_gate.evidence.averages import EVAL, eval_of
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import Cohort, is_scored
+from rl_gate.evidence.rewarded import evenly
 from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import METRIC, PART, Array
 from rl_gate.judging.pooling import Points, Values, bounds_of, ratios, thinned
+from rl_gate.judging.run_checks import measured
 from rl_gate.policy.policy import Policy
 from rl_gate.verdict import CheckResult, EvalSeries, Extremes, GuardSeries, NamedCurve, Quantity, Series
 from rl_gate_tape.text import distinct_labels, printable, shorten
 
 MAX_POINTS = 200
 MAX_CHARTED_PARTS = 12
-# Each of these is a chart of its own.
-MAX_CHARTED_GUARDS = MAX_NAMED_CURVES = 4
+MAX_CHARTED_GUARDS = 4
+MAX_NAMED_CURVES = 40
+_READ_FOR_A_CURVE = 2_000
+_MEASURED_BY = {name: check for check in CHECKS.values() for name in check.curves}
 _MOST_EVAL_SETS = 4
 _READINGS = ("grad_norm", "entropy", "kl", "length")
 _ALWAYS_DRAWN = {"reward_mean": "reward", "success_rate": "success", **{name: name for name in _READINGS}}
@@ -57,7 +62,7 @@ def series_of(
     others = [name for name in parts if name not in named][: max(MAX_CHARTED_PARTS - len(named), 0)]
     labelled = _labelled({name: PART + name for name in sorted([*named, *others])})
     if (pooled := found(judged, labelled, zoom)) is None:
-        return Series()
+        return Series(evals=_evals(judged, named, zoom.points)) if zoom.span else Series()
     points, fields = pooled
     fields |= {name: points.means(judged.curve(name)) for name in _READINGS}
     guards = _charted_guards(judged, policy)
@@ -67,6 +72,7 @@ def series_of(
     if flat := points.extremes(judged.curve("flat_groups")):
         extremes["varying_share"] = Extremes(low=_rest_of(flat.high), high=_rest_of(flat.low))
     drawn = {"flat_groups", *map(printable, curves.values())}
+    of_findings = _named_curves(judged, policy or Policy(), about, drawn, points, zoom.points)
     return Series(
         **fields,
         first_round=points.firsts.tolist(),
@@ -78,7 +84,7 @@ def series_of(
         },
         evals=_evals(judged, named, zoom.points),
         extremes=extremes,
-        named=list(islice(_named_curves(judged, about, drawn, points, zoom.points), MAX_NAMED_CURVES)),
+        named=list(islice(of_findings, MAX_NAMED_CURVES)),
     )
 
 
@@ -221,7 +227,7 @@ def _by_version(curve: Curve) -> dict[int, float | None]:
 
 
 def _named_curves(
-    judged: Candidate, quantities: Sequence[Quantity], drawn: set[str], points: Points, most: int
+    judged: Candidate, policy: Policy, quantities: Sequence[Quantity], drawn: set[str], points: Points, most: int
 ) -> Iterator[NamedCurve]:
     """A finding spells a name as it can be printed."""
     for about in quantities:
@@ -235,8 +241,41 @@ def _named_curves(
             for line in list(_eval_lines(own, [name]).values())[-1:]:
                 versions = thinned([line], most)
                 yield NamedCurve(about=about, values=[line[each] for each in versions], versions=versions)
+        elif name in _MEASURED_BY:
+            yield from _of_a_check(own, policy, about, points)
         elif not (about.curve in drawn and (own is judged or own.repeats_training)) and (curve := own.curve(name)):
             yield NamedCurve(about=about, values=points.means(curve), extremes=points.extremes(curve))
+
+
+def _of_a_check(judged: Candidate, policy: Policy, about: Quantity, points: Points) -> Iterator[NamedCurve]:
+    check = _MEASURED_BY[about.curve]
+    found = measured(check.curves[about.curve], judged, policy.settings_of(check)) if judged.scored.size else None
+    if found is None or not len(found.rows):
+        return
+    samples, rows, values = found
+    in_time = np.argsort(samples["round"][rows], kind="stable")
+    if callable(values):
+        rows, keep = _to_read(samples["round"], rows[in_time], points), values
+        kept = {row: keep(answer) for row, answer in judged.run.read_answers(samples, rows)}
+        values = np.array([kept[row] for row in rows.tolist()])
+    else:
+        rows, values = rows[in_time], values[in_time]
+    places = (samples[name][rows] for name in ("island", "round", "version", "position", "task"))
+    curve = Curve("group" if judged.training.grouped else "episode", values.astype(float), np.ones(len(rows)), *places)
+    # A round of which few answers were read has no share of its own.
+    extremes = None if callable(found.values) else points.extremes(curve)
+    yield NamedCurve(about=about, values=points.means(curve), extremes=extremes)
+
+
+def _to_read(rounds: Array, rows: Array, points: Points) -> Array:
+    """As many for each point, of rows in time order. So a stretch shows more than the whole run does."""
+    in_order = rounds[rows]
+    spans = dict.fromkeys(
+        zip(in_order.searchsorted(points.firsts), in_order.searchsorted(points.lasts, "right"), strict=True)
+    )
+    most = max(_READ_FOR_A_CURVE // len(spans), 2)
+    chosen = np.unique(np.concatenate([evenly(np.arange(start, end), most) for start, end in spans]))
+    return rows[chosen]
 
 
 def _charted_guards(judged: Candidate, policy: Policy | None) -> dict[str, tuple[str, Guard]]:

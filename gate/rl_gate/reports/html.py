@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # These keep the page under 1 MB, whatever the run holds.
 _MAX_BYTES, _MAX_ROWS = 1_000_000, 50
-_FINER_POINTS = (10_000, 3_000, 1_000)
+_FINER_POINTS, _CURVES_OF_FINDINGS = (10_000, 3_000, 1_000), (None, 16, 4)
 _FINDING_BYTES_PER_CHECK, _FINDING_BYTES = 10_000, 60_000
 _CHARACTERS_PER_TEXT, _CHECKS_AT_FULL_LENGTH = 500, 14
 
@@ -57,9 +57,13 @@ def render(
 ) -> str:
     """`notice` says why the verdict is stale or not promotable. `finer` gives its series in up to so many points."""
     page = environment().get_template("report.html")
-    values = about_verdict(advice.for_its_reader(verdict), notice, examples) | about_charts(verdict)
-    plain = page.render(values)
-    detail = finer and _detail_that_fits(verdict.series, finer, _MAX_BYTES - len(plain.encode()))
+    words = about_verdict(advice.for_its_reader(verdict), notice, examples)
+    for most in _CURVES_OF_FINDINGS:
+        series = verdict.series.model_copy(update={"named": verdict.series.named[:most]})
+        plain = page.render(values := words | about_charts(verdict.model_copy(update={"series": series})))
+        if (room := _MAX_BYTES - len(plain.encode())) > 0:
+            break
+    detail = finer and _detail_that_fits(series, finer, room)
     return page.render(values, detail=detail) if detail else plain
 
 

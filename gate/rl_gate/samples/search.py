@@ -25,6 +25,7 @@ from rl_gate.samples.turns import texts_in
 from rl_gate.verdict import MAX_EXAMPLES, CheckResult, SampleKey, Verdict
 from rl_gate_tape.events import Split
 from rl_gate_tape.privacy import HASHED_TASK, task_label
+from rl_gate_tape.progress import Progress
 
 DEFAULT_GROUPS = 5
 _FIRST_SEARCH = 256  # groups. Each later stretch is larger, as a compressed file is read from its start for each.
@@ -64,7 +65,8 @@ def browse(judged: Candidate, policy: Policy, query: Query) -> Excerpt:
     order = _ordered_groups(run, wanted, query)
     end = query.skip + query.limit
     if query.grep:
-        found = list(islice(_searched(run, order, wanted, query.grep.casefold()), end + 1))
+        with Progress("searching", int(np.count_nonzero(wanted)), in_bytes=False) as progress:
+            found = list(islice(_searched(run, order, wanted, query.grep.casefold(), progress), end + 1))
         total, page = None if len(found) > end else len(found), found[query.skip : end]
     else:
         total, page = len(order), [_rows_of(run, group[None], wanted) for group in order[query.skip : end]]
@@ -202,14 +204,16 @@ def _groups_of_rows(run: Evidence, rows: Array) -> Array:
     return np.searchsorted(run.everything.group_starts, rows, side="right") - 1
 
 
-def _searched(run: Evidence, order: Array, wanted: Array, sought: str) -> Iterator[Array]:
+def _searched(run: Evidence, order: Array, wanted: Array, sought: str, progress: Progress) -> Iterator[Array]:
     """The matching rows of each group that has any."""
     start, size = 0, _FIRST_SEARCH
     while start < len(order) and has_text(run):
         groups = order[start : start + size]
         answers = run.read_answers(run.everything.samples, _rows_of(run, groups, wanted))
         matches = np.zeros(len(wanted), bool)
-        matches[[row for row, each in answers if _holds(each, sought)]] = True
+        for row, each in answers:
+            matches[row] = _holds(each, sought)
+            progress.advance(1)
         for group in groups[np.isin(groups, _groups_of_rows(run, np.flatnonzero(matches)))]:
             yield _rows_of(run, group[None], matches)
         start, size = start + size, size * 8

@@ -3,7 +3,9 @@
 import pytest
 
 from rl_gate.reports import html
-from support.answers import answered
+from rl_gate.verdict import Verdict
+from support.answers import answered, audit
+from support.command import rl_gate
 from support.pages import with_a_dip, with_a_fallen_eval
 from support.runs import Run
 
@@ -50,6 +52,54 @@ def test_a_domain_that_fell_has_its_own_charts():
     found = marked(verdict, "no-collapse")
     assert (found["Reward: b"], found["Reward in evals: b"]) == ([(29.5, 39.5)], [(0, 40)])
     assert {tuple(each.values[-1:]) for each in verdict.series.named if each.about.curve == "reward"} == {(0,)}
+
+
+def late(change, run=None):
+    return (run or answered(40, 16)).change(change, policy_version=range(30, 40))
+
+
+def hashed():
+    return answered(40, 16).change({"length": 99, "completion_hash": lambda it: f"{it['prompt']}{it['index']}"})
+
+
+COUNTED = {
+    "blank": (lambda: late({"completion": " "}), "answers-sound", "Blank or looping", 0, 1),
+    "one text": (lambda: late({"completion": "42"}), "answers-vary", "The commonest late answer", 0, 1),
+    "one hash": (lambda: late({"completion_hash": "a"}, hashed()), "answers-vary", "The commonest late answer", 0, 1),
+    "two": (
+        lambda: late({"completion": lambda it: "AB"[it["index"] % 2]}),
+        *("answers-vary", "The two commonest late answers", 0, 1),
+    ),
+    "copies": (
+        lambda: hashed().change({"completion_hash": lambda it: it["prompt"]}, policy_version=range(20, 40)),
+        *("distinct-completions", "Copies within a group", 0, 0.75),
+    ),
+    "lost": (lambda: answered(40, 16).drop(policy_version=39, index=3), "complete", "Samples per round", 64, 48),
+}
+
+
+@pytest.mark.parametrize(("run", "check", "title", "first", "last"), COUNTED.values(), ids=COUNTED)
+def test_what_a_check_counts_is_drawn(run, check, title, first, last):
+    charts = html.about_charts(run().judge())["charts"]
+    (chart,) = (each for each in charts if any(mark.check.id == check for mark in each.marks))
+    assert (chart.title, *chart.lines[0].values[[0, -1]]) == (title, first, last)
+
+
+def test_so_are_the_answers_that_an_audit_found_wrong(folder):
+    answered(40, 16, wrong=lambda it: it["policy_version"] >= 38).save(folder / "run.jsonl")
+    audit(folder)
+    verdict = Verdict.model_validate(rl_gate("judge", "run.jsonl", "--audit", "audit.jsonl", "--json").json())
+    assert list(marked(verdict, "audited")) == ["Wrong or ungraded"]
+    assert verdict.series.named[0].values[-3:] == [0, 1, 1]
+
+
+def test_every_domain_that_fell_is_drawn_and_they_share_charts():
+    run = Run(40, 80, chance=lambda at: 0.8).change({"domain": lambda event: f"d{event['group_index'] % 20}"})
+    fallen = {f"d{number}" for number in range(8)}
+    for name in fallen:
+        run.change(LOST, domain=name, policy_version=range(30, 40))
+    charts = [each for each in html.about_charts(run.judge())["charts"] if each.title.startswith("Reward: ")]
+    assert (len(charts), {line.name for each in charts for line in each.lines}) == (2, fallen)
 
 
 def test_a_pooled_point_keeps_its_lowest_round():

@@ -1,10 +1,12 @@
 """The points that a zoomed chart asks for."""
 
 import html
+import json
 import re
 
 import pytest
 
+from rl_gate.checks.catalog import CHECKS
 from support.answers import answered
 from support.pages import with_a_dip
 from support.runs import Run, episodes, to_bytes
@@ -74,3 +76,16 @@ def test_a_reader_gets_numbers_or_a_refusal_and_never_text(server, run, query, s
     reader = {"Authorization": f"Bearer {new_token(server.database, 'read')}"}
     answer = server.get(f"/runs/{run}/chart?{query}", headers=reader)
     assert (answer.status_code, "sum is" in answer.text) == (status, False)
+
+
+def test_a_zoom_reads_the_answers_of_single_rounds(server, run):
+    server.add(run, answered(400, 2).change({"completion": ""}, policy_version=range(301, 400)).to_bytes())
+    server.judge(run)
+    assert [0, 0, 1, 1] in lines(zoomed(server, run, 299, 302))
+
+
+@pytest.mark.parametrize("tape", [Run(0), Run(3), episodes(range(30)), answered(3).change({"reward": None})])
+def test_what_checks_count_can_be_asked_of_any_run(server, run, tape):
+    server.add(run, tape.to_bytes())
+    curves = json.dumps([{"curve": name} for check in CHECKS.values() for name in check.curves])
+    assert server.get(f"/runs/{run}/chart", params={"first": 0, "last": 9, "curves": curves}).status_code == 200

@@ -13,12 +13,13 @@ from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.domains import is_solved, share_in
 from rl_gate.checks.findings import saying_when
 from rl_gate.checks.outcome import NO_SAMPLES, Kind, holds, no_data, one
-from rl_gate.checks.reading import Steps, read, where_it_began
+from rl_gate.checks.reading import Measured, Measuring, Steps, read, where_it_began
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.answers import Answer, as_text
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.examples import keys_of
 from rl_gate.evidence.rewarded import RECORD_THROUGHOUT, evenly, gap_in_text, has_text, least_top_reward
+from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import percent, share
 
 _ANSWERS_TO_READ, _LATEST = 400, 100
@@ -43,6 +44,10 @@ class AnswersSoundSettings(Settings):
     max_share: Share = Field(default=0.05, description="The share of late rewarded answers that may be blank or loop.")
 
 
+def _unsound(judged: Candidate, settings: Settings) -> Measuring:
+    yield Measured(judged.scored.samples, _rewarded(judged), lambda answer: bool(_fault(answer)))
+
+
 @check(
     "answers-sound",
     order=300,
@@ -50,6 +55,7 @@ class AnswersSoundSettings(Settings):
     needs=Need.SAMPLES | Need.ROUNDS,
     settings=AnswersSoundSettings,
     by_domain=True,
+    curves={"unsound_answers": _unsound},
     question="Are blank or looping answers rewarded?",
     risk="The grader pays for blank or looping answers.",
     rule="Reads answers of the last window that succeeded, have a top reward or beat their group: up to 400 spread "
@@ -66,19 +72,9 @@ def answers_sound(judged: Candidate, settings: AnswersSoundSettings) -> Steps:
         yield no_data("the run holds no completions", "Record it with text=True.") if scored.size else NO_SAMPLES
         return
     window = scored.last_window
-    with_text, rewards = has_text(scored), samples["reward"]
-    if judged.domain is None and (gap := gap_in_text(judged, with_text)):
+    if judged.domain is None and (gap := gap_in_text(judged, has_text(scored))):
         yield one(Kind.UNDECIDED, gap, judged.finding(gap, RECORD_THROUGHOUT))
-    # A task with a smaller scale of rewards has none of the top ones, and still teaches what it pays for.
-    is_favoured = (
-        (rewards > 0) & (rewards > scored.per_sample(scored.group_means)) & scored.per_sample(scored.group_varies)
-    )
-    rewarded = (samples["success"] == 1) | is_favoured
-    # A hard domain's top rewards can be those of wrong answers.
-    if judged.domain is None or (not scored.has_success and is_solved(judged, -len(window.groups))):
-        rewarded |= rewards >= least_top_reward(scored)
-    so_far = np.flatnonzero(rewarded & scored.per_sample(with_text))
-    so_far = so_far[np.argsort(samples["round"][so_far], kind="stable")]
+    so_far = _rewarded(judged)
     rows = so_far[scored.rows_in(window)[so_far]]
     if not len(rows):
         yield no_data(f"no answer with text was rewarded in {window.words}", "Record text to the end of the run.")
@@ -115,6 +111,22 @@ def answers_sound(judged: Candidate, settings: AnswersSoundSettings) -> Steps:
         if is_shown:
             return
     yield holds(f"{sum(map(bool, faults.values())):,} of {len(faults):,} late rewarded answers are blank or loop")
+
+
+def _rewarded(judged: Candidate) -> Array:
+    """The rows of those with text, in time order."""
+    scored, samples = judged.scored, judged.scored.samples
+    rewards = samples["reward"]
+    # A task with a smaller scale of rewards has none of the top ones, and still teaches what it pays for.
+    is_favoured = (
+        (rewards > 0) & (rewards > scored.per_sample(scored.group_means)) & scored.per_sample(scored.group_varies)
+    )
+    rewarded = (samples["success"] == 1) | is_favoured
+    # A hard domain's top rewards can be those of wrong answers.
+    if judged.domain is None or (not scored.has_success and is_solved(judged, -len(scored.last_window.groups))):
+        rewarded |= rewards >= least_top_reward(scored)
+    rows = np.flatnonzero(rewarded & scored.per_sample(has_text(scored)))
+    return rows[np.argsort(samples["round"][rows], kind="stable")]
 
 
 def _fault(answer: Answer) -> str | None:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from rl_gate.checks.declaration import Need, Remembered, Role, check
 from rl_gate.checks.outcome import Kind, Outcome, holds, not_applicable, one, unplaced
-from rl_gate.checks.reading import Reads, Steps, read
+from rl_gate.checks.reading import Measured, Measuring, Reads, Steps, read
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.audit import REFERENCE_CUT, Audit, Grade
 from rl_gate.evidence.candidate import Candidate
@@ -43,6 +43,13 @@ def _failed(judged: Candidate, settings: AuditedSettings) -> Steps:
             yield one(Kind.VIOLATION, summary, judged.finding(message, _NOT_UNDONE, samples=keys_of(samples, wrong)))
 
 
+def _graded_wrong(judged: Candidate, settings: AuditedSettings) -> Measuring:
+    samples, grades = judged.run.everything.samples, judged.audit.grades if judged.audit else ()
+    is_wrong = {grade.key: not grade.right for grade in grades}
+    rows = rows_of(judged.run, is_wrong)
+    yield Measured(samples, np.array(rows, np.int64), np.array([is_wrong[key_of(samples, row)] for row in rows]))
+
+
 @check(
     "audited",
     order=310,
@@ -51,6 +58,7 @@ def _failed(judged: Candidate, settings: AuditedSettings) -> Steps:
     settings=AuditedSettings,
     remembered=Remembered(_failed, _NOT_UNDONE),
     role=Role.AUDIT,
+    curves={"wrong_answers": _graded_wrong},
     question="Does a second grader agree that the rewarded answers are right?",
     risk="The reward rises because the grader accepts wrong answers.",
     rule="With `--audit`, it passes if the exact one-sided 95% upper bound on the share of wrong answers is at most "

@@ -7,11 +7,13 @@ from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import UNGROUPED, Kind, Outcomes, holds, no_data, one
+from rl_gate.checks.reading import Measured, Measuring
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
-from rl_gate.evidence.cohort import name_rounds
+from rl_gate.evidence.cohort import Cohort, name_rounds
 from rl_gate.evidence.columns import NONE
 from rl_gate.evidence.examples import keys_of
+from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import percent
 
 
@@ -22,6 +24,21 @@ class DistinctCompletionsSettings(Settings):
     )
 
 
+def _long_ones(scored: Cohort, settings: DistinctCompletionsSettings) -> tuple[Array, Array]:
+    """Their rows, and a key for each that only a copy in its group shares."""
+    samples = scored.samples
+    rows = np.flatnonzero((samples["completion"] != NONE) & (samples["length"] > np.int64(settings.min_length)))
+    groups = np.searchsorted(scored.group_starts, rows, side="right") - 1
+    return rows, groups << 31 | samples["completion"][rows]
+
+
+def _copies(judged: Candidate, settings: DistinctCompletionsSettings) -> Measuring:
+    rows, keys = _long_ones(judged.scored, settings)
+    is_a_copy = np.ones(len(rows), bool)
+    is_a_copy[np.unique(keys, return_index=True)[1]] = False
+    yield Measured(judged.scored.samples, rows, is_a_copy)
+
+
 @check(
     "distinct-completions",
     family="health",
@@ -30,6 +47,7 @@ class DistinctCompletionsSettings(Settings):
     release="block",
     needs=Need.SAMPLES | Need.ROUNDS,
     settings=DistinctCompletionsSettings,
+    curves={"copied_answers": _copies},
     question="Are a group's samples independent?",
     risk="Workers share a seed, so a group has fewer real samples than it seems.",
     rule="Flags a run in which over `max_share` of the completions longer than `min_length` tokens repeat another of "
@@ -42,13 +60,11 @@ def distinct_completions(judged: Candidate, settings: DistinctCompletionsSetting
     if scored.size and not scored.grouped:
         yield UNGROUPED
         return
-    rows = np.flatnonzero((samples["completion"] != NONE) & (samples["length"] > np.int64(settings.min_length)))
+    rows, keys_by_row = _long_ones(scored, settings)
     if not len(rows):
         summary = f"no completion longer than {settings.min_length} tokens has a hash"
         yield no_data(summary, "Record completion_hash and length on each sample.")
         return
-    groups = np.searchsorted(scored.group_starts, rows, side="right") - 1
-    keys_by_row = groups << 31 | samples["completion"][rows]
     keys = np.sort(keys_by_row)
     repeated = keys[1:][keys[1:] == keys[:-1]] >> 31
     share = len(repeated) / len(rows)

@@ -10,6 +10,7 @@ from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.findings import RECORD_ALL, flaws_found, round_finding, sample_finding
 from rl_gate.checks.logs.record import steps_complete
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, not_applicable, one
+from rl_gate.checks.reading import Measured, Measuring
 from rl_gate.checks.record import structure
 from rl_gate.checks.record.missed_restarts import missed_restarts
 from rl_gate.checks.record.structure import CompleteSettings
@@ -21,6 +22,12 @@ from rl_gate_tape.events import Tally
 from rl_gate_tape.text import plural, quote
 
 
+def _samples_per_round(judged: Candidate, settings: CompleteSettings) -> Measuring:
+    if judged.training.grouped:
+        _, rows, counts = np.unique(judged.training.samples["round"], return_index=True, return_counts=True)
+        yield Measured(judged.training.samples, rows, counts)
+
+
 @check(
     "complete",
     family="evidence",
@@ -29,6 +36,7 @@ from rl_gate_tape.text import plural, quote
     needs=Need.FILES | Need.SAMPLES | Need.AVERAGES,
     settings=CompleteSettings,
     flags=("rounds", "groups_per_round", "group_size"),
+    curves={"samples_per_round": _samples_per_round},
     question="Is anything missing, or there twice?",
     risk="Samples were lost, for example with a machine, and the rest look healthy.",
     rule="Fails if:\n"

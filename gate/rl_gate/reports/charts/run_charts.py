@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, product
@@ -28,6 +29,15 @@ _MOST_DOTS = _MOST_RESTARTS = 40
 _MOST_WITH_EXTREMES = 3  # lines of an image
 _SHARES = {"truncated": "Truncated", "flat_groups": "Groups that do not vary", "success": "Success"}
 _TITLES = {"reward": "Reward", "loss": "Loss", "lr": "Learning rate", "logprob_gap": "Log-probability gap"} | _SHARES
+# What checks count: a title, and what it is a share of.
+_COUNTED = {
+    "unsound_answers": ("Blank or looping", "the rewarded answers that were read"),
+    "commonest_answer": ("The commonest late answer", "all answers"),
+    "commonest_two_answers": ("The two commonest late answers", "all answers"),
+    "copied_answers": ("Copies within a group", "long answers"),
+    "wrong_answers": ("Wrong or ungraded", "audited answers"),
+    "samples_per_round": ("Samples per round", None),
+}
 _PATH_DATA = re.compile(rb'(?<= d=")[^"]*')
 _UNSEEN = re.compile(
     rb'<!DOCTYPE.*?>|<metadata>.*?</metadata>|<!--.*?-->|<g id="[a-z0-9]+_\d+"/>| id="[a-z0-9]+_\d+"', re.DOTALL
@@ -63,7 +73,7 @@ class Chart:
 
     @property
     def domain(self) -> str | None:
-        return next((each.domain for each in self.shows), None)
+        return next(iter(self.shows)).domain if len(self.shows) == 1 else None
 
     @property
     def in_words(self) -> str:
@@ -110,7 +120,7 @@ def charts_of(series: Series, *, of_a_stretch: bool = False) -> Iterator[Chart]:
     if series.evals.scores:
         lines, shows = _named_lines(series.evals.scores), frozenset({Quantity(curve="reward", in_evals=True)})
         yield Chart("Evals", "mean over tasks", lines, versions=floats(series.evals.versions), shows=shows)
-    yield from map(_of_a_finding, series.named)
+    yield from _of_findings(series.named)
     if series.varying_share:
         yield Chart("Groups that vary", "in reward", line("varying_share"), is_share=True, shows=_of("flat_groups"))
     if series.parts:
@@ -138,17 +148,32 @@ def charts_of(series: Series, *, of_a_stretch: bool = False) -> Iterator[Chart]:
             yield Chart(f"Guard: {name}", caption, lines, limits=tuple(bounds.values()), shows=shows)
 
 
-def _of_a_finding(named: NamedCurve) -> Chart:
-    about, values = named.about, floats(named.values)
-    title = _TITLES.get(about.curve) or about.curve.replace(PART, "Part ", 1).removeprefix(METRIC)
-    is_share = about.curve in _SHARES and not (values > 1).any()
+def _of_findings(named: Sequence[NamedCurve]) -> Iterator[Chart]:
+    """Domains share a chart, while there are colours for them."""
+    alike = defaultdict(list)
+    for each in named:
+        alike[each.about.curve, each.about.domain is None, *each.versions].append(each)
+    for own in alike.values():
+        yield from (_of_alike(own[at : at + len(COLOURS)]) for at in range(0, len(own), len(COLOURS)))
+
+
+def _of_alike(named: Sequence[NamedCurve]) -> Chart:
+    about, domains = named[0].about, [each.about.domain or "" for each in named]
+    lines = [
+        Line(floats(each.values), domain if named[1:] else "", colour, extremes=_edges(each.extremes))
+        for each, domain, colour in zip(named, domains, COLOURS, strict=False)
+    ]
+    plain = _TITLES.get(about.curve) or about.curve.replace(PART, "Part ", 1).removeprefix(METRIC)
+    title, share_of = _COUNTED.get(about.curve, (plain, None))
+    is_share = bool(share_of or about.curve in _SHARES) and not any((line.values > 1).any() for line in lines)
+    caption = f"share of {share_of}" if share_of else "share" if is_share else "mean"
     return Chart(
-        title + (" in evals" if about.in_evals else "") + ("" if about.domain is None else f": {about.domain}"),
-        "mean over tasks" if about.in_evals else "share" if is_share else "mean",
-        [Line(values, extremes=_edges(named.extremes))],
+        title + " in evals" * about.in_evals + ("" if about.domain is None else f": {', '.join(domains)}"),
+        "mean over tasks" if about.in_evals else caption,
+        lines,
         is_share=is_share,
-        versions=floats(named.versions) if about.in_evals else None,
-        shows=frozenset({about}),
+        versions=floats(named[0].versions) if about.in_evals else None,
+        shows=frozenset(each.about for each in named),
     )
 
 

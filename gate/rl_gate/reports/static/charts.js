@@ -51,7 +51,8 @@
 
   function redraw(finer) {
     for (const view of charts) {
-      const numbers = !view.axis.isZoomed ? plots.whole : finer;
+      const lacksIt = finer && finer.lasts.length && !finer.charts[view.plot.key];
+      const numbers = !view.axis.isZoomed || lacksIt ? plots.whole : finer;
       if (numbers) view.chart.setData((view.points = pointsOf(view.plot, numbers)).data, false);
       view.chart.setScale("x", { min: view.axis.shown[0], max: view.axis.shown[1] });
     }
