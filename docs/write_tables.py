@@ -8,7 +8,7 @@ import inspect
 import json
 import re
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -42,34 +42,54 @@ def _wrapped(text):
     for line in text.splitlines():
         indent = "  " if line.startswith("- ") else ""
         gap = "\n" if indent and wrapped.rpartition("\n\n")[2].startswith("- ") else "\n\n"
-        wrapped += gap + textwrap.fill(line, _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+        wrapped += gap + textwrap.fill(
+            line, _WIDTH, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
+        )
     return wrapped.lstrip() + "\n"
 
 
-def _keys(model):
-    def default(field):
-        if field.is_required():
-            return "required"
-        return "unset" if field.default is None else f"`{json.dumps(field.default)}`"
+def _items(rows):
+    return _wrapped("\n".join(f"- {term}: {meaning}" for term, meaning in rows)) if rows else ""
 
-    rows = [(f"`{name}`", default(it), it.description) for name, it in model.model_fields.items() if it.description]
-    return _table(["Key", "Default", "Meaning"], rows) if rows else ""
+
+def _keys(model):
+    """By name: the key with its default, and its meaning."""
+
+    def term(name, field):
+        if field.default is None:
+            return f"`{name}`"
+        return f"`{name}` ({'required' if field.is_required() else f'default {json.dumps(field.default)}'})"
+
+    return {name: (term(name, it), it.description) for name, it in model.model_fields.items() if it.description}
 
 
 def settings(table):
-    return _keys({"top": Terms, "domains": DomainTerms, "benchmarks": BenchmarkRules, "waivers": Waiver}[table])
+    models = {"top": Terms, "domains": DomainTerms, "benchmarks": BenchmarkRules, "waivers": Waiver}
+    return _items(_keys(models[table]).values())
 
 
 def check_index():
-    rows = [(f"[`{it.id}`](#{it.id})", it.question, levels_of(it).removeprefix("level ")) for it in CHECKS.values()]
-    return _table(["Check", "Question", "Level"], rows)
+    def links(chosen):
+        return ", ".join(f"[`{it.id}`](#{it.id})" for it in chosen)
+
+    by_level = defaultdict(list)
+    for check in CHECKS.values():
+        by_level[levels_of(check).removeprefix("level ")].append(check)
+    by_domain = f"These are also run on each domain: {_code(it.id for it in CHECKS.values() if it.by_domain)}."
+    rows = [(level, links(chosen)) for level, chosen in by_level.items()]
+    return f"{_table(['Level', 'Checks'], rows)}\n{_wrapped(by_domain)}"
 
 
 def checks(family):
     def entry(check):
-        rule = check.rule + ("\nIt is also run on each domain." if check.by_domain else "")
-        text = _wrapped(f"**Risk.** {check.risk}\n**Rule.** {rule}\n**Remedy.** {check.remedy}")
-        return "\n".join(filter(None, [f"### {check.id}\n", text, _keys(check.settings)]))
+        """A key that the text explains gets its default there. The others are listed after it."""
+        text, listed = f"**Risk.** {check.risk}\n**Rule.** {check.rule}\n**Remedy.** {check.remedy}", []
+        for name, (term, meaning) in _keys(check.settings).items():
+            if f"`{name}`" in text:
+                text = text.replace(f"`{name}`", term.replace(" (default [])", "").replace(" (default false)", ""), 1)
+            else:
+                listed.append((term, meaning))
+        return "\n".join(filter(None, [f"### {check.id}\n", _wrapped(text), _items(listed)]))
 
     return "\n".join(entry(check) for check in CHECKS.values() if check.family == family)
 
@@ -96,31 +116,32 @@ def _with_subcommands(name):
 
 
 def _shared_rows():
-    commands = [each for name in COMMANDS for each in _with_subcommands(name).values()]
-    counts = Counter(_row(it) for each in commands for it in each.params if _is_a_flag(it))
+    every = [each for name in COMMANDS for each in _with_subcommands(name).values()]
+    counts = Counter(_row(it) for each in every for it in each.params if _is_a_flag(it))
     return sorted(row for row, count in counts.items() if count > 1)
 
 
 def shared_options():
-    return _table(["Option", "Meaning"], _shared_rows())
+    return _items(_shared_rows())
 
 
-def command(name):
+def _usage(words, command):
+    shown = [it for it in command.params if it.required or not _is_a_flag(it)]
+    terms = [_term(it) if it.required else f"[{_term(it)}]" for it in shown]
+    terms.sort(key=lambda term: term.startswith("-- "))  # Everything after it is the user's own command.
+    return " ".join(["rl-gate", words, *terms])
+
+
+def commands(*names):
     parts, shared = [], _shared_rows()
-    for words, each in _with_subcommands(name).items():
-        needed = [
-            _term(it) if it.required else f"[{_term(it)}]" for it in each.params if it.required or not _is_a_flag(it)
-        ]
-        needed.sort(key=lambda term: term.startswith("-- "))  # Everything after it is the user's own command.
-        purpose = each.help.partition("\n\n")[0]
-        own = [_row(it) for it in each.params if _row(it) not in shared]
-        others = [it.opts[0] for it in each.params if _row(it) in shared]
-        parts += [
-            f"```\n{' '.join(['rl-gate', words, *needed])}\n```\n",
-            _wrapped(purpose),
-            _table(["Argument", "Meaning"], own) if own else "",
-            _wrapped(f"[Shared options](#shared-options): {_code(others)}.") if others else "",
-        ]
+    for name in names:
+        inner = _with_subcommands(name)
+        usage = "\n".join(_usage(words, each) for words, each in inner.items())
+        purpose = " ".join(each.help.partition("\n\n")[0] for each in inner.values())
+        rows = {_row(it): it.opts[0] for each in inner.values() for it in each.params}
+        own, others = [row for row in rows if row not in shared], [flag for row, flag in rows.items() if row in shared]
+        own += [("[Shared](#shared-options)", f"{_code(others)}.")] if others else []
+        parts += [f"### {name}\n", f"```\n{usage}\n```\n", _wrapped(purpose), _items(own)]
     return "\n".join(filter(None, parts))
 
 
@@ -158,27 +179,43 @@ def _fields(dataclass):
     return f"({', '.join(terms)})" if terms else ""
 
 
-def _entry(signature, node):
-    paragraphs = (" ".join(each.split()) for each in (ast.get_docstring(node) or "").split("\n\n"))
-    return (f"```\n{signature}\n```\n\n" if "(" in signature else "") + _wrapped("\n".join(paragraphs))
+def _paragraphs(node):
+    return [" ".join(each.split()) for each in (ast.get_docstring(node) or "").split("\n\n")]
+
+
+def _described(module, names):
+    """The signature and the paragraphs of each of these names, and of its public methods."""
+    for name in names:
+        node = _definition(module, name)
+        if isinstance(node, ast.FunctionDef):
+            yield _signature(name, node), _paragraphs(node)
+            continue
+        methods = {it.name: it for it in node.body if isinstance(it, ast.FunctionDef) and it.name not in _INTERNAL}
+        is_called = "__init__" in methods and name not in _INTERNAL
+        yield _signature(name, methods["__init__"]) if is_called else name + _fields(node), _paragraphs(node)
+        for own, method in methods.items():
+            if not own.startswith("_") and ast.get_docstring(method):
+                yield _signature(f"{name}.{own}", method), _paragraphs(method)
 
 
 def api(module, *names):
     """Those of its public names that are given, or else all of them."""
-    entries = []
-    for name in names or _public_names(module):
-        node = _definition(module, name)
-        if isinstance(node, ast.FunctionDef):
-            entries.append(_entry(_signature(name, node), node))
-            continue
-        methods = {it.name: it for it in node.body if isinstance(it, ast.FunctionDef) and it.name not in _INTERNAL}
-        if "__init__" in methods and name not in _INTERNAL:
-            entries.append(_entry(_signature(name, methods["__init__"]), node))
-        else:
-            entries.append(_entry(name + _fields(node), node))
-        public = {own: it for own, it in methods.items() if not own.startswith("_") and ast.get_docstring(it)}
-        entries += [_entry(_signature(f"{name}.{own}", it), it) for own, it in public.items()]
-    return "\n".join(entries)
+    return "\n".join(
+        (f"```\n{signature}\n```\n\n" if "(" in signature else "") + _wrapped("\n".join(paragraphs))
+        for signature, paragraphs in _described(module, names or _public_names(module))
+    )
+
+
+def adapters(*names):
+    """In brief, as the page explains the options that they share."""
+    modules = {name: f"rl_gate_adapters.{name}" for name in names}
+    return _items(
+        [
+            (f"`{name}.{signature}`", paragraphs[0])
+            for name, module in modules.items()
+            for signature, paragraphs in _described(module, _public_names(module))
+        ]
+    )
 
 
 def routes(kind):
@@ -188,13 +225,16 @@ def routes(kind):
         if route.include_in_schema and is_page == (kind == "pages"):
             security = route.openapi_extra["security"]
             purpose = " ".join((inspect.getdoc(route.endpoint) or "").split())
-            query = _code(each.alias for each in route.dependant.query_params)
+            if query := _code(each.alias for each in route.dependant.query_params):
+                purpose += f" Query: {query}."
             scope = security[0]["bearer"][0] if security else "none"
-            rows.append((f"`{min(route.methods)} {route.path}`", scope, query, purpose))
-    return _table(["Route", "Scope", "Query", "Purpose"], rows)
+            rows.append((f"`{min(route.methods)} {route.path}` ({scope})", purpose))
+    return _items(rows)
 
 
-_WRITERS = {each.__name__: each for each in (settings, check_index, checks, shared_options, command, api, routes)}
+_WRITERS = {
+    each.__name__: each for each in (settings, check_index, checks, shared_options, commands, api, adapters, routes)
+}
 
 
 def with_current_parts(page: str) -> str:

@@ -29,7 +29,7 @@ def test_the_generated_parts_are_current(path):
 
 def test_every_check_and_command_has_its_section():
     assert re.findall(r"(?m)^### (.*)", page("checks")) == list(CHECKS)
-    assert set(re.findall(r"generated: command (\S+)", page("commands"))) == set(WRITER["COMMANDS"])
+    assert set(re.findall(r"(?m)^### (.*)", page("commands"))) == set(WRITER["COMMANDS"])
 
 
 def test_every_adapter_with_public_names_has_its_section():
@@ -37,7 +37,8 @@ def test_every_adapter_with_public_names_has_its_section():
     sources = {path.stem: path for path in adapters.glob("[a-z]*.py")}
     sources |= {path.parent.name: path for path in adapters.glob("*/__init__.py")}
     public = {name for name, path in sources.items() if '__all__ = ["' in path.read_text()}
-    assert set(re.findall(r"generated: api rl_gate_adapters\.(\w+)", page("python"))) == public
+    in_brief = re.search(r"generated: adapters (.*) -->", page("python"))[1].split()
+    assert {*in_brief, *re.findall(r"generated: api rl_gate_adapters\.(\w+)", page("python"))} == public
 
 
 TAPE_KEYS = [field.name for kind in EVENT_TYPES.values() for field in msgspec.structs.fields(kind)]
