@@ -23,11 +23,12 @@ MAX_FINDINGS = 20
 MAX_EXAMPLES = 5
 
 
-class _Part(BaseModel):
+class Model(BaseModel):
+    # Each validator is built when it is first used, as a command needs few of them.
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class SampleKey(_Part):
+class SampleKey(Model):
     """The fields by which a tape tells a sample from every other."""
 
     island_id: int
@@ -37,7 +38,7 @@ class SampleKey(_Part):
     index: int
 
 
-class Quantity(_Part):
+class Quantity(Model):
     """What a chart can show."""
 
     curve: str
@@ -45,7 +46,7 @@ class Quantity(_Part):
     in_evals: bool = False
 
 
-class Finding(_Part):
+class Finding(Model):
     message: str
     file: str | None = None
     line: int | None = None
@@ -71,7 +72,7 @@ class Finding(_Part):
         return Quantity(curve=curve or "reward", domain=self.domain, in_evals=self.versions is not None)
 
 
-class AppliedWaiver(_Part):
+class AppliedWaiver(Model):
     run: str
     check: str
     reason: str
@@ -80,7 +81,7 @@ class AppliedWaiver(_Part):
     status: Status = Field(description="What the check's status would be without it.")
 
 
-class CheckResult(_Part):
+class CheckResult(Model):
     id: str
     status: Status
     level: Level
@@ -96,7 +97,7 @@ class CheckResult(_Part):
         return self.status in ("fail", "inconclusive")
 
 
-class Stats(_Part):
+class Stats(Model):
     """Over the training samples that are current, scored and counted once. For a log, over its steps' means."""
 
     samples: int
@@ -115,7 +116,7 @@ class Stats(_Part):
     pass_at_k: dict[str, float] = Field(default={}, description="The mean over groups, by k.")
 
 
-class Progress(_Part):
+class Progress(Model):
     """How far the run has come."""
 
     state: RunState = Field(description="`open` has no end yet. `unmarked` is a source that cannot mark its end.")
@@ -125,34 +126,34 @@ class Progress(_Part):
     scored_on: str | None
 
 
-class GuardSeries(_Part):
+class GuardSeries(Model):
     values: list[float | None]
     min: float | None = None
     max: float | None = None
 
 
-class EvalSeries(_Part):
+class EvalSeries(Model):
     """The evaluations, or of very many the first, the last, and the lowest and highest of each stretch."""
 
     versions: list[int] = []
     scores: dict[str, list[float | None]] = Field(default={}, description="By reward, success or a reward part.")
 
 
-class Extremes(_Part):
+class Extremes(Model):
     """The lowest and highest mean of one round within each point. Null for a point of one round."""
 
     low: list[float | None]
     high: list[float | None]
 
 
-class NamedCurve(_Part):
+class NamedCurve(Model):
     about: Quantity
     values: list[float | None]
     extremes: Extremes | None = None
     versions: list[int] = Field(default=[], description="Its axis, if it is of evals.")
 
 
-class Series(_Part):
+class Series(Model):
     """The run over time, in a bounded number of points. A point covers the rounds from `first_round` to `round`.
 
     Each list has one value a point, null where there is none, or is empty if the run never recorded it.
@@ -183,21 +184,21 @@ class Series(_Part):
     )
 
 
-class TaskScore(_Part):
+class TaskScore(Model):
     task_id: str
     samples: int
     reward_mean: float
     success_rate: float | None
 
 
-class TaskChange(_Part):
+class TaskChange(Model):
     task_id: str = Field(description="An id that is long, or reads like a sentence, is given as its hash.")
     domain: str | None
     before: float
     after: float
 
 
-class TaskList(_Part):
+class TaskList(Model):
     """The tasks that were scored both early and late, the one that fell furthest first."""
 
     tasks: list[TaskChange] = []
@@ -207,7 +208,7 @@ class TaskList(_Part):
     rose: int = 0
 
 
-class DomainSummary(_Part):
+class DomainSummary(Model):
     name: str
     samples: int = Field(description="Its scored training samples. 0 for a log, or if it is only evaluated.")
     before: float | None = Field(description="Its score in its first eval, or else early in training.")
@@ -216,7 +217,7 @@ class DomainSummary(_Part):
     scored_on: str | None = Field(default=None, description="What the two are of, such as `eval success`.")
 
 
-class BenchmarkScore(_Part):
+class BenchmarkScore(Model):
     name: str
     metric: str
     tasks: int
@@ -233,26 +234,26 @@ class BenchmarkScore(_Part):
     status: Status = Field(description="Of this score alone, whatever the check's level or a waiver makes of it.")
 
 
-class Restart(_Part):
+class Restart(Model):
     island_id: int
     round: int = Field(description="The first round that the new attempt trained on.")
     policy_version: int
 
 
-class Source(_Part):
+class Source(Model):
     path: str
     format: str
     bytes: int | None = Field(description="Null, like the digest, if the file was refused before its end.")
     digest: str | None
 
 
-class Input(_Part):
+class Input(Model):
     role: Literal["baseline", "adapter-before", "adapter-after", "checkpoint", "benchmarks", "benchmarks-before"]
     path: str | None = Field(description="Null if only a digest was given.")
     digest: str | None
 
 
-class EvidenceSummary(_Part):
+class EvidenceSummary(Model):
     completeness: Completeness
     sources: list[Source]
     notes: list[str] = []
@@ -262,7 +263,7 @@ class EvidenceSummary(_Part):
     metrics: dict[str, str] = Field(default={}, description="For a log: the key that each series was read from.")
 
 
-class AuditSummary(_Part):
+class AuditSummary(Model):
     path: str | None = Field(description="Null on a server.")
     digest: str
     policy_version: int | None
@@ -270,14 +271,14 @@ class AuditSummary(_Part):
     summary: str
 
 
-class PolicySummary(_Part):
+class PolicySummary(Model):
     digest: str
     turned_off: list[str] = []
     profile: Profile = "default"
     settings: dict[str, Any] = Field(default={}, description="All that were in effect, laid out as in a policy file.")
 
 
-class JudgedCheckpoint(_Part):
+class JudgedCheckpoint(Model):
     digest: str
     policy_version: int | None = Field(description="Null if the tape does not record this checkpoint.")
     export_of: str | None = Field(default=None, description="For an export, the digest of what it was made from.")
@@ -294,7 +295,7 @@ class JudgedCheckpoint(_Part):
     )
 
 
-class ListedCheckpoint(_Part):
+class ListedCheckpoint(Model):
     policy_version: int
     path: str | None = Field(description="Null if the tape does not say, or if other files were later saved there.")
     digest: str
@@ -312,7 +313,7 @@ class ListedCheckpoint(_Part):
         return f"judge it with {self.as_a_flag}"
 
 
-class NeededWaiver(_Part):
+class NeededWaiver(Model):
     """Where the run's end blocks every checkpoint: the waiver with which the best of them passes."""
 
     run_id: str = Field(description="How a waiver in a policy file names the run.")
@@ -321,7 +322,7 @@ class NeededWaiver(_Part):
     digest: str
 
 
-class CheckpointList(_Part):
+class CheckpointList(Model):
     checkpoints: list[ListedCheckpoint] = []
     best: int | None = Field(default=None, description="The version with the highest score of those that pass.")
     scored_on: str | None = None
@@ -343,7 +344,7 @@ class CheckpointList(_Part):
         return max(reversed(alike), key=lambda each: (each.path is not None, not each.export_of), default=None)
 
 
-class Verdict(_Part):
+class Verdict(Model):
     """Whether the recorded evidence shows that a run trained."""
 
     schema_: Literal["rl-gate.verdict/v1"] = Field(default="rl-gate.verdict/v1", alias="schema")
@@ -402,7 +403,7 @@ class CurrentVerdict(StoredVerdict):
     about_other_files: bool = Field(default=False, description="Whether it leaves out the checkpoint asked about.")
 
 
-class Versions(BaseModel):
+class Versions(Model):
     """What the holder of a checkpoint's files needs, to check that they are the version that they are recorded as."""
 
     events: list[dict[str, Any]] = Field(description="Its island's publications and its record. None for an export.")

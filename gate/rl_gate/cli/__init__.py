@@ -1,5 +1,6 @@
 """The command line. `main` owns the exit codes: 1 means "fail" here, so no crash may exit with it."""
 
+import atexit
 import gc
 import os
 import sys
@@ -23,16 +24,34 @@ _OUTPUT_FLAGS = {
 
 
 def main() -> None:
-    # No matrix is multiplied here, and idle BLAS threads cost start-up time and make forking unsafe.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    arguments, code = sys.argv[1:], EXIT_INTERNAL
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # These two start the user's own programs, which would inherit the settings.
+    if arguments[:1] not in (["audit"], ["evaluate"]):
+        # No matrix is multiplied here, and idle BLAS threads cost start-up time and make forking unsafe.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Looking for them reads the metadata of every installed package.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Start-up makes nearly this many objects and no garbage, so collecting any sooner only slows it down.
     gc.set_threshold(150_000)
-    code = run(sys.argv[1:])
-    gc.freeze()  # Nor is there any use in collecting at exit.
+    # Once glibc has freed a block this large, it keeps the memory of smaller ones. A scan then reuses its pages.
+    bytes(12 << 20)
+    if arguments[:1] == ["judge"]:
+        # Registered first, so it runs after every other exit handler.
+        atexit.register(lambda: _exit_without_teardown(code))
+    code = run(arguments)
+    gc.freeze()  # There is no use in collecting at exit.
     sys.exit(code)
+
+
+def _exit_without_teardown(code: int) -> None:
+    """Freeing every module and object would take a twentieth of a small run's time."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError):
+            stream.flush()
+    os._exit(code)
 
 
 def run(arguments: list[str]) -> int:

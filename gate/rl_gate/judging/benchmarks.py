@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from rl_gate.checks.benchmark_evidence import trusted_results
 from rl_gate.checks.benchmark_scores import Doubt, Watched, Weighed, is_lower_better, some_names, weigh
@@ -13,20 +13,20 @@ from rl_gate.checks.outcome import unplaced
 from rl_gate.checks.settings import BenchmarkRules, Terms
 from rl_gate.evidence.benchmarks import Benchmarked
 from rl_gate.evidence.candidate import Candidate
-from rl_gate.verdict import BenchmarkScore, Decision, Finding
+from rl_gate.verdict import BenchmarkScore, Decision, Finding, Model
 from rl_gate_tape.text import printable, shorten
 
 _GRAVEST_FIRST = ["fail", "inconclusive", "warn", "pass"]
 
 
-class Flips(BaseModel):
+class Flips(Model):
     name: str
     metric: str
     worse: list[str] = Field(description="The ids of the tasks that got worse, the largest change first.")
     better: list[str]
 
 
-class BenchmarkComparison(BaseModel):
+class BenchmarkComparison(Model):
     schema_: str = Field(default="rl-gate.benchmark-comparison/v1", serialization_alias="schema")
     verdict: Decision = Field(description="fail if any benchmark clearly fell, else pass if one clearly rose.")
     passed: bool

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from rl_gate.checks.gains import compare_evals, decide_gain, eval_is_outdated, unless_a_domain_lost
 from rl_gate.checks.objective import in_words, not_comparable, not_recorded, objective_of
@@ -21,7 +21,7 @@ from rl_gate.judging.run_checks import failed_checks, unsound_checks
 from rl_gate.policy.policy import Policy
 from rl_gate.statistics.estimates import Estimate, Sides, difference
 from rl_gate.statistics.thresholds import MIN_UNITS, WINDOWS
-from rl_gate.verdict import CheckResult, Decision
+from rl_gate.verdict import CheckResult, Decision, Model
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import plural, printable
 
@@ -32,20 +32,20 @@ Method = Literal["paired-tasks", "eval-episodes", "seeds"]
 _Scoring = Callable[[Candidate, str], tuple[float | None, str]]
 
 
-class ComparedRun(BaseModel):
+class ComparedRun(Model):
     path: str
     score: float | None
     scored_on: str
     problems: list[CheckResult] = Field(description="The evidence checks that keep it from being compared.")
 
 
-class Side(BaseModel):
+class Side(Model):
     label: str
     mean: float | None
     runs: list[ComparedRun]
 
 
-class Difference(BaseModel):
+class Difference(Model):
     """B minus A, with one-sided 95% bounds. They are null where the data has no variance."""
 
     estimate: float
@@ -53,7 +53,7 @@ class Difference(BaseModel):
     high: float | None
 
 
-class Comparison(BaseModel):
+class Comparison(Model):
     schema_: str = Field(default="rl-gate.comparison/v1", serialization_alias="schema")
     verdict: Decision = Field(description="pass if B is better, fail if it is worse.")
     passed: bool

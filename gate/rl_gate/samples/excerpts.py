@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, islice
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from rl_gate.verdict import CheckResult
+from rl_gate.verdict import CheckResult, Model
 from rl_gate_tape.events import Split, Text
 from rl_gate_tape.text import plural, printable, shorten
 
@@ -18,11 +18,7 @@ _MOST_MATCHES, _AROUND_A_MATCH = 10, 150
 _NOT_WORTH_HIDING = 100
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-
-class ShownSample(_Part):
+class ShownSample(Model):
     index: int
     policy_version: int
     reward: float | None
@@ -44,7 +40,7 @@ class ShownSample(_Part):
     line: int | None
 
 
-class ShownGroup(_Part):
+class ShownGroup(Model):
     island_id: int
     split: Split
     round: int
@@ -59,7 +55,7 @@ class ShownGroup(_Part):
     samples: list[ShownSample]
 
 
-class Excerpt(_Part):
+class Excerpt(Model):
     groups: list[ShownGroup]
     total: int | None = Field(
         description="How many groups match, or with `at`, samples. Null if a search stopped before the end."
