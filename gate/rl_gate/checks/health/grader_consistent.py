@@ -159,8 +159,9 @@ def _answers_in(cohort: Cohort) -> Reads[tuple[Array, Array]]:
     if has_hashes:
         return rows, tasks[rows] << 32 | samples["completion"][rows]
     # Whole tasks are read. They are scrambled first, as domains often take turns.
-    scrambled = tasks[rows] * 0x9E3779B1 % 2**32
-    rows = np.sort(rows[np.argsort(scrambled, kind="stable")[:_TEXTS_TO_READ]])
+    if len(rows) > _TEXTS_TO_READ:
+        places = (tasks[rows] * 0x9E3779B1 % 2**32) << 31 | rows
+        rows = rows[places < np.partition(places, _TEXTS_TO_READ)[_TEXTS_TO_READ]]
     hashes = yield from read(samples, rows, _hash_of)
     return rows, tasks[rows] << 32 | np.array([hashes[row] for row in rows.tolist()], np.int64)
 

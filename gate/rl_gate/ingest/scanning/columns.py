@@ -86,7 +86,7 @@ class ColumnMaker:
             case "flag":
                 stored = _numbers(values, field.column_default.dtype.char, NONE)
             case "presence":
-                stored = _packed(list(map(operator.is_not, values, repeat(None))), "?")
+                stored = np.frombuffer(bytes(map(operator.is_not, values, repeat(None))), bool)
             case "choice":
                 stored = _packed(list(map(field.choices.index, values)), field.column_default.dtype.char)
             case "hash":

@@ -20,7 +20,7 @@ from rl_gate_tape.files.streams import LineSplitter
 # Small enough that a block's decoded objects stay in the processor's cache until they are columns.
 _BLOCK_BYTES = 1 << 19
 # Each block has a cost of its own, so long lines go in larger ones. A search for their ends beats looking at each byte.
-_LONG_LINE_BYTES, _LONG_BLOCK_BYTES = 1 << 10, 1 << 20
+_LONG_LINE_BYTES, _LONG_BLOCK_BYTES = 1 << 10, 1 << 21
 _BLOCKS_TO_MERGE = 32
 _SHORTEST_EVENT = len(b'{"event":""}\n')
 # A batch may have gained carriage returns and spaces since it was written.
@@ -210,4 +210,4 @@ def _one_object_a_line(block: bytes, octets: Array, starts: Array, ends: Array) 
     last = ends - 1 - (octets[ends - 1] == ord("\r"))
     if not ((octets[starts] == ord("{")).all() and (octets[last] == ord("}")).all()):
         return False
-    return block.isascii() or is_utf8(block)
+    return bool(octets.max() < 128) or is_utf8(block)  # Three times as fast as `isascii`.
