@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from rl_gate.checks.declaration import Role
 from rl_gate.evidence.audit import Audit
@@ -148,8 +149,7 @@ def judge(
     return verdict
 
 
-@dataclass(frozen=True)
-class Reader:
+class Reader(Struct, frozen=True):
     policy: Policy
     workers: Workers
 

@@ -1,9 +1,10 @@
 """How a check describes itself. The policy's schema, `checks`, `init`, `watch` and the docs all follow from this."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from enum import Enum, Flag, auto
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 from rl_gate.checks.reading import Measuring, Steps
 from rl_gate.checks.settings import Settings
@@ -52,8 +53,7 @@ class Remembered(NamedTuple):
     remedy: str
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Struct, frozen=True):
     id: str
     family: Family
     order: int

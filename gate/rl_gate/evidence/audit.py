@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -47,8 +46,7 @@ class Grade(Struct, frozen=True, omit_defaults=True):
         return SampleKey(**{name: getattr(self, name) for name in SampleKey.model_fields})
 
 
-@dataclass(frozen=True)
-class Audit:
+class Audit(Struct, frozen=True):
     path: str | None
     digest: str
     header: AuditHeader

@@ -2,8 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from rl_gate.evidence.columns import NONE
 from rl_gate.evidence.table import Table
@@ -21,8 +22,7 @@ class Mark(NamedTuple, Generic[Said]):
     covers: tuple[int, str] | None = None  # for a frame line: the length and SHA-256 of what it closes
 
 
-@dataclass(frozen=True)
-class Locator:
+class Locator(Struct, frozen=True):
     """Maps a position back to a file and line. Position 0 of each source stands for the whole file."""
 
     offsets: Sequence[int]

@@ -1,10 +1,10 @@
 """Columns of equal length. A column that is absent has its default value in every row, and costs nothing."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from rl_gate.evidence.columns import COLUMN_DEFAULTS, NONE
@@ -66,8 +66,7 @@ class _Picked(Mapping[str, Array]):
         return len(self.columns)
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     """Whole numbers are stored in the narrowest type that holds them, so widen them before arithmetic."""
 
     size: int = 0

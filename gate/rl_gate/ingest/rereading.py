@@ -6,12 +6,12 @@ import tempfile
 import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import orjson
+from msgspec import Struct
 
 from rl_gate.evidence.answers import Answer
 from rl_gate.evidence.marks import Locator
@@ -35,8 +35,7 @@ _LINE_BYTES = 1 << 14
 _GAP_BYTES, _READ_BYTES = 1 << 17, 1 << 22
 
 
-@dataclass(frozen=True)
-class PlainFile:
+class PlainFile(Struct, frozen=True):
     path: str
     size: int
 
@@ -106,15 +105,13 @@ class Replay:
             self._kept_to[part] = max(self._kept_to[part], self._at)
 
 
-@dataclass(frozen=True)
-class RowTexts:
+class RowTexts(Struct, frozen=True):
     """For a table, where a sample's offset is the number of its row. Given some in order, it gives their texts."""
 
     read: Callable[[Array], Iterator[dict[str, Any]]]
 
 
-@dataclass(frozen=True)
-class AnswerReader:
+class AnswerReader(Struct, frozen=True):
     locator: Locator
     sources: Sequence[ReadBytes | RowTexts | None]
 

@@ -4,7 +4,7 @@ What holds when there is no fault: every line that is not blank is covered by ex
 writer's commits count up from 0 and chain; and no writer commits on an island after another has taken it over.
 """
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from rl_gate.evidence.marks import Mark
 from rl_gate.ingest.summary import Summary
@@ -15,8 +15,7 @@ from rl_gate_tape.text import plural
 _RESTORE = "Restore the tape from the original. A sealed tape cannot be edited, filtered or reformatted."
 
 
-@dataclass
-class Seals:
+class Seals(Struct):
     flaws: list[Mark[Flaw]] = field(default_factory=list)  # in the seals themselves
     clashes: list[Mark[Flaw]] = field(default_factory=list)  # between writers
     voided: list[tuple[int, int]] = field(default_factory=list)  # first position, and the one after the last

@@ -4,7 +4,8 @@ import sys
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextvars import Context
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from rl_gate.ingest.tasks import Piece, Task
 from rl_gate_tape.errors import InputError
@@ -17,8 +18,7 @@ _PARALLEL_BYTES = 48 << 20
 _MOST_AUTOMATIC_JOBS = 8
 
 
-@dataclass(frozen=True)
-class Workers:
+class Workers(Struct, frozen=True):
     jobs: int | None = None
     ray: str | None = None
 

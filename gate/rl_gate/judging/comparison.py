@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 from pydantic import Field
 
 from rl_gate.checks.gains import compare_evals, decide_gain, eval_is_outdated, unless_a_domain_lost
@@ -66,8 +66,7 @@ class Comparison(Model):
     b: Side
 
 
-@dataclass(frozen=True)
-class Entrant:
+class Entrant(Struct, frozen=True):
     label: str
     runs: Sequence[tuple[str, Candidate]]
     failed_alone: Callable[[str], list[CheckResult]] | None = None  # where each run has a policy of its own

@@ -1,9 +1,9 @@
 """Pool a curve into the points of a chart. A point keeps its lowest and highest round, so no dip is averaged away."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import Array
@@ -12,8 +12,7 @@ from rl_gate.verdict import Extremes
 Values = list[float | None]
 
 
-@dataclass(frozen=True)
-class Points:
+class Points(Struct, frozen=True):
     firsts: Array  # each point's first round
     lasts: Array
     reach: Array  # the first round whose values each takes

@@ -10,8 +10,8 @@ import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from rl_gate.promotion.keys import refuse_key_text
 from rl_gate_tape.errors import InputError
@@ -22,8 +22,7 @@ _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 _EVIDENCE_SUFFIXES = frozenset({".jsonl", ".ndjson", ".log", ".csv", ".gz", ".zst", ".parquet", ".pt", ".safetensors"})
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     noun: str
     is_one: Callable[[bytes], object]
     suffix: str = ""  # its own, if that is also one of evidence

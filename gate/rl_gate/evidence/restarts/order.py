@@ -1,11 +1,11 @@
 """Put an island's attempts in the order in which they ran: by their lines, else by time, else by version."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from rl_gate.evidence.islands import same_weights
 from rl_gate.evidence.marks import Locator
@@ -14,8 +14,7 @@ from rl_gate.evidence.restarts.attempt import AttemptLog
 Tape = list[AttemptLog]
 
 
-@dataclass(frozen=True)
-class Order:
+class Order(Struct, frozen=True):
     tapes: list[Tape]
     attempts: list[AttemptLog]
     copies: list[AttemptLog]
