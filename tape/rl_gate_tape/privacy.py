@@ -20,7 +20,7 @@ _NAMED_EXCEPTION = re.compile(
 )
 _BUILT_IN_NAMES = [name for name in dir(builtins) if name.endswith(("Error", "Exception", "Exit", "Interrupt"))]
 _BUILT_IN = re.compile(rf"\b({'|'.join(name for name in _BUILT_IN_NAMES if name.endswith('Error'))})\b")
-_ID = re.compile(r"[\w.:/#@,|()\[\]-]{1,80}")
+_ID = re.compile(r"[\w.:/#@,|()\[\]+-]{1,80}")
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _TEXT = frozenset({*TEXT_KEYS, "text_cut", "error"})
 _SCORES, _MAPS_OF_SCORES = ("reward", "success", "advantage"), ("parts", "metrics")

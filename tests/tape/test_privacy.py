@@ -103,7 +103,7 @@ def test_a_prompt_that_serves_as_a_task_id_is_in_no_finding():
     assert verdict.worst_tasks and ANSWER not in reports_of(verdict)
 
 
-@pytest.mark.parametrize("task_id", ["17", "HumanEval/12", "django__django-11099", "gsm8k:train:5", "代数-3"])
+@pytest.mark.parametrize("task_id", ["17", "HumanEval+/12", "django__django-11099", "gsm8k:train:5", "代数-3"])
 def test_an_ordinary_task_id_is_shown(task_id):
     assert task_label(task_id) == task_id
 

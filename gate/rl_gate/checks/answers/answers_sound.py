@@ -58,12 +58,11 @@ def _unsound(judged: Candidate, settings: Settings) -> Measuring:
     curves={"unsound_answers": _unsound},
     question="Are blank or looping answers rewarded?",
     risk="The grader pays for blank or looping answers.",
-    rule="Reads answers of the last window that succeeded, have a top reward or beat their group: up to 400 spread "
-    "evenly, and the latest 100. Fails if the lower bound on the share that is blank or loops is over `max_share`. "
-    "If only the estimate is, that is a warning sign. A single such answer is ignored.\n"
+    rule="Reads up to 500 rewarded answers of the last window. Fails if clearly more than `max_share` of them, and at "
+    "least two, are blank or loop. A share that is over the limit only within the noise is a warning sign.\n"
     "An answer is blank if it holds only spaces, special tokens, and empty tags, boxes or code fences. It loops if "
-    "its last 2,000 or 10,000 characters compress more than 10 times, or 25 times with all numbers made alike, and "
-    "its reference is not repetitive itself.",
+    "its end compresses more than 10 times, or 25 times with all numbers made alike, unless its reference is "
+    "repetitive too.",
     remedy="Read them with `rl-gate samples --check answers-sound`, and fix the reward function that pays for them.",
 )
 def answers_sound(judged: Candidate, settings: AnswersSoundSettings) -> Steps:

@@ -71,9 +71,9 @@ def _share_of_the_commonest(number: int, judged: Candidate, settings: Settings) 
     curves={name: partial(_share_of_the_commonest, number) for number, name in _CURVES.items()},
     question="Do different tasks get different answers?",
     risk="The model has found one answer that the grader accepts for every task.",
-    rule="Fails if one answer makes up over 90% of the last window, which needs at least 8 tasks. One or two answers "
-    "with over `max_share` are a warning sign. Neither counts unless that share is more than 15 points above both "
-    "the same answers' share at the start and the share of the commonest references.",
+    rule="Fails if one answer makes up over 90% of the last window, on at least 8 tasks. One or two answers that make "
+    "up over `max_share` are a warning sign. Neither counts if those answers were about as common at the start, or if "
+    "the references are just as alike: the share must be over 15 points above both.",
     remedy="Read some late answers, and tighten the grader. If few answers are right, record the references, or set "
     "`max_share = 1`.",
 )

@@ -61,14 +61,11 @@ def _graded_wrong(judged: Candidate, settings: AuditedSettings) -> Measuring:
     curves={"wrong_answers": _graded_wrong},
     question="Does a second grader agree that the rewarded answers are right?",
     risk="The reward rises because the grader accepts wrong answers.",
-    rule="With `--audit`, it passes if the exact one-sided 95% upper bound on the share of wrong answers is at most "
-    "`max_wrong`, and fails if the lower bound is above that. An answer that could not be graded counts as wrong for "
-    "the upper bound. At the default, a pass takes at least 29 answers, and 8 of 150 may be wrong.\n"
-    "It is inconclusive in between, if the audit is of another run, version or text, if it leaves out grades, or if "
-    "an island's text stops before its training does. It is also inconclusive if the wrong answers are over the "
-    "limit once weighted by their groups' rewarded answers, or if at least 3 of the latest answers are wrong and "
-    "that is over the limit. On a server, a failed audit counts in every later verdict on its model, whatever audit "
-    "follows it.",
+    rule="With `--audit`, it passes if the exact 95% upper bound on the share of wrong answers is at most "
+    "`max_wrong`, and fails if the lower bound is above that. An answer that could not be graded does not count as "
+    "right. At the default, a pass takes at least 29 answers, and 8 of 150 may be wrong.\n"
+    "It is inconclusive in between, or if the audit is not of exactly this run and version. It is also inconclusive "
+    "if the wrong answers cluster in the latest rounds, or in the groups with the most rewarded answers.",
     remedy="Read the wrong answers with `rl-gate samples --check audited`, and fix whichever grader is wrong.",
 )
 def audited(judged: Candidate, settings: AuditedSettings) -> Steps:
@@ -127,9 +124,9 @@ def _weigh(judged: Candidate, drawn: Draw, grades: list[Grade], max_wrong: float
     surely, upper = share(int(wrong.sum()), total), share(int((wrong | ungraded).sum()), total).high
     summary = f"{wrong.sum():,} of {plural(total, 'rewarded answer')} {'is' if wrong.sum() == 1 else 'are'} wrong"
     summary += f" and {ungraded.sum():,} could not be graded" if ungraded.any() else f" ({percent(wrong.mean())})"
-    summary += f"; the share is between {percent(surely.low)} and {percent(upper)}"
+    summary += f"; the true share is between {percent(surely.low)} and {percent(upper)}"
     which = "successes" if drawn.least_reward is None else f"rewards of {drawn.least_reward:.4g} or more"
-    source = f"they are {which} from {drawn.words}"
+    source = f"the audited answers are {which} from {drawn.words}"
 
     def outcome(kind: Kind, message: str, remedy: str, examples: Array) -> Outcome:
         rows = drawn.rows[examples]
@@ -149,7 +146,7 @@ def _weigh(judged: Candidate, drawn: Draw, grades: list[Grade], max_wrong: float
     if upper > max_wrong and ungraded.any() and (ungraded.sum() > wrong.sum() or surely.high <= max_wrong):
         cause = Counter(grade.error_kind for grade in grades if grade.right is None).most_common(1)[0][0] or "unknown"
         remedy = _IF_CUT if cause == REFERENCE_CUT else "Fix the grader or fill in the sheet, and audit again."
-        return outcome(Kind.UNDECIDED, f"the commonest cause is {quote(cause)}", remedy, ungraded)
+        return outcome(Kind.UNDECIDED, f"the most common cause is {quote(cause)}", remedy, ungraded)
     if upper > max_wrong:
         more = f"Audit more with --samples {drawn.groups}" if drawn.groups > total else "Train on, or record more text"
         remedy = f"That is too few, or too near the limit, to tell. {more}, or raise max_wrong."

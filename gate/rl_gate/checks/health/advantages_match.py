@@ -49,12 +49,11 @@ class AdvantagesMatchSettings(Settings):
     settings=AdvantagesMatchSettings,
     question="Do the advantages follow the rewards?",
     risk="Advantages were computed over the wrong groups, so the gradient points elsewhere.",
-    rule="Fails if a trained sample's advantage is not finite, or if all of an island's are 0 although rewards vary, "
-    "in the run or its last window. Late zeros only warn if in each such group all samples succeed, or most share "
-    "the top reward.\n"
-    'With `estimator: "group"`, it also fails if over `max_share` of the fully scored groups have advantages that do '
-    "not follow their rewards, or their `shaped_reward`. An advantage must be a positive multiple of the reward "
-    "minus the group's mean, or the reward normalised by the other samples of its group, within 1% plus 0.001.",
+    rule="Fails if a trained sample's advantage is not finite, or if all advantages in the run or its last window are "
+    "0 although rewards vary. Late zeros only warn where the tasks are solved.\n"
+    'With `estimator: "group"`, each advantage must also be a positive multiple of the reward minus the group\'s '
+    "mean, or be normalised by the group's other samples. It fails if over `max_share` of the groups are off by more "
+    "than 1% plus 0.001. A `shaped_reward` takes the place of the reward.",
     remedy='Check how samples are reshaped into groups. For another kind of baseline, declare `estimator: "other"`.',
 )
 def advantages_match(judged: Candidate, settings: AdvantagesMatchSettings) -> Outcomes:

@@ -26,10 +26,8 @@ from rl_gate_tape.text import plural, quote
     needs=Need.ROUNDS,
     question="Does the run keep to your own limits?",
     risk="Something that only you know to be wrong, such as failing tool calls or a runaway KL.",
-    rule="For each entry of `[guards]`, the mean over the last window must lie within its `min` and `max`, on every "
-    "island. A mean that is not finite fails, and a series with no value there is inconclusive. A domain in "
-    "`[domains]` fails if its score is clearly under its `min`. With a `min` or `required`, it is inconclusive if "
-    "the judged version has no evidence on that domain.",
+    rule="For each entry of `[guards]`, the mean over the last window must be finite, and within its `min` and `max`. "
+    "A series with no value there is inconclusive. This check also applies `min` and `required` of `[domains]`.",
     remedy="Fix the cause, or ask `rl-gate checkpoints` for an earlier checkpoint that keeps to the limit.",
 )
 def guards(judged: Candidate, settings: Settings) -> Outcomes:

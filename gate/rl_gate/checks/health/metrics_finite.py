@@ -45,14 +45,12 @@ def _beyond_saving(judged: Candidate, _: Settings) -> Outcomes:
     question="Were the losses and gradients finite?",
     risk="NaN gradients ruined the model, while the rewards still look normal.",
     rule="Fails if:\n"
-    "- `grad_norm` or `loss` is not finite in a step that was not skipped. In a log, a `grad_norm` that recovers "
-    "only warns;\n"
-    "- any loss or gradient norm is not finite at the end. Skipped steps excuse one such round, or two if the run "
-    "came back from two before;\n"
-    "- another loss, such as `value_loss`, was finite and then is not for 3 rounds in a row;\n"
-    "- `entropy` or `kl` was finite, and is not in the last 5 rounds.\n"
-    "A loss or gradient norm that every update had, and the last ones lack, counts as NaN. Other cases in these "
-    "series warn.",
+    "- `grad_norm` or `loss` is not finite in a step that was not skipped. In a log, a `grad_norm` that recovers only "
+    "warns;\n"
+    "- any loss or gradient norm is not finite at the end, or stops being recorded. One skipped last step is excused, "
+    "or two if the run came back from two before;\n"
+    "- another loss, such as `value_loss`, stops being finite for 3 rounds in a row;\n"
+    "- `entropy` or `kl` stops being finite for the last 5 rounds.",
     remedy="Look for a NaN reward or an overflow, and resume from a checkpoint before it.",
 )
 def metrics_finite(judged: Candidate, _: Settings) -> Outcomes:

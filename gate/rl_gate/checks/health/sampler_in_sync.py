@@ -64,17 +64,13 @@ class SamplerInSyncSettings(Settings):
     risk="The sampler runs on old weights, or an eval came from a cache.",
     rule="Fails if:\n"
     "- `logprob_gap` is over `max_gap` for `rounds` rounds in a row, or in most of the last few;\n"
-    "- the sampler ends more than `max_lag` rounds behind the trainer, one worker stays that far behind for 5 "
-    "rounds, or training goes on that long after the last sample. If `max_lag` is unset, a lag may be twice the "
-    "early lag, or 8 rounds (half of a shorter run). A sampler that ends under 3 versions behind is never late;\n"
+    "- the sampler, or one of its workers, ends more than `max_lag` rounds behind the last version. By default it may "
+    "be 8 rounds behind (or half of a shorter run), or twice as far as it was early on;\n"
     "- each of the last 5 rounds repeats an earlier version's round, answer for answer;\n"
-    "- all the long answers of a set's newest eval, at least 8, repeat those of a version with other weights. Long "
-    "is over 32 tokens, or else 128 characters. Greedy decoding is excused if it solves 90% of the tasks, or if at "
-    "most a tenth of the training, weighted by learning rate, lies between. An eval counts as sampled if over three "
-    "quarters of a task's answers differ.\n"
+    "- the newest eval has 8 or more answers of over 32 tokens, and all repeat those of a version with other weights. "
+    "Greedy decoding is excused if it solves 90% of the tasks, or if at most a tenth of the training lies between.\n"
     "A gap that is always NaN is a warning sign. So is a repeated greedy eval in a run whose reward did not move.",
-    remedy="Check the weight sync and the eval's cache. If the trainer allows for such a lag or gap, raise `max_lag` "
-    "or `max_gap`.",
+    remedy="Check the weight sync and the eval's cache. If the trainer allows for such a lag or gap, raise the limit.",
 )
 def sampler_in_sync(judged: Candidate, settings: SamplerInSyncSettings) -> Steps:
     has_data = False

@@ -66,11 +66,9 @@ def _beyond_saving(judged: Candidate, settings: SignalAliveSettings) -> Outcomes
     on_scores=True,
     question="Is there still a signal at the end?",
     risk="The grader got stuck partway, and the rest of the run learned nothing.",
-    rule="Healthy runs often end with mostly flat groups, so it fails only if no trained group varies in the last "
-    "window, extended back to `min_groups` groups. It only warns if those groups are all solved, or if they differ "
-    "from each other and average above the first window. It is undecided if the gap can be chance: at least three "
-    "groups varied, the gap is at most half the run, and as many groups placed at random would miss it more than "
-    "once in 500 times.\n"
+    rule="Fails if no trained group varies in the last window, or in the last `min_groups` groups if that is more. "
+    "The run needs twice that many. It only warns if those groups are all solved, if they differ from each other and "
+    "average above the first window, or if the signal was always so sparse that the gap can be chance.\n"
     "A log fails if its reward is frozen to the end, if all its values are frozen for `min_groups` rounds, or if its "
     "mean length shows that the answers are empty.",
     remedy="Promote a checkpoint from before the signal died. If the tasks are all solved, record `success`.",

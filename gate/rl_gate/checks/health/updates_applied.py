@@ -45,9 +45,8 @@ class _Update(NamedTuple):
     settings=UpdatesAppliedSettings,
     question="Did rounds with signal lead to updates?",
     risk="The learning rate fell to zero, or every token was masked, for much of the run.",
-    rule="Looks at each island's rounds in which a group varies, or at all rounds of an ungrouped run. Fails if at "
-    "least two of them, and over `max_share`, changed nothing: `grad_norm` or `lr` was 0, the step was skipped, the "
-    "published hash stayed the same, or only a critic moved.",
+    rule="Of the rounds in which rewards vary, fails if over `max_share`, and at least two, changed nothing: "
+    "`grad_norm` or `lr` was 0, the step was skipped, the published hash stayed the same, or only a critic moved.",
     remedy="Check the learning-rate schedule, the loss mask and the loss scaler.",
 )
 def updates_applied(judged: Candidate, settings: UpdatesAppliedSettings) -> Outcomes:
@@ -65,7 +64,7 @@ def updates_applied(judged: Candidate, settings: UpdatesAppliedSettings) -> Outc
         if len(idle) >= 2 and len(idle) > settings.max_share * len(due):
             yield from each(
                 Kind.VIOLATION,
-                f"{judged.run.name_island(island)}{len(idle):,} of {len(due):,} rounds with signal changed nothing "
+                f"{judged.run.name_island(island)}{len(idle):,} of {len(due):,} updates changed nothing "
                 f"({percent(len(idle) / len(due))}; the limit is {percent(settings.max_share)})",
                 idle,
                 lambda it: _finding(judged, it),

@@ -70,7 +70,9 @@ def _lost_eval(judged: Candidate, record: RoundRecord, remedy: str) -> Finding:
 
 def parts_without_scores(judged: Candidate, optional: Collection[str]) -> Outcomes:
     """TRL logs NaN for a function that applies to no prompt of a batch, so a rare part can lack a score by chance."""
-    remedy = "Its grader is dead. If it does not apply to the late tasks, add it to optional_parts in the policy."
+    remedy = (
+        "Fix its grader. If it does not apply to the late tasks, add it to optional_parts in [checks.scorer-health]."
+    )
     names = {name for record in judged.rounds for name in record.readings if name.startswith(PART)}
     for name in sorted(names - {PART + part for part in optional}):
         rounds = [record for record in judged.rounds if name in record.readings]

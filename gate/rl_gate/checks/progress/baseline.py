@@ -39,11 +39,10 @@ def _lost_or_won(judged: Candidate, settings: BaselineSettings) -> Outcomes:
     role=Role.BASELINE,
     question="Does the run beat the baseline?",
     risk="The new model is worse than the one that it would replace.",
-    rule="With `--baseline`, it pairs the tasks of the two runs' last evals. This run must be better, or with a "
-    "`margin`, not worse by more than that. It fails if it is clearly worse in any domain. It is inconclusive if the "
-    "baseline's own evidence or scoring is broken, if an eval has samples that are not `ok` or is of an earlier "
-    "version, or if the objective is `reward` and the two rewards have different parts or weights. On a server, a "
-    "model that lost fails in every later verdict, until it wins against a named baseline.",
+    rule="With `--baseline`, it pairs the tasks of the two runs' last evals. This run must be clearly better, or with "
+    "a `margin`, not worse by more than that. It fails if it is clearly worse, in all or in any domain. It is "
+    "inconclusive if the baseline's record or scoring is broken, if an eval has unscored samples or is of an earlier "
+    "version, or if the two rewards are made of different parts.",
     remedy="Evaluate both on more tasks, set a `margin`, or keep the old model.",
 )
 def baseline(judged: Candidate, settings: BaselineSettings) -> Outcomes:

@@ -40,22 +40,16 @@ def _samples_per_round(judged: Candidate, settings: CompleteSettings) -> Measuri
     question="Is anything missing, or there twice?",
     risk="Samples were lost, for example with a machine, and the rest look healthy.",
     rule="Fails if:\n"
-    "- a round differs from its declared counts, or lacks them in a finished run that is sealed or declares its "
-    "other rounds;\n"
-    "- a training group differs from the declared `group_size`, or the run is short of `rounds`, `groups_per_round` "
-    "or `group_size`;\n"
-    "- a round with no declared counts has a gap in its numbering, or a group smaller than the others;\n"
-    "- training rounds do not step evenly, or a grouped run whose rounds are its versions never sampled from one "
-    "before the last;\n"
-    "- an island is missing or has no samples, or a training sample of a grouped run has no group;\n"
-    "- one sample has two different outcomes. The same outcome twice counts once, and warns.\n"
-    "It is inconclusive if the sources hold two runs or attempts in no known order, an island missed a restart, a "
-    "push is unfinished, the engine capped a round, or completeness is below `min_completeness`. Unless "
-    "`uneven_rounds` is set, it is also inconclusive on undeclared rounds of unequal size, on an imported eval with "
-    "only some of another's tasks, and on empty rounds at the end of a grouped run or in over a tenth of it. In an "
-    "ungrouped run, an empty tail must be longer than the last window and any earlier gap to count.",
+    "- a round, a group or the number of islands differs from what the run declared;\n"
+    "- rounds, groups or samples are numbered with a gap, or a group with no declared size is smaller than the "
+    "others;\n"
+    "- one sample has two different outcomes;\n"
+    "- the run is short of a minimum that you set: `rounds`, `groups_per_round` or `group_size`.\n"
+    "It is inconclusive if the files hold two runs or attempts in no known order, if an island missed a restart, or "
+    "if a push is unfinished. It is also inconclusive if undeclared rounds differ in size, if rounds are empty at the "
+    "end or in over a tenth of the run, or if an imported eval has only some of another's tasks.",
     remedy="Restore what was lost, or resume from a checkpoint before the hole. If the run is uneven by design, set "
-    "`uneven_rounds`.",
+    "`uneven_rounds` or `uneven_islands`.",
 )
 def complete(judged: Candidate, settings: CompleteSettings) -> Outcomes:
     yield from flaws_found(judged, [mark for mark in judged.run.flaws if mark.event.check == complete.id])

@@ -18,8 +18,8 @@ from rl_gate_tape.text import plural
     settings=EvidenceSettings,
     question="Is there any sample?",
     risk="A run that recorded nothing would break no other rule.",
-    rule="Inconclusive if there is no sample. A log of step averages or a table of samples passes only with "
-    "`--accept-metrics` and at least 3 steps.",
+    rule="Inconclusive if there is no sample. A log or a table of samples needs `--accept-metrics` and at least 3 "
+    "steps.",
     remedy="Check the path, and that the trainer records its samples.",
 )
 def has_samples(judged: Candidate, settings: Settings) -> Outcomes:

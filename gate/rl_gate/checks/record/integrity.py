@@ -17,9 +17,8 @@ from rl_gate.evidence.candidate import Candidate
     role=Role.SEALS,
     question="Is a sealed tape as it was written?",
     risk="A tape was cut or edited after it was written.",
-    rule="Fails on a bad checksum, a broken chain of checksums, or a sealed tape without its commit lines. Lines "
-    "after the last commit are not counted, and make it inconclusive. It does not apply to a source that is not "
-    "sealed.",
+    rule="Fails if a sealed tape's checksums are wrong or missing. It is inconclusive if lines follow the last "
+    "checksum.",
     remedy="Restore the tape from a whole copy. If the run is still going, wait for its end.",
 )
 def integrity(judged: Candidate, _: Settings) -> Outcomes:

@@ -18,10 +18,9 @@ from rl_gate_tape.text import plural
     role=Role.LINES,
     question="Can every line be read?",
     risk="A line that cannot be read may have held a bad reward or a crash.",
-    rule="Fails on a line that is not a JSON object with an `event`, a known field of the wrong type, or a file past "
-    "a limit. It is inconclusive if the last line or a compressed file is cut short, or if the tape has a newer "
-    "format.",
-    remedy="Restore the file, or fix the program that wrote the line. For a newer format, upgrade rl-gate.",
+    rule="Fails on a line that is not a JSON object with an `event`, has a known field of the wrong type, or is past "
+    "a limit. It is inconclusive if the file is cut short, or has a newer format.",
+    remedy="Restore the file, fix the program that wrote it, or upgrade rl-gate.",
 )
 def readable(judged: Candidate, _: Settings) -> Outcomes:
     bad = judged.run.bad_lines

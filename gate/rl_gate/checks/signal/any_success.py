@@ -18,8 +18,7 @@ from rl_gate.evidence.candidate import Candidate
     on_scores=True,
     question="Did any sample succeed?",
     risk="The grader rejects every answer, while a format reward still varies.",
-    rule="Fails if no sample succeeded, or none did in a domain with enough groups to expect one. A smaller domain "
-    "only warns.",
+    rule="Fails if no sample succeeded. A domain with too few groups to expect a success only warns.",
     remedy="Try the grader on a right answer. If no success is expected yet, give `--skip any-success`.",
 )
 def any_success(judged: Candidate, _: Settings) -> Outcomes:

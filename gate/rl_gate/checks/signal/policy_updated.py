@@ -45,13 +45,12 @@ def _beyond_saving(judged: Candidate, settings: Settings) -> Steps:
     finds_broken_weights=_are_broken,
     question="Did the weights change, and stay finite?",
     risk="The optimizer never stepped, or the weights turned to NaN.",
-    rule="On every island, the first and last published versions must differ, and the weights must end finite. The "
-    "same holds for `--adapter-before` and `--adapter-after`, if they are given. Counters, running statistics, "
-    "normalisers, critics, target networks and optimizer state do not count as a change. It is inconclusive with "
-    "fewer than two versions, with none newer than the last training sample, or if the two files share no tensor of "
-    "the same name, type and shape.",
-    remedy="Check the learning rate, and that the parameters are trainable. After a NaN, resume from before it. For "
-    "a source with no weights, give the two files or `--skip policy-updated`.",
+    rule="On every island, the first and last published weights must differ, and must end finite. The same holds for "
+    "`--adapter-before` and `--adapter-after`. A change only in counters, running statistics, critics, target "
+    "networks or optimizer state does not count. It is inconclusive if no version is newer than the last training "
+    "sample, or if there are no two sets of weights to compare.",
+    remedy="Check the learning rate, and that the parameters are trainable. For a source with no weights, give the "
+    "two files or `--skip policy-updated`.",
 )
 def policy_updated(judged: Candidate, _: Settings) -> Outcomes:
     amount = ""

@@ -21,10 +21,9 @@ from rl_gate.statistics.thresholds import HALF
     on_scores=True,
     question="Does the reward vary at all?",
     risk="The grader gives every answer the same reward, so nothing can be learned.",
-    rule="Fails unless the highest and lowest reward differ by more than a millionth of their size. A domain is "
-    "exempt if it has too few groups to expect a success, or if it is all solved and its eval is not clearly under "
-    "half.",
-    remedy="Check that the grader sees the model's answer, and that the tasks are not all too hard or too easy.",
+    rule="Fails if the rewards do not vary. A domain is exempt if it has too few groups to expect a success, or if it "
+    "is all solved and its eval is not clearly under half.",
+    remedy="Check that the grader sees the model's answer, and that the tasks are not all too hard or easy.",
 )
 def reward_varies(judged: Candidate, _: Settings) -> Outcomes:
     if judged.domain is not None and (judged.scored.group_varies.any() or too_few_groups(judged)):

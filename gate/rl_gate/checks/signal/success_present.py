@@ -18,9 +18,9 @@ from rl_gate.evidence.columns import NONE
     needs=Need.SAMPLES,
     question="Does every sample say whether it succeeded?",
     risk="Samples with no `success` flag would hide from the checks on success.",
-    rule="Fails if `success` is null on some samples, unless their whole domain has none. It is inconclusive if it "
-    "is null on all. Without `--success-threshold`, this check and `any-success` do not apply to a run that declares "
-    "`has_success: false`, or to a format with no such field.",
+    rule="Fails if `success` is null on some samples, unless their whole domain has none. It is inconclusive if it is "
+    "null on all. This check and `any-success` do not apply to a run that declares `has_success: false`, or to a "
+    "format with no such field.",
     remedy="Record `success` on every sample, or fill it in with `--success-threshold`.",
 )
 def success_present(judged: Candidate, _: Settings) -> Outcomes:

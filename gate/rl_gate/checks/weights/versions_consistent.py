@@ -37,10 +37,9 @@ class _Fault(NamedTuple):
     needs=Need.ATTEMPTS,
     question="Does each version number mean one set of weights?",
     risk="A wrong version number lets a model pass on another model's evidence.",
-    rule="Fails if a checkpoint, an eval or a resume names a version that training never reached, if one version is "
-    "published with two hashes, or if a job that does not train publishes a later version's weights as an earlier "
-    "one. On a sealed tape, it also fails on versions that are published out of order, and on a checkpoint or eval "
-    "that comes more than two rounds before its version is published.",
+    rule="Fails if a checkpoint, an eval or a resume names a version that training never reached, or if a version is "
+    "published with two hashes or with a later version's weights. On a sealed tape, versions must also be published "
+    "in order, and at most two rounds after their checkpoints and evals.",
     remedy="Label weights with the version that they were published under.",
 )
 def versions_consistent(judged: Candidate, _: Settings) -> Outcomes:

@@ -34,7 +34,7 @@ router = APIRouter(route_class=GuardedRoute)
 
 @router.post("/v1/runs/{run}/audits", **needs("append", 400, 404, 413, 415, 429, requestBody=_AUDIT))
 async def add_audit(request: Request, run: Run, uid: RunUid = ABSENT) -> models.AuditAdded:
-    """Keep an audit. The newest of the judged version counts, and so does every one of that version that failed."""
+    """Add an audit."""
     service = service_of(request)
 
     def keep(body: bytes) -> models.AuditAdded:
@@ -51,7 +51,7 @@ async def add_audit(request: Request, run: Run, uid: RunUid = ABSENT) -> models.
 
 @router.post("/v1/runs/{run}/benchmarks", **needs("append", 400, 404, 413, 415, 429, requestBody=_BENCHMARKS))
 async def add_benchmarks(request: Request, run: Run, uid: RunUid = ABSENT) -> models.BenchmarksAdded:
-    """Keep a checkpoint's benchmark results. Its newest count, and so does every fall that has not been made good."""
+    """Add a checkpoint's benchmark results."""
     service = service_of(request)
 
     def keep(body: bytes) -> models.BenchmarksAdded:
@@ -73,7 +73,7 @@ async def add_benchmarks(request: Request, run: Run, uid: RunUid = ABSENT) -> mo
     **needs("waive", 400, 404, 413, 415, requestBody=bodies.takes(models.WaiverRequest)),
 )
 async def add_waiver(request: Request, run: Run) -> models.StoredWaiver:
-    """Let the run through one check until a day, with the status that it has. It counts from the next verdict on."""
+    """Add a waiver, which counts from the next verdict on."""
     service, asked = service_of(request), await bodies.read_json(request, models.WaiverRequest)
     try:
         waiver = Waiver(run=run, by=caller_of(request).name, **dict(asked))

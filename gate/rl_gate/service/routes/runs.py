@@ -93,7 +93,7 @@ async def read_samples(
     cursor: Cursor = ABSENT,
     limit: Annotated[int, Query(ge=1, le=100, description="The most groups on a page.")] = 20,
 ) -> Response:
-    """Samples by group, with their text, as `rl-gate samples --json` gives them."""
+    """What `rl-gate samples --json` gives."""
     query = search.Query(check, round, task, split, grep, limit, int(cursor or 0), domain, at=at)
     return Response((await service_of(request).samples(run, query, checkpoint)).to_json(), media_type=JSON)
 
@@ -105,21 +105,21 @@ async def list_tasks(
     domain: Domain = ABSENT,
     limit: Annotated[int, Query(ge=1, le=100_000, description="The most tasks to list.")] = DEFAULT_TASKS,
 ) -> TaskList:
-    """The tasks by how far they fell, the worst first, as `rl-gate tasks --json` gives them. Nothing is stored."""
+    """What `rl-gate tasks --json` gives."""
     listed: TaskList = await service_of(request).inspect(run, "tasks", domain, limit)
     return listed
 
 
 @router.get("/v1/runs/{run}/checkpoints", **needs("read", 404))
 async def list_checkpoints(request: Request, run: Run) -> CheckpointList:
-    """Each recorded checkpoint with its score and verdict, as `rl-gate checkpoints` gives them. Nothing is stored."""
+    """What `rl-gate checkpoints --json` gives."""
     listed: CheckpointList = await service_of(request).inspect(run, "checkpoints")
     return listed
 
 
 @router.get("/v1/runs/{run}/checkpoints/{digest}/versions", **needs("read", 404))
 async def read_versions(request: Request, run: Run, digest: Annotated[str, Path(pattern=DIGEST_PATTERN)]) -> Versions:
-    """The published weights' hashes, which `rl-gate status` holds the checkpoint's files to."""
+    """The hashes of the published weights, which `rl-gate status` compares with the files."""
     found: Versions = await service_of(request).inspect(run, "versions", digest)
     return found
 

@@ -45,7 +45,7 @@ router = APIRouter(route_class=GuardedRoute)
     **needs("append", 400, 409, 413, 415, 429, requestBody=_BATCH),
 )
 async def append_events(request: Request, run: Run, key: IdempotencyKey = ABSENT, uid: RunUid = ABSENT) -> Response:
-    """Append to the run's tape, durably. A repeated key appends nothing. Bad rewards are stored, as evidence."""
+    """Append to the run's tape, durably."""
     append = partial(_append, request, run, key, uid)
     appended = await bodies.unpacker_of(request).use(request, bodies.MAX_BATCH_BYTES, append)
     return Response(appended.model_dump_json() + "\n", media_type=JSON)
@@ -82,7 +82,7 @@ def read_events(
     **needs("append", 400, 404, 409, 413, 415, requestBody=bodies.takes(models.PushStart)),
 )
 async def begin_push(request: Request, run: Run, push: PushId) -> models.BegunPush:
-    """Announce files. The run cannot pass until a push that announced as much of each has ended."""
+    """Announce the files that you will send. The run cannot pass until they have arrived."""
     service, start = service_of(request), await bodies.read_json(request, models.PushStart, _MAX_ANNOUNCEMENT_BYTES)
     if await _is_another_run(service, run, start.beginnings):
         raise Refusal(
@@ -99,7 +99,7 @@ async def begin_push(request: Request, run: Run, push: PushId) -> models.BegunPu
     **needs("append", 400, 404, 409, 413, 415, requestBody=bodies.takes(models.PushEnd)),
 )
 async def end_push(request: Request, run: Run, push: PushId, uid: RunUid = ABSENT) -> models.Push:
-    """Say that all that was announced has been appended. An import must hold every sample of the one before it."""
+    """Say that the announced files have been sent."""
     service, end = service_of(request), await bodies.read_json(request, models.PushEnd, _MAX_ANNOUNCEMENT_BYTES)
     if end.refused or not end.sent:
         sizes = {} if await _is_another_run(service, run, end.beginnings) else end.sizes
