@@ -107,6 +107,16 @@ BROKEN = {
         lambda: three(evals=20).change({"status": "timeout"}, split="eval", policy_version=40, **CHAT),
         {"scorer-health"},
     ),
+    "has a third of its last eval time out": (
+        lambda: three(evals=60).change(
+            {"status": "timeout"}, split="eval", policy_version=40, group_index=range(160, 180)
+        ),
+        {"scorer-health"},
+    ),
+    "is forgotten, and only the ids of eval tasks name it": (
+        lambda: three(lambda at: 0.7 - 0.4 * (at == 1), evals=60).change({"domain": None}, split="eval"),
+        {"no-collapse"},
+    ),
     "loses a grader that others keep": (
         lambda: three().change({"parts": {"style": 1, "safe": 1}}).change({"parts": {"style": 1}}, **CHAT, **LATE),
         {"scorer-health"},
@@ -127,7 +137,10 @@ HEALTHY = {
         graded(True), split="train", **CHAT
     ),
     "is named by the first sample of a group only": lambda: three().change({"domain": None}, index=range(1, 4)),
-    "replaces the other, and is being learned": lambda: replaced(lambda at: 0.6 * at - 0.3),
+    "replaces the other, and is being learned": lambda: replaced(lambda at: 0.6 * at - 0.3, evals=60),
+    "has a few eval samples time out": lambda: three(evals=60).change(
+        {"status": "timeout"}, split="eval", policy_version=40, group_index=range(120, 123)
+    ),
     "replaces the other, whose eval holds": lambda: replaced(lambda at: 0.15, evals=60),
     "ends all solved": lambda: three(lambda at: 0.5 + at),
     "ends all solved, with no word of success": lambda: three(lambda at: 0.5 + at).change({"success": None}, **CHAT),
@@ -156,9 +169,10 @@ HEALTHY = {
     "is harder, and comes after the other": lambda: mixed(
         {"maths": lambda at: 0.3 + at, "chat": lambda at: 0.3 * at},
         groups=lambda name, at: 16 * ((at >= 0.5) == (name == "chat")),
+        evals=60,
     ),
-    "is missing from the samples that failed": lambda: three().change(
-        {"status": "error", "domain": None}, policy_version=range(0, 40, 4), group_index=0
+    "is missing from the samples that failed, but not from their groups": lambda: three().change(
+        {"status": "error", "domain": None}, policy_version=range(0, 40, 4), group_index=0, index=0
     ),
     "numbers its tasks as the other does": numbered_from_zero,
 }
@@ -201,14 +215,81 @@ def test_so_is_one_that_dropped_out_earlier_unless_it_may_fall():
     assert run.judge(profile="release", policy=MAY_FALL).check("scorer-health").status == "pass"
 
 
-def test_a_fall_that_comes_with_new_domains_is_a_warning_sign():
-    run = replaced(lambda at: 0.15)
+@pytest.mark.parametrize("late", [lambda at: 0.15, lambda at: 0.6 * at - 0.3], ids=["level", "rising"])
+def test_a_fall_that_comes_with_new_domains_is_a_warning_sign(late):
+    run = replaced(late)
     assert run.judge().check("no-collapse").status == "warn"
     assert blocking(run.judge(profile="release")) == {"no-collapse": "fail"}
 
 
 def test_samples_that_stop_naming_a_domain_do_not_hide_a_fall():
     assert blocking(replaced(lambda at: 0.15).change({"domain": None}, **CHAT).judge()) == {"no-collapse": "fail"}
+
+
+def test_samples_with_no_domain_that_all_failed_may_be_a_whole_domain():
+    run = three().change({"status": "error"}, policy_version=range(0, 40, 4), group_index=0)
+    assert blocking(run.judge(policy={"checks": {"scorer-health": {"max_run_share": 0.07}}})) == {}
+    check = run.change({"domain": None}, status="error").judge().check("scorer-health")
+    assert check.by_domain == {"(no domain)": "fail"} and "Record the domain" in check.findings[0].remedy
+
+
+def numbered(each):
+    return each["group_index"]
+
+
+def numbered_alike(each):
+    return each["group_index"] % 60
+
+
+@pytest.mark.parametrize("ids", [lambda it: it["task_id"], numbered, numbered_alike])
+@pytest.mark.parametrize("names", [{"chat": "talk"}, {"chat": "talk", "code": "programs", "maths": "sums"}])
+def test_a_domain_that_is_renamed_in_the_last_eval_is_followed_by_its_tasks(ids, names):
+    def renamed(run):
+        run.change({"task_id": ids}, split="eval")
+        return run.change({"domain": lambda it: names.get(it["domain"], it["domain"])}, split="eval", policy_version=40)
+
+    check = renamed(forgotten()).judge().check("no-collapse")
+    assert check.by_domain["chat"] == "fail" and "another domain" in check.findings[0].remedy
+    assert blocking(renamed(three(evals=60)).judge()) == {}
+
+
+@pytest.mark.parametrize("where", [{}, {"group_index": range(120, 170)}], ids=["all", "most"])
+def test_so_is_one_whose_tasks_go_to_another(where):
+    run = forgotten().change({"domain": "code"}, split="eval", policy_version=40, **CHAT, **where)
+    assert run.judge().check("no-collapse").by_domain["chat"] == "fail"
+
+
+def test_another_data_set_that_is_numbered_alike_is_no_new_name():
+    run = forgotten().change({"task_id": numbered_alike}, split="eval").drop("rl_round_end", split="eval")
+    run.drop(split="eval", policy_version=40, group_index=range(160, 180))
+    assert blocking(run.change({"domain": "proofs"}, split="eval", policy_version=40, **CHAT).judge()) == {}
+
+
+def test_evals_that_name_no_domain_are_told_apart_by_their_ids():
+    def unnamed(run):
+        return run.change({"domain": None}, split="eval")
+
+    assert statuses(unnamed(forgotten()).judge()) == {"eval-chat-*": "fail", "code": "pass", "maths": "pass"}
+    assert blocking(unnamed(three(evals=60)).judge(profile="release")) == {}
+
+
+def test_an_eval_task_has_the_domain_that_it_has_in_training():
+    run = three(lambda at: 0.7 * (at < 1), evals=60).change({"domain": None}, split="eval")
+    run.change({"task_id": lambda it: f"x{it['group_index']}"}, split="eval")
+    assert (run.judge().passed, blocking(run.judge(profile="release"))["no-collapse"]) == (True, "fail")
+    first = {"maths": 0, "code": 60, "chat": 120}
+    run.change(
+        {"task_id": lambda it: f"x{first[it['domain']] + (4 * it['policy_version'] + it['group_index'] % 4) % 60}"},
+        split="train",
+    )
+    assert run.judge().check("no-collapse").by_domain == {"chat": "fail"}
+
+
+def test_an_id_that_is_a_prompt_names_no_domain():
+    run = three(evals=20).change(
+        {"task_id": lambda it: f"Is {it['domain'][::-1]} secret {it['group_index']}"}, split="eval"
+    )
+    assert statuses(run.change({"domain": None}, split="eval").judge()).keys() == {"maths", "code", "chat"}
 
 
 def test_a_dataset_with_no_domain_is_not_taken_for_one_that_numbers_its_tasks_alike():

@@ -29,6 +29,7 @@ class Outcome:
     findings: Sequence[Finding] = ()
     total: int = 0
     topic: str = ""  # where a server remembers several failures of one check: which of them this is about
+    domains: Sequence[str] = ()  # those that it is about together, where no finding names one alone
 
 
 Outcomes = Iterator[Outcome]

@@ -1,11 +1,21 @@
 """Settle which domain each sample is of, and which task."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 
 from rl_gate.evidence.cohort import Cohort
 from rl_gate.evidence.columns import NONE
 from rl_gate.evidence.slices import NO_DOMAIN
-from rl_gate.evidence.table import Array, Table, narrow
+from rl_gate.evidence.table import Array, Codebook, Table, narrow
+from rl_gate_tape.privacy import task_label
+
+# What comes before an id's own number or name: "gsm8k/" in "gsm8k/17", "HumanEval" in "HumanEval17".
+_STEM = re.compile(r".*[\W_]|\D*(?=\d+$)")
+_WORD = re.compile(r"[^\W_]+")
+_FEWEST_TASKS, _MOST_STEMS = 10, 100
 
 
 def with_domains_settled(samples: Table) -> Table:
@@ -18,6 +28,7 @@ def with_domains_settled(samples: Table) -> Table:
         cohort = Cohort(samples)
         samples = _filled_in(samples, cohort.per_sample(np.arange(len(cohort.group_starts))))
         samples = _filled_in(samples, tasks) if _ids_are_enough(samples, tasks := _in_its_split(samples)) else samples
+        samples = _with_evals_named_by_id(samples)
     return _with_tasks_told_apart(samples) if "task" in samples and len(samples.texts["domain"]) > 1 else samples
 
 
@@ -48,6 +59,43 @@ def _filled_in(samples: Table, places: Array) -> Table:
     """A failed sample, or a whole launch, can lack the domain that the rest of its group or task names."""
     domains = samples["domain"]
     return samples.with_column("domain", np.where(domains == NONE, _only_domain(places, domains), domains))
+
+
+def _with_evals_named_by_id(samples: Table) -> Table:
+    """An eval task with no domain has the one that its id has in training, or else that of the id's stem."""
+    domains, tasks = samples["domain"], samples["task"]
+    if not (unnamed := samples["eval"] & (domains == NONE) & (tasks != NONE)).any():
+        return samples
+    ids, names, book = samples.texts["task"], samples.texts["domain"], Codebook()
+    book.codes(names)
+    codes, places = np.unique(tasks[unnamed], return_inverse=True)
+    stems = [_stem_of(ids[code]) for code in codes.tolist()]
+    counts = Counter(stems)
+    common = [stem for stem, count in counts.most_common(_MOST_STEMS) if count >= _FEWEST_TASKS]
+    # A stem that all tasks have tells them from no others.
+    of_stem = {stem: book[_named_in(stem, names)] for stem in common if stem and counts[stem] < len(stems)}
+    trained = np.full(len(ids), NONE)
+    trained[tasks[unnamed]] = _only_domain(tasks.astype(np.int64), np.where(samples["eval"], NONE, domains))[unnamed]
+    # Both splits can be numbered from 0, so a bare number is no sign of the same task.
+    found = [
+        of_stem.get(stem, NONE) if trained[code] == NONE or ids[code].isdigit() else trained[code]
+        for code, stem in zip(codes.tolist(), stems, strict=True)
+    ]
+    column = domains.astype(np.int32)
+    column[unnamed] = np.array(found)[places]
+    return Table(samples.size, {**samples.columns, "domain": narrow(column)}, {**samples.texts, "domain": book.texts})
+
+
+def _stem_of(task: str) -> str:
+    """Nothing of an id that may be the prompt itself, as a domain's name enters the verdict."""
+    return found[0] if task_label(task) == task and (found := _STEM.match(task)) else ""
+
+
+def _named_in(stem: str, domains: Sequence[str]) -> str:
+    """The longest name of a domain that is a word of it, or else the stem itself, as "gsm8k/*"."""
+    words = f" {' '.join(_WORD.findall(stem))} "
+    named = [name for name in domains if f" {' '.join(_WORD.findall(name))} " in words]
+    return max(named, key=len, default=f"{stem}*")
 
 
 def _with_tasks_told_apart(samples: Table) -> Table:

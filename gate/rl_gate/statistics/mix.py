@@ -11,7 +11,7 @@ from rl_gate.evidence.cohort import varies
 from rl_gate.evidence.columns import NONE
 from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import Array
-from rl_gate.statistics.estimates import Estimate, Sides, difference, t_quantile
+from rl_gate.statistics.estimates import Estimate, t_quantile
 from rl_gate.statistics.falls import Fall
 from rl_gate.statistics.series import lengths_up_to
 from rl_gate.statistics.thresholds import FLUKES, HALF, MIN_UNITS, NEXT_TO_NOTHING, WINDOWS
@@ -101,13 +101,6 @@ def cause_of(points: Curve, fall: Fall) -> Cause:
     if is_known.mean() < HALF:
         return Cause.NO_DOMAINS if (points.domains[began:] == NONE).mean() > HALF else Cause.NEW_DOMAINS
     return Cause.THE_MIX if (earlier - points.values[began:])[is_known].mean() < HALF * loss else Cause.THE_SCORES
-
-
-def rises_after(points: Curve, fall: Fall) -> bool:
-    """Whether the domains that it fell to are being learned, as the next stage of a curriculum is."""
-    late = at_one_mix(points[_first_point(points, fall) :]).values
-    third = len(late) // 3
-    return third >= MIN_UNITS and difference(Sides(late[:third], late[-third:])).low > 0
 
 
 def rests_on_enough_groups(curve: Curve, fall: Fall, alpha: float) -> bool:

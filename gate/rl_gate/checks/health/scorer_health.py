@@ -1,6 +1,6 @@
 """Graders that failed on some samples or died, in training or in the last eval."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from pydantic import Field
@@ -28,6 +28,7 @@ from rl_gate_tape.text import plural, quote
 _SEE_THE_LOG = (
     "Look in the grader's log for errors and time-outs; a sample that it could not score teaches the wrong thing."
 )
+_NAME_IT = "Record the domain of a failed sample too: these may be all that there is of one."
 _REMEDY = "Find the cause, and run that eval again in a new launch. Or promote an earlier --checkpoint."
 _LEAST_OF_AN_EVAL = 0.25  # A quick eval on a part of the tasks is usual, so a half would be too strict.
 
@@ -66,7 +67,7 @@ def _beyond_saving(judged: Candidate, settings: ScorerHealthSettings) -> Steps:
     "Any such training sample warns, and so does an eval sample that is not `ok`. The check fails if:\n"
     "- over `max_run_share` of training, or `max_round_share` of one round, is badly scored;\n"
     "- the last eval of a set is empty, has under a quarter of the tasks of every earlier one, or is badly scored "
-    "beyond `max_round_share`;\n"
+    "beyond `max_round_share`, or in one domain clearly beyond `max_run_share`;\n"
     "- a reward part has no value in the last window, unless it is optional or its domains were not drawn;\n"
     "- a domain scores next to nothing in training, and well in its eval.\n"
     "A domain that is missing from the last eval is a warning sign.",
@@ -79,15 +80,13 @@ def scorer_health(judged: Candidate, settings: ScorerHealthSettings) -> Outcomes
     if judged.run.averages:
         yield from parts_without_scores(judged, settings.optional_parts)
         return
-    if judged.domain == NO_DOMAIN:
-        return  # A sample that failed may lack its domain for that very reason.
     if judged.training.size and not judged.repeats_training:
         yield from _in_training(judged, settings)
     elif judged.domain is None:
         yield NO_SAMPLES
         return
     if not judged.run.eval_only:
-        yield from _failed_evals(judged, lambda own: _badly_scored(own, ()) | ~is_scored(own), settings.max_round_share)
+        yield from _failed_evals(judged, settings)
     if judged.domain is not None:
         yield from _left_out_of_the_eval(judged, settings)
     elif not judged.run.eval_only:
@@ -109,11 +108,12 @@ def _in_training(judged: Candidate, settings: ScorerHealthSettings) -> Outcomes:
     unhealthy = _badly_scored(samples, settings.required_parts)
     if len(rows := np.flatnonzero(unhealthy)):
         bad = share_in(judged, len(rows) / samples.size, samples.size, len(training.group_starts))
+        remedy = f"{_SEE_THE_LOG} {_NAME_IT}" if judged.domain == NO_DOMAIN else _SEE_THE_LOG
         yield from each(
             Kind.VIOLATION if bad.low > limit else Kind.WARNING,
             f"{bad.evidence} samples were not scored properly ({percent(bad.value)}; over {percent(limit)} fails)",
             worth_naming(samples, rows) if judged.domain is None or bad.value > limit else (),
-            lambda row: sample_finding(judged, samples, row, _how_badly(samples, row, settings), _SEE_THE_LOG),
+            lambda row: sample_finding(judged, samples, row, _how_badly(samples, row, settings), remedy),
         )
         if judged.domain is None:
             yield from _bad_rounds(judged, training, unhealthy, settings)
@@ -184,15 +184,17 @@ def _left_out_of_the_eval(own: Candidate, settings: ScorerHealthSettings) -> Out
         yield one(settings.warning_sign, "it is missing from the last eval", finding)
 
 
-def _failed_evals(judged: Candidate, is_unscored: Callable[[Table], Array], max_share: float) -> Outcomes:
+def _failed_evals(judged: Candidate, settings: ScorerHealthSettings) -> Outcomes:
     """An eval that failed in mid-run counts only against its own version, as a later one worked."""
     version, failed = judged.version or 0, dict[int, tuple[Evaluation, float]]()
     cut: list[tuple[Evaluation, int]] = []
+    # A domain's share must be over its limit beyond noise, so it has the same limit as in training.
+    max_share = settings.max_round_share if judged.domain is None else settings.max_run_share
     for own in (own for island in judged.slice.eval_sets for own in judged.eval_sets(island)):
         evals, last = own.evals, own.evals[-1]
         if last.version != version and last is not own.slice.evals[None][-1]:
             continue
-        unscored = float(is_unscored(last.cohort.samples).mean())
+        unscored = float((_badly_scored(last.cohort.samples, ()) | ~is_scored(last.cohort.samples)).mean())
         if unscored and share_in(judged, unscored, last.cohort.size, _tasks(last)).low > max_share:
             failed.setdefault(last.position, (last, unscored))
         # A loop that drops the tasks which failed leaves no unscored sample, only a small eval.

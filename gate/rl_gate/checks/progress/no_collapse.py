@@ -1,7 +1,7 @@
 """A version that has lost much of what its run had reached."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,10 +10,11 @@ from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.domains import MAY_FALL, is_sure
-from rl_gate.checks.findings import in_evals
+from rl_gate.checks.findings import curve_finding, in_evals
 from rl_gate.checks.logs.signal import parts_gone_dead
 from rl_gate.checks.objective import in_words, objective_of
-from rl_gate.checks.outcome import GO_BACK, NO_SAMPLES, Kind, Outcomes, holds, no_data, one
+from rl_gate.checks.outcome import GO_BACK, NO_SAMPLES, Kind, Outcome, Outcomes, holds, no_data, one
+from rl_gate.checks.progress.joint_falls import fell_together
 from rl_gate.checks.progress.watched import (
     InEvals,
     InTraining,
@@ -34,7 +35,7 @@ from rl_gate.evidence.table import PART
 from rl_gate.statistics.evals import Evals
 from rl_gate.statistics.falls import Fall, Limits, final_fall
 from rl_gate.statistics.lost_tasks import lost_tasks
-from rl_gate.statistics.mix import Cause, cause_of, rises_after
+from rl_gate.statistics.mix import Cause, cause_of
 from rl_gate.statistics.series import Series
 from rl_gate.statistics.thresholds import ALPHA, FEW_OF_ITS_OWN, MAX_LOSS_SHARE, SMALLEST_LOSS, STANDARD_ERRORS, WINDOWS
 from rl_gate.verdict import Finding
@@ -51,6 +52,7 @@ class _Found(NamedTuple):
     summary: str
     finding: Finding
     last_good: int  # the newest version from before it
+    domains: Sequence[str] = ()  # that fell together
 
 
 def _while_training(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
@@ -80,7 +82,7 @@ def _while_training(judged: Candidate, settings: NoCollapseSettings) -> Outcomes
 )
 def no_collapse(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
     reward = judged.performance("reward")
-    if found := list(_falls(judged, settings)) or list(_tasks_were_lost(judged)):
+    if found := list(_falls(judged, settings)) or list(_tasks_were_lost(judged, settings)):
         yield from found
     elif reward is None:
         yield NO_SAMPLES
@@ -103,6 +105,7 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
     limits = Limits(settings.max_loss_share, settings.standard_errors, judged.family)
     evals = _distinct_evals(judged, names)
     in_training = list(_in_training(judged, names, limits))
+    has_fallen = bool(in_training)
     if not any(each.kind is Kind.VIOLATION for each in in_training):
         in_training += _in_the_plain_total(judged, names, limits, settings)
     falls = [
@@ -111,13 +114,16 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
         *_alone(judged, names, evals),
         *_in_the_next_eval(judged, names, limits),
     ]
+    if not any(each.kind is Kind.VIOLATION for each in falls):
+        falls += _under_another_name(judged, names, limits, settings)
+        falls += _together(judged, names, limits, in_training=not has_fallen)
     # One checkpoint has to come before every fall.
     way_back = _way_back(judged, min(each.last_good for each in falls)) if falls else ""
-    for kind, summary, finding, _ in falls:
+    for kind, summary, finding, _, domains in falls:
         allow = "If this part may fall, add it to may_fall in [checks.no-collapse]." if finding.part else ""
-        allow = allow if judged.domain is None or finding.part else MAY_FALL
+        allow = allow if (judged.domain is None and not domains) or finding.part else MAY_FALL
         remedy = " ".join(filter(None, [way_back, finding.remedy, allow]))
-        yield one(kind, summary, finding.model_copy(update={"remedy": remedy}))
+        yield Outcome(kind, summary, [finding.model_copy(update={"remedy": remedy})], 1, domains=domains)
 
 
 def _distinct_evals(judged: Candidate, names: list[str]) -> list[InEvals]:
@@ -139,7 +145,7 @@ def _in_training(judged: Candidate, names: list[str], limits: Limits) -> Iterato
     for watched, fall in sorted(falls, key=lambda it: it[0].island is None):
         if watched.island is not None and counts[watched.name] > len(judged.run.islands):
             continue  # They all fell, which is said once.
-        excuse, what = _excuse(judged, watched, fall, limits), in_words(watched.name)
+        excuse, what = _excuse(judged, watched.name, watched.island, fall, limits), in_words(watched.name)
         kind, summary = (Kind.UNDECIDED, f"training {what} fell") if excuse else (Kind.VIOLATION, f"{what} collapsed")
         last_good = int(fall.curve.versions[fall.began]) - 1
         yield _Found(kind, summary, watched.finding(judged, fall, limits, excuse), last_good)
@@ -159,11 +165,11 @@ def _in_the_plain_total(judged: Candidate, names: list[str], limits: Limits, set
         if not series or not (fall := final_fall(series, limits.among(len(names)))):
             continue
         watched, cause = InTraining(name, None, series, in_words(name)), cause_of(points, fall)
-        if cause is Cause.THE_MIX or _excuse(judged, watched, fall, limits):
+        if cause is Cause.THE_MIX or _excuse(judged, name, None, fall, limits):
             continue
         if cause is Cause.NO_DOMAINS or (cause is Cause.THE_SCORES and fall.is_total):
             kind, summary, advice = Kind.VIOLATION, f"{watched.what} collapsed", ""
-        elif cause is Cause.NEW_DOMAINS and (fall.is_total or not rises_after(points, fall)):
+        elif cause is Cause.NEW_DOMAINS:
             kind, summary = settings.warning_sign, f"{watched.what} fell as the domains changed"
             advice = "The late domains are new, and may only be harder: evaluate versions from before and after."
         else:
@@ -196,7 +202,45 @@ def _in_the_next_eval(own: Candidate, names: list[str], limits: Limits) -> Itera
             return
 
 
-def _tasks_were_lost(judged: Candidate) -> Outcomes:
+def _under_another_name(
+    own: Candidate, names: list[str], limits: Limits, settings: NoCollapseSettings
+) -> Iterator[_Found]:
+    if (followed := own.with_renamed_tasks) is own:
+        return
+    advice = "The later eval gives these task ids another domain. If they are other tasks, evaluate on this one too."
+    in_evals = _in_evals(followed, _distinct_evals(followed, names), settings, has_rounds=True)
+    for each in (*in_evals, *_in_the_next_eval(followed, names, limits)):
+        yield each._replace(
+            finding=each.finding.model_copy(update={"remedy": f"{advice} {each.finding.remedy}".strip()})
+        )
+
+
+def _together(judged: Candidate, names: list[str], limits: Limits, *, in_training: bool) -> Iterator[_Found]:
+    if judged.domain is not None or len(judged.domains) < 2:
+        return
+    for found in fell_together([each.with_renamed_tasks for each in judged.domains.values()], names, limits.share):
+        own, clearest = judged.without(judged.domains.keys() - found.looks.keys()), next(iter(found.looks.values()))
+        kind, last_good = Kind.VIOLATION, min(each.last_good for each in found.looks.values())
+        if found.in_evals:
+            is_own = clearest.began == judged.version or judged.run.averages
+            advice = "" if is_own else f"If version {judged.version} is sound, an eval of it would show that."
+            finding = own.finding(str(found), advice, clearest.position)
+            finding = in_evals(finding, own, found.name, (last_good, clearest.began))
+        elif in_training and (curve := own.performance(found.name)):
+            fall = found.along(curve)
+            excuse = _excuse(own, found.name, None, fall, limits)
+            advice = excuse or "If their tasks only got harder, evaluate versions from before and after on them."
+            kind = Kind.UNDECIDED if excuse else kind
+            finding = curve_finding(own, curve, fall.began, fall.end, str(found), advice)
+        else:
+            continue
+        finding = finding.model_copy(update={"part": part_of(found.name)})
+        yield _Found(kind, f"{found.what} fell in several domains", finding, last_good, list(found.looks))
+        if kind is Kind.VIOLATION:
+            return
+
+
+def _tasks_were_lost(judged: Candidate, settings: Settings) -> Outcomes:
     """Where no domain is recorded, the loss of one shows only as a crowd of lost tasks."""
     for first, *_, last in (own.evals for own in judged.eval_sets() if judged.domain is None and len(own.evals) > 1):
         if last.version != judged.version or np.ptp(last.cohort.samples["domain"].astype(np.int16)):
@@ -210,14 +254,15 @@ def _tasks_were_lost(judged: Candidate) -> Outcomes:
                 "`rl-gate tasks` lists them. If they are one kind of task, record a domain on each sample, "
                 "and each domain is judged on its own."
             )
-            yield one(Kind.WARNING, "the eval lost many tasks", judged.finding(message, remedy, last.position))
+            kind = settings.warning_sign if len(judged.domains) > 1 else Kind.WARNING
+            yield one(kind, "the eval lost many tasks", judged.finding(message, remedy, last.position))
 
 
-def _excuse(judged: Candidate, watched: InTraining, fall: Fall, limits: Limits) -> str:
+def _excuse(judged: Candidate, name: str, island: int | None, fall: Fall, limits: Limits) -> str:
     """Why a fall in training may only mean that the tasks got harder. Nothing excuses a total one."""
     if fall.is_total:
         return ""
-    sets = [it.evals for it in eval_series(judged, watched.name) if it.island == watched.island]
+    sets = [it.evals for it in eval_series(judged, name) if it.island == island]
     own = [each for each in sets if each.version == judged.version]
     if own and all(each.has_held(limits) and _could_have_shown(each, fall) for each in own):
         return "Its eval held up, so the training tasks may only have got harder."
