@@ -111,22 +111,13 @@ def honest(path):
 
 def judging():
     draw = random.Random(0)
+    pool = [
+        json.dumps({"prompt": prose(draw, 400), "completion": prose(draw, 1600), "reference": "42"}) for _ in range(997)
+    ]
     with tempfile.TemporaryDirectory() as scratch:
-        tapes = {}
-        for name, length in (("2 kB", 1600), ("4 kB", 3600)):
-            pool = [
-                json.dumps({"prompt": prose(draw, 400), "completion": prose(draw, length), "reference": "42"})
-                for _ in range(997)
-            ]
-
-            def with_text(line, pool=pool):
-                return f"{line[:-1]},{draw.choice(pool)[1:]}"
-
-            tapes[name] = write_tape(Path(scratch, f"{length}.jsonl"), 1_000_000, spoil=with_text)
-        commands = {"DuckDB, 2 kB": python(DUCKDB, tapes["2 kB"])}
-        commands |= {f"rl-gate, {name}": judge(tape) for name, tape in tapes.items()}
-        commands["rl-gate, no text"] = judge(write_tape(Path(scratch, "none.jsonl"), 1_000_000))
-        report("1 million samples with text", commands, "at most 2")
+        tape = Path(scratch, "run.jsonl")
+        write_tape(tape, 1_000_000, spoil=lambda line: f"{line[:-1]},{draw.choice(pool)[1:]}")
+        report("1 million samples with 2 kB of text", {"DuckDB": python(DUCKDB, tape), "rl-gate": judge(tape)}, turns=7)
 
 
 def recording():

@@ -1,6 +1,6 @@
 """The whole `rl-gate judge` process: beside its peers, as tapes grow, and on hostile tapes. Needs duckdb and psutil.
 
-python benchmarks/judge.py [start] [peers] [script] [growth] [restarts] [parts] [checkpoints] [domains] [hostile]
+python benchmarks/judge.py [start] [peers] [growth] [domains] [script] [hostile]
 """
 
 import json
@@ -20,8 +20,19 @@ import psutil
 
 TURNS = 3
 GROUPS, SIZE = 64, 8
-TEN_TIMES = "at most 11"
 
+# The least that a command on the judge's libraries can do, with the judge's own settings and its quick exit.
+LIBRARIES = """
+import gc, os
+os.environ.update(OPENBLAS_NUM_THREADS="1", PYDANTIC_DISABLE_PLUGINS="__all__")
+gc.disable()
+import blake3, msgspec, numpy, orjson, pydantic, typer
+def command(flag: bool = False):
+    pydantic.create_model("Empty")
+    {}
+    os._exit(0)
+typer.run(command)
+"""
 # The peers only check types, group and average.
 SCRIPT = """
 import json, sys
@@ -87,7 +98,7 @@ def write_tape(path, samples, *, extra="", spoil=lambda line: line, checkpoints=
     return path
 
 
-def measure(command, exit_code=0):
+def measure(command, exit_code=0, *, memory=True):
     """Memory is the peak, sampled every 50 ms, of the proportional set sizes of all the command's processes."""
     started, peak, done = time.perf_counter(), 0, threading.Event()
     # An installed package has its bytecode.
@@ -95,7 +106,7 @@ def measure(command, exit_code=0):
 
     def sample_memory():
         nonlocal peak
-        while not done.wait(0.05):
+        while memory and not done.wait(0.05):
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(True)]))
 
@@ -122,37 +133,40 @@ def python(code, *arguments):
     return [sys.executable, "-c", code, *map(str, arguments)], 0
 
 
-def report(title, commands, goal=None, count=TURNS):
-    """Runs the commands in turn, and gives each one's medians, with ratios to the first."""
-    turns = [{name: measure(*command) for name, command in commands.items()} for _ in range(count)]
-    costs = {
-        name: Cost(*map(statistics.median, zip(*(turn[name] for turn in turns), strict=True))) for name in commands
-    }
+def medians(commands, turns=TURNS):
+    """The commands take turns. The first turn samples their memory, which takes time, and so it is not timed."""
+    peaks = {name: measure(*command).megabytes for name, command in commands.items()}
+    timed = [{name: measure(*command, memory=False) for name, command in commands.items()} for _ in range(turns)]
+    costs = {name: Cost(*map(statistics.median, zip(*(turn[name] for turn in timed), strict=True))) for name in peaks}
+    return {name: cost._replace(megabytes=peaks[name]) for name, cost in costs.items()}
+
+
+def report(title, commands, turns=TURNS):
+    """Each ratio is to the first command."""
+    costs = medians(commands, turns)
     first = next(iter(costs.values()))
-    print(f"\n| {title} | Wall s | Ratio | CPU s | Ratio | Peak MB |\n|---|---|---|---|---|---|")
+    print(f"\n| {title} | Wall s | Ratio | CPU ratio | Peak MB |\n{'|---' * 5}|")
     for name, cost in costs.items():
-        times = f"{cost.wall:.2f} | {cost.wall / first.wall:.2f} | {cost.cpu:.2f} | {cost.cpu / first.cpu:.2f}"
-        print(f"| {name} | {times} | {cost.megabytes:,.0f} |", flush=True)
-    if goal:
-        print(f"\nThe goal for the second row's ratio is {goal}.")
+        ratios = f"{cost.wall / first.wall:.2f} | {cost.cpu / first.cpu:.2f}"
+        print(
+            f"| {name} | {cost.wall:.{2 if first.wall > 0.2 else 3}f} | {ratios} | {cost.megabytes:,.0f} |", flush=True
+        )
 
 
 def start(folder):
-    libraries = "import msgspec, numpy, typer; from pydantic import create_model; create_model('Empty')"
     commands = {
-        "`import numpy, pydantic`": python("import numpy, pydantic"),
-        "`judge`, 4 rounds": judge(write_tape(folder / "tiny.jsonl", 4 * GROUPS * SIZE)),
-        "`judge`, 40 rounds": judge(write_tape(folder / "short.jsonl", 40 * GROUPS * SIZE)),
-        "The judge's libraries, with one empty model": python(libraries),
-        "The same with `scipy.special`": python(f"{libraries}; import scipy.special"),
+        '`python -c "import numpy, pydantic"`': python("import numpy, pydantic"),
+        "An empty command on the judge's libraries": python(LIBRARIES.format("")),
+        "The same, importing the judge": python(LIBRARIES.format("import rl_gate.cli.app, rl_gate.api")),
+        "`rl-gate judge` on 2,048 samples": judge(write_tape(folder / "tiny.jsonl", 4 * GROUPS * SIZE)),
     }
-    report("Start-up", commands, "at most 2", count=11)
+    report("Start-up", commands, turns=21)
 
 
 def peers(folder):
     tape = write_tape(folder / "run.jsonl", 2_000_000)
-    commands = {"DuckDB": python(DUCKDB, tape), "rl-gate": judge(tape), "rl-gate --jobs 1": judge(tape, "--jobs", "1")}
-    report("2 million samples", commands, "at most 1.5, for wall and CPU time", count=5)
+    commands = {"DuckDB": python(DUCKDB, tape), "rl-gate": judge(tape), "With `--jobs 1`": judge(tape, "--jobs", "1")}
+    report("2 million samples", commands, turns=7)
 
 
 def script(folder):
@@ -160,39 +174,35 @@ def script(folder):
     report("2 million samples", {"rl-gate": judge(tape), "A plain Python script": python(SCRIPT, tape)})
 
 
-def parts(folder):
+def growth(folder):
     draw = random.Random(0)
 
-    def tape(count):
+    def with_parts(path, count):
         pool = [json.dumps({f"part-{n}": draw.randrange(100) / 100 for n in range(count)}) for _ in range(997)]
-        path = folder / f"{count}.jsonl"
-        return write_tape(path, 400_000, spoil=lambda line: f'{line[:-1]},"parts":{draw.choice(pool)}}}')
+        return judge(write_tape(path, 400_000, spoil=lambda line: f'{line[:-1]},"parts":{draw.choice(pool)}}}'))
 
-    report("Reward parts in 400,000 samples", {str(count): judge(tape(count)) for count in (10, 100)}, TEN_TIMES)
-
-
-def checkpoints(folder):
-    def listing(count, rounds, domains):
-        tape = write_tape(folder / f"{count}.jsonl", rounds * GROUPS * SIZE, checkpoints=count, domains=domains)
+    def listing(path, count, rounds, domains=0):
+        tape = write_tape(path, rounds * GROUPS * SIZE, checkpoints=count, domains=domains)
         return rl_gate("checkpoints", tape, "--json")
 
-    for title, counts, rounds, domains in (
-        ("Checkpoints in 1,000 rounds", (100, 1000), (1000, 1000), 0),
-        ("Checkpoints, one every 5 rounds", (40, 400), (200, 2000), 0),
-        ("Checkpoints in 400 rounds of 20 domains", (10, 100), (400, 400), 20),
+    print(f"\n| Ten times the | From | Wall s | Ten times, s | Ratio | Peak MB |\n{'|---' * 6}|")
+    for title, usual, command in (
+        ("Samples", 1_000_000, lambda path, count: judge(write_tape(path, count))),
+        ("Restarts", 2_000, lambda path, count: judge(write_restarts(path, count))),
+        ("Reward parts, in 400,000 samples", 10, with_parts),
+        ("Checkpoints, in 1,000 rounds", 100, lambda path, count: listing(path, count, 1000)),
+        ("Checkpoints, with 20 domains", 10, lambda path, count: listing(path, count, 400, domains=20)),
+        ("Checkpoints and rounds", 40, lambda path, count: listing(path, count, 5 * count)),
     ):
-        commands = {f"{count:,}": listing(count, own, domains) for count, own in zip(counts, rounds, strict=True)}
-        report(title, commands, TEN_TIMES)
+        commands = {times: command(folder / f"{times}.jsonl", times * usual) for times in (1, 10)}
+        small, large = medians(commands).values()
+        figures = f"{small.wall:.2f} | {large.wall:.2f} | {large.wall / small.wall:.1f} | {large.megabytes:,.0f}"
+        print(f"| {title} | {usual:,} | {figures} |", flush=True)
 
 
 def domains(folder):
-    tapes = {count: write_tape(folder / f"{count}.jsonl", 2_000_000, domains=count) for count in (0, 1, 50, 500)}
-    report("Domains in 2 million samples", {str(count or "none"): judge(tape) for count, tape in tapes.items()})
-
-
-def growth(folder):
-    tapes = {f"{count} million": write_tape(folder / f"{count}.jsonl", count * 10**6) for count in (1, 10)}
-    report("Samples", {name: judge(tape) for name, tape in tapes.items()})
+    tapes = {count: write_tape(folder / f"{count}.jsonl", 2_000_000, domains=count) for count in (0, 50, 500)}
+    report("Domains in 2 million samples", {str(count or "None"): judge(tape) for count, tape in tapes.items()})
 
 
 def write_restarts(path, restarts):
@@ -215,11 +225,6 @@ def write_restarts(path, restarts):
     return path
 
 
-def restarts(folder):
-    tapes = {f"{count:,}": write_restarts(folder / f"{count}.jsonl", count) for count in (2_000, 20_000)}
-    report("Restarts", {name: judge(tape) for name, tape in tapes.items()}, TEN_TIMES)
-
-
 def hostile(folder):
     def tape(name, **changes):
         return write_tape(folder / f"{name}.jsonl", 1_000_000, **changes)
@@ -235,7 +240,7 @@ def hostile(folder):
 
 
 if __name__ == "__main__":
-    every = (start, peers, script, growth, restarts, parts, checkpoints, domains, hostile)
+    every = (start, peers, growth, domains, script, hostile)
     benchmarks = {each.__name__: each for each in every}
     for wanted in sys.argv[1:] or benchmarks:
         with tempfile.TemporaryDirectory() as scratch:

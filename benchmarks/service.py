@@ -154,11 +154,11 @@ def first_round() -> bytes:
 
 
 def show(label: str, one: float, other: float, digits: int = 0) -> None:
-    print(f"{label:34}{one:14,.{digits}f}{other:14,.{digits}f}{one / other:8.2f}", flush=True)
+    print(f"| {label} | {one:,.{digits}f} | {other:,.{digits}f} | {one / other:.2f} |", flush=True)
 
 
 def heading(one: str, other: str) -> None:
-    print(f"\n{'':34}{one:>14}{other:>14}{'ratio':>8}")
+    print(f"\n| | {one} | {other} | Ratio |\n{'|---' * 4}|")
 
 
 async def measure(gate: Server, bare: Server) -> None:
@@ -171,10 +171,10 @@ async def measure(gate: Server, bare: Server) -> None:
     await append_rounds("small", range(20))
     await gate.judge("small")
     await bare.once("/v1/runs/small/events", await gate.once("/v1/runs/small/verdict"))
-    heading("rl-gate", "bare")
+    heading("rl-gate", "Bare")
     for label, scale, requests, path, body in (
-        (f"events/s, in batches of {EVENTS:,}", EVENTS, APPENDS_A_TURN, "/v1/runs/run-{}/events", batch),
-        ("verdicts read/s", 1, READS_A_TURN, "/v1/runs/small/verdict", None),
+        (f"Events a second, in batches of {EVENTS:,}", EVENTS, APPENDS_A_TURN, "/v1/runs/run-{}/events", batch),
+        ("Verdicts read a second", 1, READS_A_TURN, "/v1/runs/small/verdict", None),
     ):
         turns = [[await server.rate(requests, path, body) for server in (gate, bare)] for _ in range(TURNS)]
         show(label, *(scale * median(rates) for rates in zip(*turns, strict=True)))

@@ -90,19 +90,16 @@ def export_of(source, export):
     return measure(command("export-of", f"{source}.jsonl", *flags))
 
 
-def report(title, peer, rows, turns):
+def report(peer, rows, turns):
     """`rows` have a way to measure, and the most that its wall time may be of the peer's and its memory in MB."""
-    rows = {f"`openssl sha256`, {cores()} processes": (peer, None, None)} | rows
-    taken = [{name: run() for name, (run, *_) in rows.items()} for _ in range(turns)]
-    costs = {name: Cost(*map(statistics.median, zip(*(turn[name] for turn in taken), strict=True))) for name in rows}
-    first, missed = next(iter(costs.values())), []
-    print(f"\n| {title} | Wall s | Ratio | Goal | CPU s | Ratio | Peak MB |\n|---|---|---|---|---|---|---|")
-    for name, (_, goal, megabytes) in rows.items():
-        cost = costs[name]
-        wall, cpu = f"{cost.wall:.1f} | {cost.wall / first.wall:.2f}", f"{cost.cpu:.1f} | {cost.cpu / first.cpu:.2f}"
+    runs = [peer, *(run for run, *_ in rows.values())]
+    taken = zip(*([run() for run in runs] for _ in range(turns)), strict=True)
+    first, *costs = (Cost(*map(statistics.median, zip(*own, strict=True))) for own in taken)
+    missed = []
+    for (name, (_, goal, megabytes)), cost in zip(rows.items(), costs, strict=True):
         memory = f"{cost.megabytes:,.0f}" if megabytes else ""
-        print(f"| {name} | {wall} | {goal or ''} | {cpu} | {memory} |", flush=True)
-        if goal and (cost.wall > goal * first.wall or (megabytes and cost.megabytes > megabytes)):
+        print(f"| {name} | {cost.wall:.1f} | {cost.wall / first.wall:.2f} | {goal} | {memory} |", flush=True)
+        if cost.wall > goal * first.wall or (megabytes and cost.megabytes > megabytes):
             missed.append(name)
     return missed
 
@@ -122,15 +119,16 @@ def main(gigabytes, turns):
         "`evaluate`, each of its two hashings": (evaluate, 1.3, 300),
         "`Recorder.checkpoint`": (lambda: record("model"), 1.1, None),
     }
-    missed = report(f"{size:.1f} GB of bfloat16", lambda: openssl("model"), rows, turns)
+    print(f"| {size:.1f} GB of bfloat16 | Wall s | Ratio | Goal | Peak MB |\n{'|---' * 5}|")
+    missed = report(lambda: openssl("model"), rows, turns)
     shutil.rmtree("model")
     # Half as many layers, so that both folders still fit in the page cache.
     for source, export in (("F32", "BF16"), ("BF16", "F16")):
         for dtype in (source, export):
             write_model(dtype, max(layers // 2, SHARDS), dtype)
         record(source)
-        rows = {"`export-of`": (partial(export_of, source, export), 2, 500)}
-        missed += report(f"A cast from {source} to {export}", partial(openssl, source, export), rows, turns)
+        rows = {f"`export-of`, {source} to {export}": (partial(export_of, source, export), 2, 500)}
+        missed += report(partial(openssl, source, export), rows, turns)
         for dtype in (source, export):
             shutil.rmtree(dtype)
     return missed
