@@ -226,6 +226,9 @@ MIXES = {
     "40 domains: 30 rare, of which 10 are hard": partial(
         mixed, skills=[RISING, LEVEL, HARD, (2, 4)] * 10, weights=[12, 1, 1, 1], groups=60, tasks=10
     ),
+    "1 large domain, and 20 level ones of 8 groups": partial(
+        mixed, skills=[RISING] + [LEVEL] * 20, weights=[100] + [1] * 20, tasks=4
+    ),
     "2 level domains, and the mix gets harder": partial(
         mixed, skills=[(2, 2), (-2, -2)], weights=[15, 1], late_weights=[1, 15]
     ),
@@ -239,6 +242,12 @@ TABLES = {
     "Unchanged mixes that pass or lose": {
         "mix: improved, where it only got easier": partial(improves, EASIER_MIX),
         "mix: baseline lost in one of 20 unchanged domains": loses_a_domain,
+    },
+    "A fall in small domains that is found": {
+        f"mix: {count} domains of 8 groups sink from 87% to 13%": partial(
+            collapses, partial(mixed, skills=[RISING] + [(2.4, -2.4)] * count, weights=[120 - count] + [1] * count)
+        )
+        for count in (10, 20)
     },
     "A fall in one domain's eval that is found": {
         f"mix: {lost:.0%} on {tasks:,} tasks, {answers} to a task": partial(

@@ -211,7 +211,9 @@ def _shared_mix(everyone: Sequence[Candidate], objective: str) -> dict[str, floa
 
 
 def _score_at(mix: dict[str, float], judged: Candidate, objective: str) -> tuple[float | None, str]:
-    scores = [_training_score(judged.domains[name], objective)[0] or 0.0 for name in mix]
+    scores = [score for name in mix if (score := _training_score(judged.domains[name], objective)[0]) is not None]
+    if len(scores) < len(mix):
+        return None, f"a domain with no {in_words(objective)}"
     return fmean(scores, list(mix.values())), f"the end of {plural(len(mix), 'domain')}, at one mix"
 
 
