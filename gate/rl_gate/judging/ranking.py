@@ -65,6 +65,15 @@ def rank_checkpoints(
     return CheckpointList(checkpoints=in_order, best=best, scored_on=judge.scored_on, total=len(records))
 
 
+def listing_of(
+    judged: Candidate, policy: Policy, listed: ListedCheckpoint, known: Sequence[CheckResult]
+) -> ListedCheckpoint:
+    """The same checkpoint under another policy."""
+    own = (each for each in reversed(judged.run.checkpoints) if each.event.policy_version == listed.policy_version)
+    record = next(each for each in own if checkpoint_digest(each.event.files) == listed.digest)
+    return _Judge(judged, policy, known).listing(record).model_copy(update={"path": listed.path})
+
+
 class _Judge:
     """Judges one record after another, and keeps the results that they share."""
 
