@@ -36,6 +36,7 @@ class Role(Enum):
     LINES = auto()  # could the sources be read?
     SEALS = auto()  # are they as they were written?
     ENDING = auto()  # has the run ended?
+    COLLAPSE = auto()  # is this version from after a fall?
     CHECKPOINT = auto()  # are these the files that the run saved?
     EXPORT = auto()  # is this export the model that was trained?
     BASELINE = auto()  # does the run beat another?

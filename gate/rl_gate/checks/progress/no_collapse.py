@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.declaration import Need, Role, check
 from rl_gate.checks.domains import MAY_FALL, is_sure
 from rl_gate.checks.findings import curve_finding, in_evals
 from rl_gate.checks.logs.signal import parts_gone_dead
@@ -64,6 +64,7 @@ def _while_training(judged: Candidate, settings: NoCollapseSettings) -> Outcomes
     "no-collapse",
     order=140,
     level="block",
+    role=Role.COLLAPSE,
     needs=Need.ROUNDS | Need.EVALS,
     settings=NoCollapseSettings,
     live=_while_training,
