@@ -272,3 +272,14 @@ def test_under_a_default_id_only_a_hash_lets_another_file_redo_rounds(tmp_path, 
         tape.publish(4, "another")
     found = blocking(rl_gate.judge(tmp_path))
     assert found.get("complete") == expected.get("complete")
+
+
+@pytest.mark.parametrize(
+    ("run_id", "publishes_what_it_loaded", "expected"), [(None, False, UNKNOWN), (None, True, {}), ("exp", False, {})]
+)
+def test_a_plain_tape_with_no_id_needs_that_hash_too(run_id, publishes_what_it_loaded, expected):
+    crashed = Run(run_id=run_id).killed_at(policy_version=3)
+    resumed = Run(3, first=2, resumed_from=2, run_id=run_id)
+    if not publishes_what_it_loaded:
+        resumed.drop("rl_publication", policy_version=2)
+    assert blocking(judge_bytes(crashed.to_bytes(), resumed.to_bytes())) == expected

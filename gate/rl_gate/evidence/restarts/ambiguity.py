@@ -55,11 +55,11 @@ def _other_runs(
         tape = tape_of[attempt]
         if tape not in have_trained and (takeover := takeovers.get(attempt)):
             others = (other for its_tape, other in at_stake.items() if its_tape is not tape)
+            is_default = has_default_id(tape.header, files.locate(tape.position)[0])
             if takeover.is_fresh:
-                is_default = has_default_id(tape.header, files.locate(tape.position)[0])
                 yield from ((attempt, other) for other in others if is_default or other.header.run_id is None)
                 at_stake.clear()
-            elif takeover.is_unproven and tape.header.default_run_id:
+            elif takeover.is_unproven and is_default:
                 yield from ((attempt, other) for other in others)
         if attempt.trained:
             have_trained.add(tape)
