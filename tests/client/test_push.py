@@ -120,7 +120,7 @@ def test_a_cut_after_a_finished_attempt_sends_nothing(server, run, push, tmp_pat
     tape = restarted(tmp_path / "sealed")
     done = push(tape[: tape.index(b"\x18")])
     assert (done.code, server.tape(run)) == (3, None)
-    assert "no commit covers" in done.out
+    assert "with no checksum" in done.out
     assert (push(tape).code, server.judge(run)["verdict"]) == (0, "pass")
 
 

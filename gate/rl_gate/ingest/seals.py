@@ -56,7 +56,7 @@ class Chains:
             position, ordinal = mark.position, mark.ordinal
         if ordinal < summary.filled_lines and not (seals.flaws or seals.clashes):
             seals.uncommitted_from = position + 1
-            message = f"the tape ends in {plural(summary.filled_lines - ordinal, 'line')} that no commit covers"
+            message = f"the tape ends in {plural(summary.filled_lines - ordinal, 'line')} with no checksum"
             remedy = (
                 "The writer was killed or is still writing, or the copy is cut short. Resume the run, or copy again."
             )

@@ -32,7 +32,9 @@ def dead_parts(judged: Candidate, optional: Collection[str]) -> Outcomes:
     def describe(name: str) -> Finding:
         alive = samples["round"][np.isfinite(samples[PART + name])]
         since = f"it last had a value in round {alive.max()}" if len(alive) else "it never had a value"
-        remedy = "Its grader is dead. If it does not apply to these tasks, add it to optional_parts in the policy."
+        remedy = (
+            "Fix its grader. If it does not apply to these tasks, add it to optional_parts in [checks.scorer-health]."
+        )
         first = int(alive.max()) + 1 if len(alive) else int(training.round_numbers[0])
         rounds = window.rounds and (min(first, window.rounds[0]), window.rounds[1])
         message = f"part {quote(name)} is null throughout {window.words}; {since}"

@@ -111,7 +111,7 @@ def _in_training(judged: Candidate, settings: ScorerHealthSettings) -> Outcomes:
         remedy = f"{_SEE_THE_LOG} {_NAME_IT}" if judged.domain == NO_DOMAIN else _SEE_THE_LOG
         yield from each(
             Kind.VIOLATION if bad.low > limit else Kind.WARNING,
-            f"{bad.evidence} samples were not scored properly ({percent(bad.value)}; over {percent(limit)} fails)",
+            f"{bad.evidence} samples had a scoring error ({percent(bad.value)}; over {percent(limit)} fails)",
             worth_naming(samples, rows) if judged.domain is None or bad.value > limit else (),
             lambda row: sample_finding(judged, samples, row, _how_badly(samples, row, settings), remedy),
         )

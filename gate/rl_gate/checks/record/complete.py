@@ -40,7 +40,7 @@ def _samples_per_round(judged: Candidate, settings: CompleteSettings) -> Measuri
     question="Is anything missing, or there twice?",
     risk="Samples were lost, for example with a machine, and the rest look healthy.",
     rule="Fails if:\n"
-    "- a round, a group or the number of islands differs from what the run declared;\n"
+    "- a round or a group differs from its declared size, or an island is missing;\n"
     "- rounds, groups or samples are numbered with a gap, or a group with no declared size is smaller than the "
     "others;\n"
     "- one sample has two different outcomes;\n"
