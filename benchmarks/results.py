@@ -70,15 +70,19 @@ def inspect_log(scores):
 
 def inspect_eval(folder, scores):
     header, samples = inspect_log(scores)
+    # Each sample is read too, as only its events show an answer from the cache.
+    with zipfile.ZipFile(kept("inspect/base/*.eval")) as archive:
+        whole = archive.read("samples/3_epoch_1.json")
     with zipfile.ZipFile(path := folder / "log.eval", "w", zipfile.ZIP_ZSTANDARD) as archive:
         archive.writestr("header.json", orjson.dumps(header))
         archive.writestr("summaries.json", orjson.dumps(samples))
         for sample in samples:
-            archive.writestr(f"samples/{sample['id']}_epoch_1.json", b"{}", zipfile.ZIP_STORED)
+            archive.writestr(f"samples/{sample['id']}_epoch_1.json", whole)
 
     def parse():
         with zipfile.ZipFile(path) as archive:
-            orjson.loads(archive.read("summaries.json"))
+            for entry in archive.infolist():
+                orjson.loads(archive.read(entry))
 
     return parse
 

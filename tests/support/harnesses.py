@@ -40,6 +40,8 @@ RUNS = {
     "inspect/limit": ("out/final", "was limited to 4 of 16 tasks"),
     "inspect/own_limit": ("out/final", "was limited to 4 tasks by its own argument"),
     "inspect/cached": ("out/final", "may hold an earlier model's answers"),
+    "inspect/half_cached": ("out/final", "may hold an earlier model's answers"),
+    "inspect/half_cached_json": ("out/final", "may hold an earlier model's answers"),
 }
 
 

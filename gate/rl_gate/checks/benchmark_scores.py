@@ -9,15 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rl_gate.checks.outcome import unplaced
 from rl_gate.checks.settings import BenchmarkRules, Terms
 from rl_gate.evidence.benchmarks import Benchmark, Benchmarked, Score
 from rl_gate.statistics.estimates import Estimate
-from rl_gate.statistics.task_scores import TaskScores
+from rl_gate.statistics.task_scores import LUCKY_GUESSING, TaskScores
 from rl_gate.statistics.thresholds import ALPHA, MIN_UNITS, POINT
-from rl_gate.verdict import Status
-from rl_gate_tape.text import plural, quote, shorten
+from rl_gate.verdict import Finding, Status
+from rl_gate_tape.text import plural, printable, quote, shorten
 
 _NAMES_SHOWN = 5
+_LARGE_SCORE = 5  # the top of the shortest usual scale, after 0 to 1
 _RUN_WHOLE = "Run the whole benchmark again, with each task's result logged, and no limit or cache."
 _RUN_ALIKE = "Evaluate both models with the same command, seeds, chat template and release of the harness."
 RUN_ERRORS_AGAIN = "Fix the errors that the harness reports, and run it again."
@@ -29,9 +31,6 @@ class Doubt(NamedTuple):
     remedy: str
     metric: str | None = None  # None for all of its scores
 
-    def __str__(self) -> str:
-        return f"{shorten(self.benchmark, 100)} {shorten(self.cause, 400)}"
-
 
 @dataclass(frozen=True)
 class Watched:
@@ -41,6 +40,7 @@ class Watched:
     metric: str
     scores: TaskScores
     rules: BenchmarkRules
+    chance: float | None  # the score of guessing, if the policy or the harness gives it
     general_margin: float | None = None
     share: float = 1  # of the error rate that all scores share
     limits: int = 1  # how many scores have a `min` or a `max`, which share another
@@ -80,6 +80,16 @@ class Watched:
         return score if score.side_of(self.limit) == ("below" if self.scores.sign > 0 else "above") else None
 
     @property
+    def guessed_score(self) -> float:
+        return self.scores.most_that_guessing_scores if self.chance is None else self.chance
+
+    @cached_property
+    def beats_guessing(self) -> bool:
+        bar = self.guessed_score + self.scores.sign * LUCKY_GUESSING * abs(self.guessed_score)
+        side = self.scores.score_against(bar, ALPHA * self.share).side_of(bar)
+        return side == ("above" if self.scores.sign > 0 else "below")
+
+    @property
     def has_a_margin(self) -> bool:
         return self.rules.margin is not None or (self.general_margin is not None and not self.rules.may_fall)
 
@@ -92,6 +102,20 @@ class Watched:
     def may_be_past_its_margin(self) -> bool:
         """Each must be shown to be within its own, so their number needs no correction."""
         return self.has_a_margin and not (self.is_compared and self.scores.possible_fall <= self.margin)
+
+    @property
+    def not_within_the_margin(self) -> Finding:
+        if not self.is_compared:
+            return unplaced(f"{self} has a margin, and no earlier results to compare with", "Give --benchmarks-before.")
+        scores = self.scores
+        needed = scores.tasks_to_rule_out(self.margin, possible_now=scores.possible_fall)
+        outlook = "more tasks will hardly change that" if needed is None else f"about {needed:,} tasks could show it"
+        return unplaced(
+            f"{self} is not shown to be within {self.margin:.3g}: it went from {scores.total_before:.4g} to "
+            f"{scores.total:.4g}, and on {plural(scores.tasks, 'task')} it could be {scores.possible_fall:.3g} worse; "
+            f"{outlook}",
+            "Evaluate both on more tasks or tries, or widen the margin.",
+        )
 
     @property
     def possible_fall(self) -> float:
@@ -125,13 +149,19 @@ class Weighed(NamedTuple):
     doubts: Sequence[Doubt]
 
     @property
+    def findings(self) -> list[Finding]:
+        """The doubts. One that several scores share is said once."""
+        said = {f"{shorten(it.benchmark, 100)} {shorten(it.cause, 400)}": it.remedy for it in self.doubts}
+        return [unplaced(message, printable(remedy)) for message, remedy in said.items()]
+
+    @property
     def passes(self) -> bool:
         return not self.doubts and all(each.status in ("pass", "warn") for each in self.watched)
 
     def clearest_gain(self, alpha: float = ALPHA, least: float = 0) -> Watched | None:
-        """A benchmark whose fall would be excused shows no gain either."""
-        gains = (each for each in self.watched if not each.rules.may_fall and each.has_gained(alpha))
-        gains = (each for each in gains if abs(each.change.value) >= least)
+        """Only where they all pass. A benchmark whose fall would be excused shows no gain either."""
+        counted = [each for each in self.watched if not each.rules.may_fall] if self.passes else []
+        gains = (each for each in counted if each.has_gained(alpha) and abs(each.change.value) >= least)
         return min(gains, key=lambda each: each.scores.possible_fall / (each.scores.point or 1), default=None)
 
 
@@ -194,8 +224,8 @@ def _scores_of(
         return
     order = None
     if before is not None:
-        order = np.array(_places(after, before))
-        if differences := [Doubt(name, each, _RUN_ALIKE) for each in _differences(after, before, order.tolist())]:
+        order = np.array(places := after.places_in(before))
+        if differences := [Doubt(name, each, _RUN_ALIKE) for each in _differences(after, before, places)]:
             yield from differences
             return
     signs = set()
@@ -207,8 +237,10 @@ def _scores_of(
         earlier = None if before is None else before.scores[metric]
         scores = TaskScores.of(score, earlier, order, lower_is_better=is_lower_better(score, rules))
         signs.add(scores.sign)
-        watched = Watched(name, metric, scores, rules)
-        yield from (Doubt(name, *each, metric) for each in _why_it_shows_too_little(watched))
+        # A harness that records no direction has worked out its chance as if higher were better.
+        chance = score.chance if (score.higher_is_better is False) == (scores.sign < 0) else None
+        watched = Watched(name, metric, scores, rules, chance if rules.chance is None else rules.chance)
+        yield from (Doubt(name, *each, metric) for each in (*_too_few_tasks(watched), *_other_units(watched)))
         if before is None or scores.paired_tasks >= MIN_UNITS:
             yield watched
     for key, sign, word, other in (("min", 1, "lower", "max"), ("max", -1, "higher", "min")):
@@ -217,28 +249,33 @@ def _scores_of(
             yield Doubt(name, f"has a {key} in the policy, and {word} is better in it", remedy)
 
 
-def _places(after: Benchmark, before: Benchmark) -> list[int]:
-    """Of each task in `before`, or -1. A shuffled dataset gives the same questions other ids."""
-    own, other = after.tasks, before.tasks
-    if after.contents and before.contents:
-        questions = set(before.contents)
-        if len(questions) == len(other) == len(own) and questions == set(after.contents):
-            own, other = after.contents, before.contents
-    places = {task: place for place, task in enumerate(other)}
-    return [places.get(task, -1) for task in own]
-
-
-def _why_it_shows_too_little(watched: Watched) -> Iterator[tuple[str, str]]:
+def _too_few_tasks(watched: Watched) -> Iterator[tuple[str, str]]:
     scores = watched.scores
     earlier = scores.paired_tasks if watched.is_compared else scores.tasks
     for count, where in ((scores.scored_tasks, ""), (earlier, f" in the {_side(is_before=True)}")):
         if 2 * count < scores.tasks:
             yield f"has a valid score for only {count:,} of {plural(scores.tasks, 'task')}{where}", RUN_ERRORS_AGAIN
     if earlier < MIN_UNITS and (watched.is_compared or watched.limit is not None):
-        yield f"has {plural(earlier, 'task')} to compare, and needs {MIN_UNITS}", "Evaluate on more tasks."
-    if scores.is_from_0_to_1 and (watched.rules.margin or 0) > 1:
-        remedy = "Give it in the score's own unit: 0.02 is two points."
-        yield f"has a margin of {watched.rules.margin:g} in the policy, and scores from 0 to 1", remedy
+        yield (
+            f"has {plural(earlier, 'task')} to compare, not counting errors, and needs {MIN_UNITS}",
+            "Evaluate on more tasks.",
+        )
+
+
+def _other_units(watched: Watched) -> Iterator[tuple[str, str]]:
+    """A number in the policy that is a percentage where the score is a share, or the reverse, would hold nothing."""
+    rules, (lowest, highest) = watched.rules, watched.scores.extremes
+    if lowest < 0 or watched.scores.is_exponential:
+        return
+    is_a_share = 0 < highest <= 1 and (watched.chance or 0) <= 1
+    for key, value in {"min": rules.min, "chance": rules.chance}.items():
+        if highest >= _LARGE_SCORE and 0 < (value or 0) <= 1:
+            remedy = "Give it in the score's own unit: 80% is 80 of a score out of 100."
+            yield f"has a {key} of {value:g} in the policy, and scores of up to {highest:.4g}", remedy
+    for key, value in {"max": rules.max, "margin": rules.margin}.items():
+        if is_a_share and (value or 0) >= 1:
+            remedy = "Give it in the score's own unit: 0.02 is two points."
+            yield f"has a {key} of {value:g} in the policy, and scores from 0 to 1", remedy
 
 
 def is_lower_better(score: Score, rules: BenchmarkRules) -> bool:

@@ -69,6 +69,9 @@ class BenchmarkRules(Strict):
     margin: Annotated[float, Field(gt=0)] | None = Field(
         default=None, description="Its own margin. Two points are 0.02 of a score from 0 to 1, and 2 of one out of 100."
     )
+    chance: float | None = Field(
+        default=None, description="What guessing scores, which an export must beat. lm-eval and Inspect often show it."
+    )
     lower_is_better: bool = Field(default=False, description="For a harness that does not record the direction.")
     may_fall: bool = Field(
         default=False, description="A fall only warns, and the general margin does not apply. Its own limits hold."

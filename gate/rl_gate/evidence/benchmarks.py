@@ -1,13 +1,14 @@
 """What a benchmark harness left in a folder. It holds no question and no answer, so it can be sent to a server."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from rl_gate.verdict import DIGEST_PATTERN
+from rl_gate_tape.privacy import task_label
 from rl_gate_tape.weights.checkpoints import is_left_out
 
 Digest = Annotated[str, Meta(pattern=DIGEST_PATTERN)]
@@ -30,6 +31,7 @@ class Score(Struct, frozen=True, omit_defaults=True):
     # Where the total is sum(weight * value) / sum(weight): instructions in IFEval, bytes in bits_per_byte.
     weights: list[Annotated[float, Meta(ge=0, le=LARGEST_SCORE)]] | None = None
     is_exponential: bool = False  # the total is e to the power of that mean, as a perplexity is
+    chance: Number | None = None  # the most that guessing scores, if the harness's files show that
 
 
 class Benchmark(Struct, frozen=True, omit_defaults=True):
@@ -39,6 +41,7 @@ class Benchmark(Struct, frozen=True, omit_defaults=True):
     settings: dict[str, str] = {}  # what changes the questions or their grading, each through `setting`
     incomplete: list[str] = []  # each reads after the benchmark's name: "was limited to 10 of 120 tasks"
     members: list[str] = []  # of a group such as MMLU. Its tasks are theirs, and they hold the contents and settings.
+    may_be_stale: bool = False  # nothing shows that the harness itself loaded the model that answered
 
     def __post_init__(self) -> None:
         lists = [self.contents, *(each for it in self.scores.values() for each in (it.values, it.errors, it.weights))]
@@ -46,6 +49,27 @@ class Benchmark(Struct, frozen=True, omit_defaults=True):
             raise ValueError("each list of a benchmark needs one entry for each task")
         if len(set(self.tasks)) != len(self.tasks):
             raise ValueError("a benchmark names a task twice")
+
+    def places_in(self, other: "Benchmark") -> Sequence[int]:
+        """Of each task, or -1. A shuffled dataset gives the same questions other ids."""
+        own, theirs = self.tasks, other.tasks
+        if (own, self.contents) == (theirs, other.contents):
+            return range(len(own))
+        if self.contents and other.contents:
+            questions = set(other.contents)
+            if len(questions) == len(theirs) == len(own) and questions == set(self.contents):
+                own, theirs = self.contents, other.contents
+        places = {task: place for place, task in enumerate(theirs)}
+        return [places.get(task, -1) for task in own]
+
+    def scores_as(self, other: "Benchmark") -> bool:
+        """On every task that both have a valid score for."""
+        places = self.places_in(other)
+        if -1 in places or self.scores.keys() != other.scores.keys():
+            return False
+        sides = [(score.values, other.scores[name].values) for name, score in self.scores.items()]
+        pairs = ((own[n], theirs[at]) for own, theirs in sides if own and theirs for n, at in enumerate(places))
+        return all(own == theirs or None in (own, theirs) for own, theirs in pairs)
 
 
 class Receipt(Struct, frozen=True):
@@ -75,6 +99,21 @@ class Results(Struct, frozen=True, omit_defaults=True):
     def were_changed(self) -> bool:
         return self.receipt is not None and self.receipt.results != self.digest
 
+    def is_for(self, files: Mapping[str, str]) -> bool:
+        return self.receipt is not None and self.receipt.is_for(files)
+
+    def has_the_files_of(self, other: "Results") -> bool:
+        if other.receipt is None:  # Two models can give the same scores, but not the same files with their names.
+            return bool(other.models) and other.digest == self.digest
+        return self.is_for(other.receipt.files)
+
+    def repeats(self, other: "Results") -> bool:
+        """Whether all that a server answered is scored as in `other`. One score for every task shows nothing."""
+        shared = [name for name, own in self.benchmarks.items() if own.may_be_stale and name in other.benchmarks]
+        scores = (score.values or () for name in shared for score in self.benchmarks[name].scores.values())
+        is_alike = all(self.benchmarks[name].scores_as(other.benchmarks[name]) for name in shared)
+        return is_alike and any(len({*each} - {None}) > 1 for each in scores)
+
 
 class Benchmarked(Struct, frozen=True, forbid_unknown_fields=True):
     """A model's results, and those that it is held up against."""
@@ -83,16 +122,16 @@ class Benchmarked(Struct, frozen=True, forbid_unknown_fields=True):
     before: Results | None = None
 
     @property
+    def sides(self) -> list[Results]:
+        return [self.after] if self.before is None else [self.after, self.before]
+
+    @property
     def were_changed(self) -> bool:
-        return any(each.were_changed for each in (self.after, self.before) if each)
+        return any(each.were_changed for each in self.sides)
 
     @property
     def is_against_itself(self) -> bool:
-        if (before := self.before) is None:
-            return False
-        if before.receipt is None:  # Two models can give the same scores, but not the same files with their names.
-            return bool(before.models) and before.digest == self.after.digest
-        return self.after.receipt is not None and self.after.receipt.is_for(before.receipt.files)
+        return self.before is not None and self.after.has_the_files_of(self.before)
 
 
 def setting(value: object) -> str:
@@ -100,21 +139,13 @@ def setting(value: object) -> str:
     encoded = msgspec.json.encode(value, order="sorted")
     if value is None or isinstance(value, int | float):
         return encoded.decode().removesuffix(".0")
-    return f"#{_short_hash(encoded)}"
+    return f"#{hashlib.sha256(encoded).hexdigest()[:16]}"
 
 
 def without_names(results: Results) -> Results:
-    """For a server. A task's id can be its whole question, and pairing needs only to tell them apart."""
+    """For a server. A task's id can be its whole question, so it is treated as a tape's is."""
     benchmarks = {
-        name: msgspec.structs.replace(benchmark, tasks=_hashes(benchmark.tasks))
+        name: msgspec.structs.replace(benchmark, tasks=list(map(task_label, benchmark.tasks)))
         for name, benchmark in results.benchmarks.items()
     }
     return msgspec.structs.replace(results, path="", benchmarks=benchmarks, models=[])
-
-
-def _hashes(texts: Iterable[str]) -> list[str]:
-    return [_short_hash(text.encode(errors="surrogatepass")) for text in texts]
-
-
-def _short_hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]

@@ -4,12 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from rl_gate.checks.benchmark_evidence import (
-    current_results,
-    export_evidence,
-    is_against_another_model,
-    trusted_results,
-)
+from rl_gate.checks.benchmark_evidence import current_results, is_against_another_model, trusted_results
+from rl_gate.checks.benchmark_exports import export_evidence
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Role
 from rl_gate.evidence.candidate import Candidate

@@ -50,11 +50,11 @@ def compare_results(results: Benchmarked, policy: Terms, labels: tuple[str, str]
     terms = Terms(benchmarks={name: policy.benchmarks[name].without_limits() for name in named})
     changed = [
         unplaced("the results were changed after their receipt was written", "Evaluate again.", printable(side.path))
-        for side in (results.before, results.after)
+        for side in results.sides
         if side.were_changed
     ]
     weighed = Weighed([], []) if changed else weigh(results, terms)
-    findings = [*changed, *(unplaced(str(each), printable(each.remedy)) for each in weighed.doubts)]
+    findings = [*changed, *weighed.findings]
     verdict, summary = _decide(weighed, *labels, has_doubts=bool(findings))
     return BenchmarkComparison(
         verdict=verdict,

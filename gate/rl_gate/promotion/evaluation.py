@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
@@ -38,7 +39,10 @@ def evaluate(checkpoint: str, out: str, command: Sequence[str]) -> Results:
     folder.mkdir(parents=True, exist_ok=True)
     paths = {"checkpoint": checkpoint, "out": out}
     try:
-        status = _run([_PLACEHOLDER.sub(lambda found: paths[found[1]], word) for word in command])
+        # Inspect's cache knows a model by its name, so it would answer for earlier weights at the same path.
+        with TemporaryDirectory(ignore_cleanup_errors=True) as empty:
+            words = [_PLACEHOLDER.sub(lambda found: paths[found[1]], word) for word in command]
+            status = _run(words, os.environ | {"INSPECT_CACHE_DIR": empty})
     finally:
         # The command may have copied in a folder that had one.
         (folder / RECEIPT).unlink(missing_ok=True)
@@ -66,7 +70,7 @@ def _refuse_folder(folder: Path, model: Path) -> None:
         )
 
 
-def _run(command: Sequence[str]) -> int:
+def _run(command: Sequence[str], environment: Mapping[str, str]) -> int:
     """With our own input and output. A signal to stop goes on to it, and it is given the time to clean up."""
     # Only a process of the terminal's own group may draw on it and read keys. The terminal sends Ctrl-C to them all.
     shares_terminal = _is_in_the_foreground()
@@ -85,7 +89,7 @@ def _run(command: Sequence[str]) -> int:
     hang_up = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN else []
     earlier = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM, *hang_up)}
     try:
-        process = subprocess.Popen(command, start_new_session=not shares_terminal)
+        process = subprocess.Popen(command, env=environment, start_new_session=not shares_terminal)
         if received:  # while it was starting
             process.terminate()
         status = process.wait()

@@ -13,7 +13,9 @@ import numpy as np
 from rl_gate.evidence.benchmarks import LARGEST_SCORE, Score
 from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import Estimate, Sides, allowing_for_missed_tasks, difference, share
-from rl_gate.statistics.thresholds import AGREEMENT_ERRORS, GUESSING, POINT
+from rl_gate.statistics.thresholds import GUESSING, MIN_UNITS, POINT
+
+LUCKY_GUESSING, MARGINS_LOST, RESEMBLANCE_ALPHA = 0.1, 2, 0.001
 
 
 class _Tasks(NamedTuple):
@@ -50,13 +52,13 @@ class TaskScores:
     before: _Tasks | None
     sign: int  # -1 where lower is better
     is_exponential: bool
+    order: Array | None  # for each task of `after`, its place in the earlier results
 
     @classmethod
     def of(cls, after: Score, before: Score | None, order: Array | None, *, lower_is_better: bool) -> Self:
-        """`order` gives, for each task of `after`, its place in `before`."""
         sign = -1 if lower_is_better else 1
         earlier = None if before is None or order is None else _Tasks.of(before, sign).take(order)
-        return cls(_Tasks.of(after, sign), earlier, sign, after.is_exponential)
+        return cls(_Tasks.of(after, sign), earlier, sign, after.is_exponential, order)
 
     @property
     def tasks(self) -> int:
@@ -119,16 +121,15 @@ class TaskScores:
         return math.ceil(self.tasks * ((possible_now - measured) / (fall - measured)) ** 2)
 
     @property
-    def room_to_fall(self) -> float:
-        """How far the other side is from the worst score. A perplexity has none, and can always get worse."""
-        return math.inf if self.is_exponential else self.sign * self.total_before - self._worst
+    def share_lost(self) -> float:
+        """The share of the tasks that got worse, whatever others won. A partial loss counts in part."""
+        losses = np.maximum(self._pairs.before - self._pairs.after, 0)
+        return float(losses.mean()) / (self._best - self._worst or 1)
 
-    def tells_from_guessing(self, margin: float) -> bool:
-        """Whether guessing could not come within the margin, or would not solve the same tasks as the other side."""
-        before, after = self._pairs.before, self._pairs.after
-        if self.room_to_fall - margin > GUESSING * (self._best - self._worst) or not (np.ptp(before) and np.ptp(after)):
-            return True
-        return bool(np.corrcoef(before, after)[0, 1] * math.sqrt(len(before)) > AGREEMENT_ERRORS)
+    @property
+    def most_that_guessing_scores(self) -> float:
+        """On a benchmark that nothing is known of. Where lower is better, a model that says nothing may do best."""
+        return self._as_a_score(self._best if self.sign < 0 else self._worst + GUESSING * (self._best - self._worst))
 
     def score_against(self, limit: float, alpha: float) -> Estimate:
         """The candidate's own score, with bounds that say on which side of the limit it is."""
@@ -152,22 +153,22 @@ class TaskScores:
         return Sides(self.before.units(self._best), self.after.units(self._worst), paired=True)
 
     @cached_property
-    def _seen(self) -> tuple[float, float]:
+    def extremes(self) -> tuple[float, float]:
         """The lowest and the highest score on either side, or 0 if that lies beyond them."""
         values = self.sign * np.concatenate([each.values for each in (self.after, self.before) if each] + [[0.0]])
         return float(np.nanmin(values)), float(np.nanmax(values))
 
     @property
     def is_from_0_to_1(self) -> bool:
-        return not self.is_exponential and self._seen[0] >= 0 and self._seen[1] <= 1
+        return not self.is_exponential and self.extremes[0] >= 0 and self.extremes[1] <= 1
 
     @property
     def _worst(self) -> float:
-        return min(self.sign * each for each in ((0, 1) if self.is_from_0_to_1 else self._seen))
+        return min(self.sign * each for each in ((0, 1) if self.is_from_0_to_1 else self.extremes))
 
     @property
     def _best(self) -> float:
-        return max(self.sign * each for each in ((0, 1) if self.is_from_0_to_1 else self._seen))
+        return max(self.sign * each for each in ((0, 1) if self.is_from_0_to_1 else self.extremes))
 
     def _is_a_point(self, size: float) -> bool:
         return size > 0 and (size >= self.point or math.isclose(size, self.point))
@@ -184,6 +185,15 @@ class TaskScores:
 
         low, high = sorted((own(gain.low), own(gain.high)))
         return replace(gain, value=own(gain.value), low=low, high=high)
+
+
+def is_nearer_to_the_other(export: TaskScores, source: TaskScores) -> bool:
+    """Clearly, task by task. `export` is compared with its source, and `source` with another model."""
+    from_the_source = export.changes
+    from_the_other = from_the_source + source.changes[export.order]
+    known = ~np.isnan(from_the_other)
+    distances = Sides(np.abs(from_the_other[known]), np.abs(from_the_source[known]), paired=True)
+    return int(known.sum()) >= MIN_UNITS and _in_whole_tasks(distances, RESEMBLANCE_ALPHA).side_of(0) == "above"
 
 
 def _in_whole_tasks(sides: Sides, alpha: float) -> Estimate:

@@ -13,6 +13,7 @@ from support.benchmarks import (
     Q4,
     Q8,
     benchmark,
+    digest,
     flipped,
     results,
     said,
@@ -75,6 +76,36 @@ def test_files_that_are_compared_with_themselves_show_nothing():
 def test_a_copy_of_the_results_with_no_receipt_shows_nothing_either():
     own = msgspec.structs.replace(results(MODEL, math=FELL), models=["out/4"])
     assert checked(own, msgspec.structs.replace(own, receipt=None)).status == "inconclusive"
+
+
+def served(values, of=MODEL, **others):
+    return results(of, math=benchmark(values, may_be_stale=True), **others)
+
+
+@pytest.mark.parametrize(
+    ("after", "before", "earlier", "status"),
+    [
+        (served(flipped()), BASE, [], "inconclusive"),
+        (served([None, *flipped()[1:]]), BASE, [], "inconclusive"),
+        (served(flipped(), code=ROSE), results(math=flipped(), code=LEVEL), [], "inconclusive"),
+        (served(flipped(1, 1)), BASE, [], "pass"),
+        (results(MODEL, math=flipped()), BASE, [], "pass"),  # The harness loaded the files itself.
+        (served([1] * 50), results(math=[1] * 50), [], "pass"),
+        # The server was left running from the checkpoint that was evaluated before.
+        (served(ROSE), BASE, [(served(ROSE, EARLIER), BASE)], "inconclusive"),
+        (served(ROSE), BASE, [(served(ROSE), None)], "pass"),
+        (served(ROSE), BASE, [(served(ROSE, None), BASE)], "pass"),
+    ],
+)
+def test_a_served_model_that_scores_as_another_on_every_task_may_be_that_one(after, before, earlier, status):
+    check = checked(after, before, earlier=earlier)
+    assert (check.status, "Stop any older server" in said(check)) == (status, status != "pass")
+
+
+def test_an_export_with_its_sources_tensors_may_score_as_its_source():
+    run = Run().with_checkpoint(4, MODEL).with_checkpoint(4, Q8, export_of=digest(MODEL), export_evidence="merged-lora")
+    assert checked(served(ROSE, Q8), served(ROSE), files=Q8, run=run).status == "pass"
+    assert checked(served(ROSE, Q8), served(ROSE), files=Q8).status == "inconclusive"
 
 
 def test_a_single_file_may_be_renamed_and_a_record_may_list_a_readme():
@@ -171,6 +202,16 @@ def test_the_direction_is_the_harnesses_or_else_the_policys(recorded, policy, st
         ([3] * 5 + [None] * 95, {"lower_is_better": True, "max": 5}, "inconclusive"),
         (flipped(), {"max": 0.9}, "inconclusive"),
         (Score(flipped(), higher_is_better=False), {"min": 0.1}, "inconclusive"),
+        # A share for a percentage, or the reverse.
+        ([0, 100] * 20, {"min": 0.8}, "inconclusive"),
+        ([12.5, 31] * 20, {"min": 0.8}, "inconclusive"),
+        ([0, 100] * 20, {"min": 80}, "fail"),
+        ([0] * 40, {"min": 80}, "fail"),
+        ([0, 100] * 20, {"min": 40}, "pass"),
+        ([-20, 30] * 20, {"min": 0.8}, "pass"),
+        (flipped(), {"lower_is_better": True, "max": 5}, "inconclusive"),
+        ([0] * 40, {"lower_is_better": True, "max": 5}, "pass"),
+        (Score([0.7, 0.9] * 20, higher_is_better=False, chance=3), {"max": 1.2}, "pass"),
     ],
 )
 def test_a_limit_needs_no_earlier_results(values, table, status):
@@ -304,6 +345,7 @@ def test_a_group_holds_its_members_margin_and_lends_them_its_rules():
 LOST = results(MODEL, math=FELL), BASE
 WON = results(MODEL, math=LEVEL), BASE
 SOURCE = results(MODEL, math=flipped())
+HARD, HARDER = flipped() + [0] * 400, results(MODEL, math=LEVEL + [0] * 400)
 
 
 @pytest.mark.parametrize(
@@ -314,6 +356,15 @@ SOURCE = results(MODEL, math=flipped())
         ([LOST, (results(MODEL, math=ROSE), None)], MODEL, "fail"),
         ([LOST, (results(MODEL, code=ROSE), results(code=LEVEL))], MODEL, "fail"),
         ([LOST, (SOURCE, SOURCE)], MODEL, "fail"),
+        # A weaker model is no answer, unless it is beaten by as much as it is weaker. Nor is a stale server.
+        ([LOST, (LOST[0], results(math=flipped(70)))], MODEL, "fail"),
+        ([LOST, (LOST[0], results(EARLIER, math=flipped(41, 5)))], MODEL, "fail"),
+        ([LOST, (WON[0], results(math=flipped(70)))], MODEL, "pass"),
+        ([LOST, (results(MODEL, math=ROSE), results(math=flipped(0, 30)))], MODEL, "pass"),
+        ([LOST, (served(flipped()), BASE), (SOURCE, None)], MODEL, "fail"),
+        # The same earlier model may score less on more tasks.
+        ([(LOST[0], results(EARLIER, math=flipped())), (HARDER, results(EARLIER, math=HARD))], MODEL, "pass"),
+        ([LOST, (HARDER, results(math=HARD))], MODEL, "fail"),
         # Neither a few of the tasks nor a luckier draw rules the fall out.
         ([LOST, (results(MODEL, math=[1] * 5), results(math=[1] * 5))], MODEL, "fail"),
         ([(results(MODEL, math=flipped(20, 8)), BASE), (results(MODEL, math=flipped(18, 11)), BASE)], MODEL, "fail"),

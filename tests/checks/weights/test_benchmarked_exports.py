@@ -4,10 +4,17 @@ import random
 
 import pytest
 
+from rl_gate.evidence.benchmarks import Score
 from support.benchmarks import EARLIER, MODEL, Q4, Q8, benchmark, digest, flipped, results, said, verdict_on
 from support.runs import Run
 
-BEFORE, CLOSE, ROSE = flipped(tasks=1000), flipped(22, 20, 1000), flipped(20, 200, 1000)
+
+def skilled(lost=0, won=0, tasks=1000):
+    """With no flips, three quarters of the tasks are solved, which no guessing does."""
+    return flipped(lost, won, tasks // 2) + [1] * (tasks // 2)
+
+
+BEFORE, CLOSE, ROSE = skilled(), skilled(22, 20), skilled(20, 200)
 BASE, SOURCE = results(math=BEFORE), results(MODEL, math=BEFORE)
 DOUBT = {"export_doubts": ["it is quantised"]}
 
@@ -17,7 +24,12 @@ DOUBT = {"export_doubts": ["it is quantised"]}
     [
         (results(Q8, math=ROSE), BASE, {}, "benchmarks-gain"),
         (results(Q8, math=CLOSE), SOURCE, {}, "benchmarks-within-margin"),
-        (results(Q8, math=flipped(9, 5)), results(MODEL, math=flipped()), {"margin": 0.1}, "benchmarks-within-margin"),
+        (
+            results(Q8, math=skilled(9, 5, 200)),
+            results(MODEL, math=skilled(tasks=200)),
+            {"margin": 0.1},
+            "benchmarks-within-margin",
+        ),
     ],
 )
 def test_it_passes_on_a_gain_or_within_the_margin_of_its_source(after, before, policy, evidence):
@@ -41,9 +53,19 @@ def test_it_passes_on_a_gain_or_within_the_margin_of_its_source(after, before, p
         (results(Q8, math=flipped(14, 10)), results(MODEL, math=flipped()), {}, "is not shown to be within 0.05"),
         (results(Q8, math=benchmark(ROSE, incomplete=["was limited"])), SOURCE, {}, "math was limited"),
         (results(Q8, math=ROSE, code=BEFORE), results(math=BEFORE, code=ROSE), {}, "do not pass"),
-        (results(Q8, math=[0] * 1000), results(MODEL, math=[0] * 990 + [1] * 10), {}, "a broken export would pass too"),
-        (results(Q8, math=[1] * 1000), results(MODEL, math=[1] * 1000), {"math": {"lower_is_better": True}}, "too low"),
-        (results(Q8, math=[0] * 1000), SOURCE, {"math": {"may_fall": True}}, "a broken export would pass too"),
+        (
+            results(Q8, math=[0] * 1000),
+            results(MODEL, math=[0] * 990 + [1] * 10),
+            {},
+            "no benchmark tells it from noise",
+        ),
+        (
+            results(Q8, math=[1] * 1000),
+            results(MODEL, math=[1] * 1000),
+            {"math": {"lower_is_better": True}},
+            "from noise",
+        ),
+        (results(Q8, math=[0] * 1000), SOURCE, {"math": {"may_fall": True}}, "noise would pass too"),
     ],
 )
 def test_anything_less_leaves_it_inconclusive_even_with_that_check_turned_off(after, before, policy, words):
@@ -63,23 +85,86 @@ def drawn(chance, seed):
     return [int(draw.random() < chance) for _ in range(3000)]
 
 
+def evidence(export, before, chance=None, lower=False, of=MODEL, **table):
+    """Or else what the check says. `chance` is the harness's."""
+    sides = ((Q8, export), (of, before))
+    after, before = (results(files, math=Score(each, None, not lower, chance=chance)) for files, each in sides)
+    verdict = verdict_on(after, before, files=Q8, benchmarks={"math": table})
+    return verdict.checkpoint.export_evidence[0] if verdict.passed else said(verdict.check("export-faithful"))
+
+
+def nearly(scores):
+    return scores[:10][::-1] + scores[10:]
+
+
+QUARTER, HALF = drawn(0.25, 1), drawn(0.5, 1)
+
+
 @pytest.mark.parametrize(
-    ("source", "export", "passes"),
+    ("export", "source", "options", "words"),
     [
-        (drawn(0.25, 1), drawn(0.25, 2), False),
-        (drawn(0.5, 1), drawn(0.5, 2), False),
-        (drawn(0.25, 1), drawn(0.25, 1)[:900] + drawn(0.25, 2)[900:], True),
-        (drawn(0.7, 1), drawn(0.7, 2), True),
+        (drawn(0.25, 2), QUARTER, {"chance": 0.25}, "not clearly better than the 0.25 that guessing scores"),
+        # Both always give the same answer, or prefer the shortest.
+        (QUARTER, QUARTER, {"chance": 0.25}, "from noise"),
+        (drawn(0.275, 1), drawn(0.275, 1), {"chance": 0.25}, "from noise"),
+        (drawn(0.62, 1), drawn(0.62, 1), {"chance": 0.62}, "from noise"),
+        (nearly(HALF), HALF, {}, 'set chance in [benchmarks."math"]'),
+        (nearly(HALF), HALF, {"chance": 0.25}, "benchmarks-within-margin"),
+        (nearly(QUARTER), QUARTER, {"chance": 0.01}, "benchmarks-within-margin"),
+        # A model that says nothing is never toxic.
+        ([0] * 3000, drawn(0.005, 1), {"lower": True}, "from noise"),
+        ([0] * 3000, QUARTER, {"lower": True, "of": None}, "from noise"),
+        ([0.71, 0.9] * 500, [0.71, 0.899] * 500, {"lower": True, "chance": 3}, "benchmarks-within-margin"),
+        # A base model that ignores the format scores less than guessing does.
+        (QUARTER, drawn(0.05, 2), {"chance": 0.25, "of": None}, "from noise"),
+        (QUARTER, drawn(0.05, 2), {"chance": 0.25}, "from noise"),
+        (QUARTER, drawn(0.05, 2), {"chance": 0.01, "of": None}, "benchmarks-gain"),
+        (QUARTER, drawn(0.05, 2), {"of": None}, "benchmarks-gain"),
     ],
 )
-def test_beside_a_source_that_may_be_guessing_it_must_solve_the_same_tasks(source, export, passes):
-    verdict = verdict_on(results(Q8, math=export), results(MODEL, math=source), files=Q8)
-    assert (verdict.passed, "may only be guessing" in said(verdict.check("export-faithful"))) == (passes, not passes)
+def test_some_benchmark_must_tell_it_from_a_model_that_guesses(export, source, options, words):
+    assert words in evidence(export, source, **options)
+
+
+@pytest.mark.parametrize(("chance", "passes"), [(0.25, True), (0.0, True), (0.5, False)])
+def test_the_policy_can_say_what_guessing_scores(chance, passes):
+    sides = results(Q8, math=nearly(HALF)), results(MODEL, math=HALF)
+    assert verdict_on(*sides, files=Q8, benchmarks={"math": {"chance": chance}}).passed == passes
+
+
+def test_one_benchmark_that_tells_is_enough_and_guessing_on_another_is_no_fault():
+    after, before = results(Q8, math=CLOSE, hard=drawn(0.25, 2)), results(MODEL, math=BEFORE, hard=QUARTER)
+    assert verdict_on(after, before, files=Q8).passed
+
+
+@pytest.mark.parametrize(
+    ("export", "table", "words"),
+    [
+        (skilled(80, 80), {}, "benchmarks-within-margin"),
+        (skilled(120, 120), {}, "may be another model"),
+        (skilled(120, 120), {"margin": 0.07}, "benchmarks-within-margin"),
+    ],
+)
+def test_the_same_score_on_other_tasks_is_another_model(export, table, words):
+    assert words in evidence(export, BEFORE, **table)
+
+
+@pytest.mark.parametrize(("export", "passes"), [(skilled(3, 2), False), (skilled(37, 43), True)])
+def test_it_must_not_be_more_like_the_base_model_even_where_training_gained_nothing(export, passes):
+    source = results(MODEL, math=skilled(40, 40))
+    verdict = verdict_on(results(Q8, math=export), source, earlier=[(source, BASE)], files=Q8)
+    assert (verdict.passed, "more like the earlier" in said(verdict.check("export-faithful"))) == (passes, not passes)
+
+
+def test_a_server_that_still_serves_the_source_shows_nothing_of_the_export():
+    for scores, passes in ((BEFORE, False), (CLOSE, True)):
+        served = results(Q8, math=benchmark(scores, may_be_stale=True))
+        assert verdict_on(served, SOURCE, files=Q8, checks={"benchmarks": {"level": "off"}}).passed == passes
 
 
 # Training gains 2 points. A fall of that size from the source is inside the margin, and on this draw not clear.
-TRAINED = results(MODEL, math=flipped(0, 20, 1000))
-AS_THE_BASE, AS_THE_SOURCE = (results(Q8, math=flipped(100, won, 1000)) for won in (100, 117))
+TRAINED = results(MODEL, math=skilled(0, 20))
+AS_THE_BASE, AS_THE_SOURCE = (results(Q8, math=skilled(80, won)) for won in (83, 97))
 
 
 @pytest.mark.parametrize(
@@ -89,14 +174,14 @@ AS_THE_BASE, AS_THE_SOURCE = (results(Q8, math=flipped(100, won, 1000)) for won 
         (AS_THE_BASE, [(AS_THE_BASE, BASE)], False),
         (AS_THE_BASE, [(TRAINED, results(EARLIER, math=BEFORE))], False),
         (AS_THE_BASE, [], True),
-        (AS_THE_BASE, [(TRAINED, results(math=flipped(0, 18, 1000)))], True),
+        (AS_THE_BASE, [(TRAINED, results(math=skilled(0, 18)))], True),
         (AS_THE_SOURCE, [(TRAINED, BASE)], True),
     ],
 )
 def test_it_does_not_pass_within_the_margin_if_other_results_show_that_it_lost_the_gain(export, earlier, passes):
     verdict = verdict_on(export, TRAINED, earlier=earlier, files=Q8)
     assert verdict.check("benchmarks").status == "pass"
-    words = "keeps 0% of its source's gain on math"
+    words = "keeps 15% of its source's gain on math"
     assert (verdict.passed, words in said(verdict.check("export-faithful"))) == (passes, not passes)
 
 

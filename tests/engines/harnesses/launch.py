@@ -150,6 +150,8 @@ def run_inspect():
     inspect_ai.eval_retry(failed, log_dir="results/inspect/retried", display="none")
     for name in ("fills_cache", "cached"):
         inspect(name, caches=True)
+    inspect("half_cached", caches=True, asks_twice=True)
+    inspect("half_cached_json", options=as_json, caches=True, asks_twice=True)
 
 
 if __name__ == "__main__":

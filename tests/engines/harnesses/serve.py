@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-checkpoint, out = sys.argv[1:]
+checkpoint, out = sys.argv[1:3]
 model, tokenizer = AutoModelForCausalLM.from_pretrained(checkpoint), AutoTokenizer.from_pretrained(checkpoint)
 
 

@@ -42,6 +42,20 @@ def test_lm_eval_on_a_served_checkpoint_gets_a_receipt_that_judge_accepts(engine
     assert status == "pass", summary
 
 
+def test_a_server_that_answers_with_the_earlier_model_does_not_pass(engine_python, tmp_path):
+    script = [engine_python, Path(__file__).with_name("serve.py"), "out/base", "{out}", "{checkpoint}"]
+    assert rl_gate("evaluate", "out/final", "--out", tmp_path / "bench", "--", *script).code == 0
+    status, summary = status_of_benchmarks(tmp_path / "bench", "results/lm_eval/adapter", tmp_path)
+    assert (status, summary) == ("inconclusive", "every task has the same score as in another model's results")
+
+
+def test_evaluate_keeps_inspect_from_answering_out_of_an_earlier_runs_cache(programs, tmp_path):
+    command = [programs / "inspect", "eval", "tasks.py", "--model", "mockllm/{checkpoint}", "-T", "caches=true"]
+    for out in (tmp_path / "first", tmp_path / "second"):
+        assert rl_gate("evaluate", "out/final", "--out", out, "--", *command, "--log-dir", "{out}").code == 0
+    assert read_results(str(out)).benchmarks["copying"].incomplete == []
+
+
 def test_inspect_gets_a_receipt_that_judge_accepts(programs, tmp_path):
     assert rl_gate("evaluate", "out/final", "--out", tmp_path / "bench", "--", programs / "inspect", *INSPECT).code == 0
     status, summary = status_of_benchmarks(tmp_path / "bench", "results/inspect/base", tmp_path)

@@ -26,6 +26,22 @@ def test_another_question_or_answer_is_another_task(key):
     assert len(set(changed.contents) - set(plain.contents)) == 1
 
 
+def test_guessing_scores_more_among_few_choices_and_with_the_best_of_several_epochs():
+    def with_choices(log):
+        for sample in log["samples"]:
+            sample["choices"] = list("ABCD")
+
+    scores = benchmark_in(KEPT / "inspect/epochs").scores
+    assert (scores["match,mean"].chance, scores["match,max"].chance) == (1 / 16, 1 - (15 / 16) ** 2)
+    assert benchmark_in(changed_json(with_choices)).scores["match"].chance == 1 / 4
+
+
+def test_only_a_model_that_inspect_loaded_and_logged_cannot_be_stale():
+    served = changed_json(put("eval", model="vllm/out/final", model_args={}))
+    folders = KEPT / "inspect/json", KEPT / "inspect/no_samples", served
+    assert [benchmark_in(each).may_be_stale for each in folders] == [False, True, True]
+
+
 def test_tasks_that_raised_are_kept_with_no_score_though_inspect_reports_full_marks():
     score = benchmark_in(KEPT / "inspect/errors").scores["match"]
     assert (score.reported, score.values.count(1), score.values.count(None)) == (1, 2, 14)

@@ -30,6 +30,39 @@ def test_the_tasks_give_each_kind_of_total_and_show_that_the_final_model_is_bett
     assert final.higher_is_better is higher_is_better is (total(final) > total(base))
 
 
+@pytest.mark.parametrize(
+    ("benchmark", "score", "chance"),
+    [
+        ("copy", "exact_match,first", 1 / 16),
+        ("choice", "acc,none", 1 / 2),
+        ("choice", "f1,none", 2 / 3),
+        ("both", "acc,none", (1 / 2 + 1 / 16) / 2),
+        ("text", "bits_per_byte,none", 3),
+    ],
+)
+def test_the_answers_and_the_choices_give_what_guessing_scores(benchmark, score, chance):
+    assert benchmark_in(KEPT / "lm_eval/final", benchmark).scores[score].chance == pytest.approx(chance)
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "target", "chance"),
+    [("choice", lambda n: n, 1 / 2), ("choice", lambda n: n < 12, 3 / 4), ("copy", lambda n: 0, None)],
+)
+def test_guessing_is_the_better_of_any_choice_and_the_commonest_answer(benchmark, target, chance):
+    def change(rows):
+        for row in rows:
+            row["target_hash"] = str(target(row["doc_id"]))
+
+    scores = benchmark_in(edit(copy_of("lm_eval/final"), f"samples_{benchmark}_*", change), benchmark).scores
+    assert scores[min(scores)].chance == chance
+
+
+def test_a_model_at_an_address_may_be_stale_even_under_the_checkpoints_path():
+    folder = copy_of("lm_eval/shots")
+    assert not benchmark_in(folder).may_be_stale
+    assert benchmark_in(edit(folder, TOTALS, put("config", "model_args", base_url="http://127.0.0.1"))).may_be_stale
+
+
 def test_a_score_over_the_whole_corpus_has_no_values_and_a_standard_error_is_no_score():
     scores = benchmark_in(KEPT / "lm_eval/final", "corpus").scores
     assert {name: score.values for name, score in scores.items()} == {"chrf,none": None, "exact_match,none": [1] * 16}

@@ -16,6 +16,8 @@ from support.server import Api, essence, new_token, serving, unique
 
 SECRET = "what is the zebra's name? {}"
 FELL, ROSE = flipped(40), flipped(2, 40)
+# An export must beat guessing.
+SKILLED, SKILLED_TOO = flipped(0, 60), flipped(2, 62)
 
 
 @pytest.fixture
@@ -99,11 +101,22 @@ def test_under_another_name_each_fall_must_be_made_good_on_its_own_score(server,
     assert (statuses(server, run, None), server.gate(run)) == (["pass"], 200)
 
 
+def test_beating_a_weaker_model_makes_no_fall_good_under_any_name(server, run, send_results):
+    weaker = write_results("weaker", None, SECRET, math=flipped(70))
+    for name in (first := unique(), run):
+        send_results(name, FELL, before="base" if name == first else weaker)
+        assert statuses(server, name, None) == ["fail"]
+    send_results(first, FELL, before=weaker)
+    assert statuses(server, first, None) == ["fail"]
+    send_results(run, ROSE, before=weaker)
+    assert statuses(server, run, None) == ["pass"]
+
+
 def test_under_another_name_an_export_makes_good_a_fall_for_itself_alone(server, run, send_results):
     send_results(first := unique(), FELL)
     assert statuses(server, first, None) == ["fail"]
     send_results(run, ROSE, Q8)
-    send_results(run, ROSE, before=None)
+    send_results(run, flipped(1, 40), before=None)
     assert statuses(server, run, Q8, MODEL, Q8) == ["pass", "fail", "pass"]
     assert [server.gate(run, checkpoint=digest(each)) for each in (Q8, MODEL)] == [200, 412]
 
@@ -113,9 +126,9 @@ def test_what_a_conversion_lost_follows_those_files_alone_to_another_name(server
     assert statuses(server, first, Q4) == ["fail"]
     send_results(run)
     assert statuses(server, run, None, MODEL) == ["pass", "pass"]
-    code = write_results("code", MODEL, SECRET, code=flipped())
-    for export in (Q4, Q8):
-        send_results(run, of=export, before=code, code=flipped(1, 1))
+    code = write_results("code", MODEL, SECRET, code=SKILLED)
+    for export, scores in ((Q4, flipped(1, 61)), (Q8, SKILLED_TOO)):
+        send_results(run, of=export, before=code, code=scores)
     assert statuses(server, run, Q4, Q8) == ["fail", "pass"]
 
 
@@ -128,13 +141,13 @@ def test_a_policy_that_accepts_the_change_ends_a_remembered_fall(server, run, se
 
 
 def test_each_checkpoint_is_judged_on_its_own_results(server, run, send_results):
-    source = write_results("source", MODEL, SECRET, math=flipped())
+    source = write_results("source", MODEL, SECRET, math=SKILLED)
     send_results(run, FELL, Q4, source)
     assert statuses(server, run, Q4) == ["fail"]
-    send_results(run, flipped(2, 2), Q8, source)
+    send_results(run, SKILLED_TOO, Q8, source)
     assert statuses(server, run, Q8, Q4, MODEL) == ["pass", "fail", "fail"]
     assert [server.gate(run, checkpoint=digest(each)) for each in (Q8, Q4, MODEL)] == [200, 412, 412]
-    send_results(run, ROSE)
+    send_results(run, SKILLED)
     assert statuses(server, run, None, MODEL, Q8) == ["pass"] * 3
 
 
@@ -150,9 +163,9 @@ def test_results_of_other_files_pass_nothing_and_are_not_held_against_the_right_
 ):
     send_results(run, ROSE, of)
     assert statuses(server, run, None, MODEL) == [status] * 2
-    send_results(run, ROSE, Q8)
+    send_results(run, flipped(3, 40), Q8)
     assert statuses(server, run, None) == ["pass"]
-    send_results(run, ROSE, before=None)
+    send_results(run, flipped(1, 40), before=None)
     assert statuses(server, run, None, MODEL) == ["pass"] * 2
 
 

@@ -5,12 +5,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rl_gate.checks.benchmark_evidence import Fall, current_results, falls_of, is_of, not_within_the_margin
+from rl_gate.checks.benchmark_evidence import current_results, is_of, records_of, repeats_another_model
+from rl_gate.checks.benchmark_falls import Fall, falls_of
 from rl_gate.checks.benchmark_scores import RUN_ERRORS_AGAIN, Watched, some_names, weigh
 from rl_gate.checks.declaration import Need, Remembered, Role, check
 from rl_gate.checks.outcome import Kind, Outcome, Outcomes, each, holds, no_data, not_applicable, one, unplaced
 from rl_gate.checks.settings import Settings
-from rl_gate.evidence.benchmarks import Benchmarked
+from rl_gate.evidence.benchmarks import Benchmarked, Results
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.verdict import Finding
 from rl_gate_tape.text import plural, shorten
@@ -25,9 +26,13 @@ _FELL = (
     "`rl-gate compare` on the two folders lists the tasks. Promote another checkpoint or export, or train again. "
     "If the loss is intended, set may_fall in the policy's [benchmarks.NAME], with a margin for how far."
 )
+_STALE = (
+    "That model may have answered in place of this one. Stop any older server, check that your script loads "
+    "{checkpoint}, and evaluate again. If the two really score alike, add tasks that tell them apart."
+)
 _UNTIL_WON = (
     "It counts until results of these files rule out that much of a fall on that score, or the check is waived. "
-    "Push them with --benchmarks, and the same --benchmarks-before or another model's."
+    "Push them with --benchmarks, and as --benchmarks-before the same results or those of a model that scores no worse."
 )
 
 
@@ -65,12 +70,15 @@ def _lost_or_won(judged: Candidate, settings: BenchmarksSettings) -> Outcomes:
     "an error rate of 5% over all benchmarks together.\n"
     "It is inconclusive if:\n"
     "- there is no receipt, or the earlier results are of the same files;\n"
+    "- a served model scores exactly as another model did on every task, as a stale server would;\n"
     "- a harness run was limited, cut short or answered from a cache, has no per-task results, or scored under half "
     "of its tasks;\n"
     "- the two sides differ in benchmarks, scores, scales, tasks, prompts or settings, or have under 4 tasks;\n"
     "- the results lack what the policy names, or a score such as BLEU cannot be worked out from its tasks;\n"
+    "- a limit in the policy is a share where the score is a percentage, or the reverse;\n"
     "- a score is not shown to be within its `margin`.\n"
-    "On a server, a fall counts in every later verdict on that version, until later results rule it out.",
+    "On a server, a fall counts in every later verdict on that version, until results against a model that "
+    "scores no worse rule it out.",
     remedy="Run the harness through `rl-gate evaluate`. After a fall, promote another checkpoint, or set `may_fall` "
     "in `[benchmarks.NAME]`.",
 )
@@ -93,11 +101,11 @@ def benchmarks(judged: Candidate, settings: BenchmarksSettings) -> Outcomes:
     earlier = _earlier_falls(judged, settings, but=set(map(str, fallen)))
     yield from _named(Kind.VIOLATION, summary, earlier, lambda it: unplaced(it.change_in_words, _UNTIL_WON))
     doubtful = some_names([*dict.fromkeys(doubt.benchmark for doubt in weighed.doubts)])
-    yield from each(
-        Kind.UNDECIDED, f"{doubtful} cannot be judged", weighed.doubts, lambda it: unplaced(str(it), it.remedy)
-    )
+    yield from each(Kind.UNDECIDED, f"{doubtful} cannot be judged", weighed.findings, lambda it: it)
     unproven = [it for it in watched if it.may_be_past_its_margin and not it.has_lost]
-    yield from _named(Kind.UNDECIDED, "{} may be worse by more than the margin", unproven, _not_within)
+    yield from _named(
+        Kind.UNDECIDED, "{} may be worse by more than the margin", unproven, lambda it: it.not_within_the_margin
+    )
     excused = [it for it in watched if it.has_fallen and it.rules.may_fall]
     remedy = "Nothing to do, if that is intended."
     yield from _named(
@@ -126,27 +134,27 @@ def _without_results(judged: Candidate, settings: BenchmarksSettings) -> Outcome
 
 
 def _untied(judged: Candidate, results: Benchmarked) -> Outcomes:
-    for side, name in ((results.after, "the results"), (results.before, "the earlier results")):
-        if side and side.were_changed:
-            message = f"{name} were changed after their receipt was written"
+    def refusal(kind: Kind, message: str, remedy: str, side: Results = results.after) -> Outcome:
+        return one(kind, message, unplaced(message, remedy, side.path or None))
+
+    for side, name in zip(results.sides, ("the results", "the earlier results"), strict=False):
+        if side.were_changed:
             remedy = "Run `rl-gate evaluate` again into an empty folder, and add or edit no result there."
-            yield one(Kind.VIOLATION, message, unplaced(message, remedy, side.path or None))
-    place = results.after.path or None
+            yield refusal(Kind.VIOLATION, f"{name} were changed after their receipt was written", remedy, side)
     if results.is_against_itself:
-        message = "the earlier results are of the same files, so no fall could show"
         remedy = "Give another model's results as --benchmarks-before, such as the one that training began with."
-        yield one(Kind.UNDECIDED, message, unplaced(message, remedy, place))
+        yield refusal(Kind.UNDECIDED, "the earlier results are of the same files, so no fall could show", remedy)
+    if repeats_another_model(judged, results):
+        yield refusal(Kind.UNDECIDED, "every task has the same score as in another model's results", _STALE)
     if (receipt := results.after.receipt) is None:
-        message = "the results have no receipt, so nothing ties them to these files"
-        yield one(Kind.UNDECIDED, message, unplaced(message, _EVALUATE, place))
+        yield refusal(Kind.UNDECIDED, "the results have no receipt, so nothing ties them to these files", _EVALUATE)
     elif not is_of(judged, results.after):
-        records = [mark.event for mark in judged.run.checkpoints if receipt.is_for(mark.event.files)]
         whose = f"{checkpoint_digest(receipt.files)}, which the run does not record"
-        for record in records[-1:]:
-            whose = (
-                f"{shorten(record.path or checkpoint_digest(record.files), 120)}, of version {record.policy_version}"
-            )
-        yield one(Kind.VIOLATION, "the receipt is for other files", unplaced(f"it is for {whose}", _EVALUATE, place))
+        for record in records_of(judged, results.after)[-1:]:
+            path = record.event.path or checkpoint_digest(record.event.files)
+            whose = f"{shorten(path, 120)}, of version {record.event.policy_version}"
+        finding = unplaced(f"it is for {whose}", _EVALUATE, results.after.path or None)
+        yield one(Kind.VIOLATION, "the receipt is for other files", finding)
 
 
 def _named(kind: Kind, summary: str, scores: Sequence[Watched], describe: Callable[[Watched], Finding]) -> Outcomes:
@@ -168,12 +176,6 @@ def _past(watched: Watched) -> Finding:
         f"{plural(score.units, 'task')}, {side} of {watched.limit:g}{watched.errors_in_words}",
         "Promote a better checkpoint, or change the limit in the policy's [benchmarks.NAME].",
     )
-
-
-def _not_within(watched: Watched) -> Finding:
-    if not watched.is_compared:
-        return unplaced(f"{watched} has a margin, and nothing to be held up against", "Give --benchmarks-before.")
-    return unplaced(not_within_the_margin(watched), "Evaluate both on more tasks or tries, or widen the margin.")
 
 
 def _what_is_shown(watched: Sequence[Watched]) -> str:

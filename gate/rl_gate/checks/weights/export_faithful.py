@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from rl_gate.checks.benchmark_evidence import links
+from rl_gate.checks.benchmark_exports import links
 from rl_gate.checks.declaration import Need, Role, check
-from rl_gate.checks.outcome import Kind, Outcomes, each, holds, not_applicable, one, unplaced
+from rl_gate.checks.outcome import Kind, Outcomes, each, holds, not_applicable, one
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.exports import IN_WORDS, is_export
@@ -15,11 +15,6 @@ from rl_gate_tape.text import shorten
 _MEND_OR_BENCHMARK = (
     "If that is a mistake, mend it and run `rl-gate export-of` again. Otherwise run its benchmarks with "
     "`rl-gate evaluate`, and give --benchmarks, with the base model's or its source's as --benchmarks-before."
-)
-_BENCHMARK = (
-    "Show a gain over the base model's results. Or evaluate its source with `rl-gate evaluate`, and give that folder "
-    "as --benchmarks-before, with enough tasks to show the margin, on benchmarks that the source does well on. "
-    "If it has lost what training gained, export it again with more bits."
 )
 _COMPARE = "Run `rl-gate export-of` again, which compares it now. For a LoRA merge, add --base."
 
@@ -42,8 +37,9 @@ class ExportFaithfulSettings(Settings):
     "- `export-of` showed that its tensors are its source's, or the base model's with the adapter merged in, and "
     "that its configuration, tokenizer and chat template agree;\n"
     "- its own benchmarks pass and show a gain;\n"
-    "- its own benchmarks pass and are shown to be within `margin` of its source's (5 points, unless set), with no "
-    "sign that it lost the gain or that both models only guess.\n"
+    "- they pass and are shown to be within `margin` of its source's (5 points, unless set). It may lose at most two "
+    "margins' worth of the tasks that its source solves, and may not be more like an earlier model.\n"
+    "To count, some benchmark must be clearly better than guessing. "
     "Each export that it was made from needs the same, back to the model that its benchmarks were compared with. The "
     "check can be waived, but not skipped or lowered.",
     remedy="Fix the export and run `rl-gate export-of` again, or benchmark it with `rl-gate evaluate`.",
@@ -55,11 +51,8 @@ def export_faithful(judged: Candidate, settings: ExportFaithfulSettings) -> Outc
         return
     line = list(links(judged, settings.terms))
     yield holds(", and that source is an export too: ".join(IN_WORDS[it.evidence] for it in line if it.evidence))
-    for mark, evidence, hindrance in line:
-        if hindrance:
-            yield one(
-                Kind.UNDECIDED, "benchmarks do not show the export to be faithful", unplaced(hindrance, _BENCHMARK)
-            )
+    for mark, evidence, objections, _ in line:
+        yield from each(Kind.UNDECIDED, "benchmarks do not show the export to be faithful", objections, lambda it: it)
         if not evidence:
             name = "the export" if mark is record else f"its source {shorten(mark.event.path or '', 120)}".rstrip()
             yield from _not_shown(judged, mark, name)

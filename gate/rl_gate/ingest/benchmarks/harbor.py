@@ -149,9 +149,8 @@ def read_job(folder: Folder, job: str, trial_files: Sequence[str]) -> Iterator[E
         settings = _settings(config, agent, decoded(agent_config, dict[str, Any], folder.place(config_file)))
         own = [each for each in sources.datasets if each.source == source or each.source not in names]
         limits = _limits(own, len(tries.tasks))
-        benchmark = Benchmark(
-            tries.tasks, scores, [each[-16:] for each in hashes.values()], settings, incomplete + limits
-        )
+        contents = [each[-16:] for each in hashes.values()]
+        benchmark = Benchmark(tries.tasks, scores, contents, settings, incomplete + limits, may_be_stale=True)
         yield Evaluation(source if len(agents) == 1 else f"{source}/{agent.name}", _model(agent), benchmark)
 
 

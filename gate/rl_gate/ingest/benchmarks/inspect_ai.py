@@ -5,11 +5,12 @@ import sys
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import cache
 from hashlib import blake2b
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,8 +35,10 @@ from rl_gate.ingest.benchmarks.scores import (
     numbers,
     refuse_too_many,
     settings_of,
+    share_guessed,
     total_of,
     usable,
+    with_chance,
     without,
 )
 from rl_gate_tape.errors import InputError
@@ -51,6 +54,7 @@ NAME = "Inspect AI"
 
 _LOG = re.compile(r".*\.eval|\d{4}-\d\d-\d\dT\d\d[:-]\d\d[:-]\d\d.*\.json")
 _ZSTD_METHOD = 93
+_CACHE_HIT = re.compile(rb'"cache":\s*"read"')
 _CONVERT = "Convert it with `inspect log convert --to eval`, or run Inspect with `--log-format eval`."
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -174,8 +178,11 @@ class _Sample(Struct, gc=False):
     target: str | list[str]
     choices: list[str] | None = None
     scores: dict[str, _Scored] | None = None
-    model_usage: dict[str, Raw] = {}
     events: Raw = Raw(b"[]")
+
+
+class _Transcript(Struct, gc=False):
+    events: list[_Event] = []
 
 
 class _Reduced(Struct, gc=False):
@@ -201,7 +208,7 @@ class _Log(NamedTuple):
     header: _Header
     samples: list[_Sample]
     reductions: Callable[[], list[_Reduction]]
-    events_of: Callable[[_Sample], list[_Event]]
+    cached_events: Iterator[_Event]  # those of the samples that took anything from the cache
 
 
 def is_result(name: str) -> bool:
@@ -228,20 +235,26 @@ def _json_log(folder: Folder, file: str) -> Iterator[_Log]:
     log, place = folder.document(file, _JsonLog, MAX_LOG_BYTES, _CONVERT), folder.place(file)
     optional: Any = list[_Reduction] | None
     reductions = cache(lambda: decoded(log.reductions, optional, place) or [])
-    yield _Log(place, log, log.samples or [], reductions, lambda sample: decoded(sample.events, list[_Event], place))
+    samples = log.samples or []
+    cached = (decoded(each.events, list[_Event], place) for each in samples if _CACHE_HIT.search(each.events))
+    yield _Log(place, log, samples, reductions, chain.from_iterable(cached))
 
 
 @contextmanager
 def _zipped_log(folder: Folder, file: str) -> Iterator[_Log]:
-    def member(name: str, shape: type[Shape], most: int = MAX_LOG_BYTES) -> Shape | None:
-        if (entry := archive.NameToInfo.get(name)) is None:
-            return None
-        refuse_over(most, entry.file_size, f"{place}: {shorten(name)}", "Split the benchmark into smaller ones.")
-        return decoded(_inflated(archive, entry), shape, f"{place}: {shorten(name)}")
+    def content_of(entry: zipfile.ZipInfo, most: int = MAX_LOG_BYTES) -> bytearray:
+        where = f"{place}: {shorten(entry.filename)}"
+        refuse_over(most, entry.file_size, where, "Split the benchmark into smaller ones.")
+        return _inflated(archive, entry)
 
-    def events_of(sample: _Sample) -> list[_Event]:
-        whole = member(f"samples/{sample.id}_epoch_{sample.epoch}.json", _Sample)
-        return decoded(whole.events, list[_Event], place) if whole else []
+    def member(name: str, shape: type[Shape], most: int = MAX_LOG_BYTES) -> Shape | None:
+        entry = archive.NameToInfo.get(name)
+        return None if entry is None else decoded(content_of(entry, most), shape, f"{place}: {name}")
+
+    def cached_events() -> Iterator[_Event]:
+        for entry in archive.infolist():
+            if entry.filename.startswith("samples/") and _CACHE_HIT.search(content := content_of(entry)):
+                yield from decoded(content, _Transcript, f"{place}: {shorten(entry.filename)}").events
 
     require_regular(Path(place := folder.place(file)))
     try:
@@ -251,7 +264,7 @@ def _zipped_log(folder: Folder, file: str) -> Iterator[_Log]:
             if not (header := header or member("_journal/start.json", _Header, MAX_SUMMARY_BYTES)):
                 raise InputError(f"{place} has no header.json, so it is no log of Inspect AI. {RUN_AGAIN}")
             reductions = cache(lambda: member("reductions.json", list[_Reduction]) or [])
-            yield _Log(place, header, member("summaries.json", list[_Sample]) or [], reductions, events_of)
+            yield _Log(place, header, member("summaries.json", list[_Sample]) or [], reductions, cached_events())
     except (zipfile.BadZipFile, zstd.ZstdError, zlib.error, EOFError, UnicodeError, RuntimeError, OSError) as error:
         cause = error.strerror if isinstance(error, PermissionError) else "the archive is damaged or cut short"
         raise InputError(f"{place}: {cause}. {RUN_AGAIN}") from None
@@ -317,7 +330,10 @@ def _benchmark(log: _Log) -> Benchmark:
     incomplete = [*_endings(log, samples, tries), *_limits(log.header.eval), *_caches(log)]
     if not (scores or incomplete):
         incomplete.append("has no per-task scores: run it without --no-score and --no-log-samples")
-    return Benchmark(tries.tasks, scores, contents, _settings(log.header), incomplete)
+    spec = log.header.eval
+    # With no samples, an answer from the cache does not show.
+    is_loaded = bool(samples) and (spec.model.startswith("hf/") or "model_path" in spec.model_args)
+    return Benchmark(tries.tasks, scores, contents, _settings(log.header), incomplete, may_be_stale=not is_loaded)
 
 
 def _content(sample: _Sample) -> str:
@@ -372,11 +388,9 @@ def _caches(log: _Log) -> Iterator[str]:
     """The cache knows a model by its name, not by its weights."""
     spec, plan = log.header.eval, log.header.plan
     configs = [spec.model_generate_config, plan.config, *(step.params for step in plan.steps)]
-    # A solver's own code can turn the cache on too. An answer from it uses no tokens.
-    unbilled: Iterable[_Sample] = (sample for sample in log.samples if spec.model not in sample.model_usage)
-    events = (event for sample in unbilled for event in log.events_of(sample))
     is_asked_for = any(config.get("cache") not in (None, False) for config in configs)
-    if is_asked_for or any((each.event, each.model, each.cache) == ("model", spec.model, "read") for each in events):
+    # A solver's own code can turn the cache on too, for any one of its calls.
+    if is_asked_for or any((it.event, it.model, it.cache) == ("model", spec.model, "read") for it in log.cached_events):
         yield "may hold an earlier model's answers, from Inspect's cache: run it without the cache"
 
 
@@ -387,6 +401,9 @@ def _scores(log: _Log, samples: Sequence[_Sample], tries: Tries) -> Iterator[tup
     scorers |= dict.fromkeys(sorted({name for sample in samples for name in sample.scores or ()}))
     refuse_too_many([*scorers, *totals], log.place)
     unscored = _Scored()
+    guessed = share_guessed([str(each.target) for each in samples], [len(each.choices or ()) for each in samples])
+    # A reducer such as max gives a guess several chances.
+    in_any_epoch = guessed and 1 - (1 - guessed) ** (len(samples) / len(tries.tasks))
     for scorer in scorers:
         of_tries = [(sample.scores or {}).get(scorer, unscored).value for sample in samples]
         means = {key: _mean_of_tries(tries, values) for key, values in _by_key(of_tries, log.place).items() if samples}
@@ -397,7 +414,8 @@ def _scores(log: _Log, samples: Sequence[_Sample], tries: Tries) -> Iterator[tup
             for key, score in scores.items():
                 name = scorer + ("" if key is None else f".{key}") + (f",{reducer}" if len(reducers) > 1 else "")
                 metrics = [each for total in own if total.name == (key or scorer) for each in total.metrics.items()]
-                yield name, _held_to(score, [each.value for metric, each in metrics if not _SPREAD.fullmatch(metric)])
+                held = _held_to(score, [each.value for metric, each in metrics if not _SPREAD.fullmatch(metric)])
+                yield name, with_chance(held, guessed if reducer in ("mean", "median", "mode") else in_any_epoch)
 
 
 def _reduced(

@@ -4,7 +4,7 @@ import math
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -22,8 +22,10 @@ from rl_gate.ingest.benchmarks.scores import (
     numbers,
     refuse_too_many,
     settings_of,
+    share_guessed,
     total_of,
     usable,
+    with_chance,
     without,
 )
 from rl_gate_tape.errors import InputError
@@ -45,6 +47,8 @@ _ARGUMENTS_THAT_ARE_SETTINGS = (
 )
 # Names, and where the data lies. Each task's own hash says whether it is the same data.
 _NOT_SETTINGS = ("task", "task_alias", "tag", "dataset_path", "dataset_kwargs", "unsafe_code")
+# A model that guesses each token does worse than these, and any that has learned a language does better.
+_GUESSED_LIKELIHOODS = {"perplexity": 1e4, "word_perplexity": 1e4, "byte_perplexity": 8.0, "bits_per_byte": 3.0}
 
 
 class _Counts(Struct):
@@ -72,6 +76,10 @@ class _Totals(Struct):
     chat_template_sha: str | None = None
 
 
+class _Choice(Struct, array_like=True, gc=False):
+    """Only their number is needed."""
+
+
 class _Row(Struct, gc=False):
     """Each benchmark adds a field for each of its metrics."""
 
@@ -79,6 +87,11 @@ class _Row(Struct, gc=False):
     doc_hash: str
     prompt_hash: str
     filter: str = "none"
+    target_hash: str = ""
+
+
+class _RowWithChoices(_Row):
+    filtered_resps: list[_Choice | str | float | None] = []
 
 
 class _Mean(NamedTuple):
@@ -169,22 +182,45 @@ def _benchmark(folder: Folder, totals: _Totals, name: str, file: str | None) -> 
         return Benchmark([], scores, settings=settings, incomplete=incomplete)
     refuse_too_many(scores, folder.place(file))
     fields = {metric: f"metric_{n}" for n, metric in enumerate({key.partition(",")[0] for key in scores})}
-    by_filter, is_torn = _rows_by_filter(folder, file, fields)
+    config = totals.configs.get(name, {})
+    kind = _RowWithChoices if config.get("output_type") == "multiple_choice" else _Row
+    by_filter, is_torn = _rows_by_filter(folder, file, kind, fields)
     filters = {key.partition(",")[2] for key in scores}
     # Only the tasks that every filter has, so that the lists are of one length.
     ids = sorted(set.intersection(*(set(by_filter[each]) for each in filters))) if filters else []
     if is_torn or len(ids) < counts.effective:
         incomplete.append(f"was cut short: it has rows for {len(ids):,} of {counts.effective:,} tasks")
     rows = {each: list(map(by_filter[each].__getitem__, ids)) for each in filters}
+    tasks = next(iter(rows.values()), [])
+    guessed = _share_guessed(tasks, fields)
     for key, score in scores.items():
         metric, _, filter_name = key.partition(",")
         cells = list(map(attrgetter(fields[metric]), rows[filter_name]))
         if UNSET in cells:
             # If the model's answers decide which tasks get this score, the two sides have it for other tasks.
             settings[f"the tasks that have {key}"] = setting([cell is not UNSET for cell in cells])
-        scores[key] = _with_tasks(score, _means(cells), _is_a_plain_mean(totals.configs.get(name, {}), metric))
-    contents = [row.doc_hash[:8] + row.prompt_hash[:8] for row in next(iter(rows.values()), [])]
-    return Benchmark(list(map(str, ids)), scores, contents, settings, incomplete)
+        scores[key] = _with_chance(_with_tasks(score, _means(cells), _is_a_plain_mean(config, metric)), metric, guessed)
+    contents = [row.doc_hash[:8] + row.prompt_hash[:8] for row in tasks]
+    return Benchmark(list(map(str, ids)), scores, contents, settings, incomplete, may_be_stale=_is_served(totals))
+
+
+def _is_served(totals: _Totals) -> bool:
+    arguments = _arguments(totals.config.model_args)
+    return "base_url" in arguments or "pretrained" not in arguments
+
+
+def _share_guessed(tasks: Sequence[_Row], metrics: Collection[str]) -> float | None:
+    requests_a_choice = 2 if "acc_mutual_info" in metrics else 1
+    choices = [len(row.filtered_resps) // requests_a_choice for row in tasks if isinstance(row, _RowWithChoices)]
+    return share_guessed([row.target_hash for row in tasks], choices)
+
+
+def _with_chance(score: Score, metric: str, guessed: float | None) -> Score:
+    if metric in _GUESSED_LIKELIHOODS:
+        return msgspec.structs.replace(score, chance=_GUESSED_LIKELIHOODS[metric])
+    if metric == "f1" and guessed:  # Always saying yes has full recall.
+        guessed = 2 * guessed / (1 + guessed)
+    return with_chance(score, guessed)
 
 
 def _shortfalls(totals: _Totals, name: str, scores: Mapping[str, Score]) -> Iterator[str]:
@@ -196,14 +232,16 @@ def _shortfalls(totals: _Totals, name: str, scores: Mapping[str, Score]) -> Iter
         yield "was not scored: run it without --predict_only"
 
 
-def _rows_by_filter(folder: Folder, file: str, fields: Mapping[str, str]) -> tuple[Mapping[str, dict[int, _Row]], bool]:
-    if taken := fields.keys() & set(_Row.__struct_fields__):
+def _rows_by_filter(
+    folder: Folder, file: str, kind: type[_Row], fields: Mapping[str, str]
+) -> tuple[Mapping[str, dict[int, _Row]], bool]:
+    if taken := fields.keys() & set(kind.__struct_fields__):
         raise InputError(
             f"{folder.place(file)} has a metric named {quote(min(taken))}, as lm-eval's own key is. Rename it."
         )
     try:
         added = [(name, Any, field(name=metric, default=UNSET)) for metric, name in fields.items()]
-        shape: Any = msgspec.defstruct("Row", added, bases=(_Row,))
+        shape: Any = msgspec.defstruct("Row", added, bases=(kind,))
     except ValueError:
         raise InputError(f"{folder.place(file)} has a metric with quotes or escapes in its name. Rename it.") from None
     rows: list[_Row] = []
@@ -282,8 +320,15 @@ def _group(totals: _Totals, name: str, benchmarks: Mapping[str, Benchmark]) -> B
         return Benchmark([], scores, settings=settings, incomplete=incomplete, members=list(members))
     scores = {key: _with_tasks(score, _group_means(list(members.values()), key)) for key, score in scores.items()}
     tasks = [f"{each}/{task}" for each, member in members.items() for task in member.tasks]
-    scores = {key: score for key, score in scores.items() if score.values is not None}
+    scores = {key: _with_members_chance(it, key, members.values()) for key, it in scores.items() if it.values}
     return Benchmark(tasks, scores, settings=settings, members=list(members))
+
+
+def _with_members_chance(score: Score, key: str, members: Collection[Benchmark]) -> Score:
+    own = [(member.scores.get(key, Score(None, chance=0)).chance, len(member.tasks)) for member in members]
+    chances = numbers([chance for chance, _ in own]).repeat([size for _, size in own])
+    chance = total_of(chances, None if score.weights is None else numbers(score.weights))
+    return score if np.isnan(chances).any() else msgspec.structs.replace(score, chance=chance)
 
 
 def _group_means(members: Sequence[Benchmark], key: str) -> Iterator[_Mean]:

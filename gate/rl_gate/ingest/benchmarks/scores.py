@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -83,6 +84,24 @@ def total_of(values: Numbers, weights: Numbers | None = None) -> float:
     valid = ~np.isnan(values)
     shares = valid if weights is None else valid * weights
     return float((np.where(valid, values, 0) * shares).sum() / (shares.sum() or 1))
+
+
+def share_guessed(answers: Sequence[Hashable], choices: Sequence[int]) -> float | None:
+    """What always giving the commonest answer solves, or picking among each task's choices if that solves more.
+
+    None if the tasks have no answers of their own, as where code grades them.
+    """
+    counts = Counter(answers)
+    at_random = sum(1 / each for each in choices if each) / (len(answers) or 1)
+    return max(max(counts.values()) / len(answers), at_random) if len(counts) > 1 else at_random or None
+
+
+def with_chance(score: Score, share: float | None) -> Score:
+    """For a score that is a share of the tasks, or a percentage."""
+    top = max(filter(None, score.values or ()), default=1)
+    if share is None or score.higher_is_better is False or 1 < top != 100:
+        return score
+    return msgspec.structs.replace(score, chance=share * max(top, 1))
 
 
 def is_close(total: float, reported: float) -> bool:
