@@ -84,11 +84,10 @@ class _Tally(NamedTuple):
     settings=GraderConsistentSettings,
     question="Does the same answer get the same grade?",
     risk="The grader is flaky, so the model trains on noise.",
-    rule="Finds answers that came more than once for a task, by `completion_hash` or else in the text of 4,000 "
-    "samples. It flags a run or a domain in which clearly more than `max_share` of them got another grade, overall "
-    "or late in the run. Another grade is another success flag, or a reward that differs by over a quarter of the "
-    "domain's standard deviation. A reward that moves only one way between rounds is taken for a schedule. Evals are "
-    f"counted apart from training. It needs {FEWEST_REPEATED} repeated answers, which long answers seldom give.",
+    rule="Flags a run or a domain in which clearly more than `max_share` of the answers that came again for a task "
+    "got another grade. That is another success flag, or a reward that differs by over a quarter of its standard "
+    "deviation. A reward that only moves one way over time is taken for a schedule. It needs 20 repeated answers, "
+    "with their text or `completion_hash`.",
     remedy="Look for a timeout, a sampled judge, or two tasks with one id. If grades are random by design, turn the "
     "check off.",
 )

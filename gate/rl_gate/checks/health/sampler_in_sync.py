@@ -63,7 +63,7 @@ class SamplerInSyncSettings(Settings):
     question="Did the sampler follow the trainer?",
     risk="The sampler runs on old weights, or an eval came from a cache.",
     rule="Fails if:\n"
-    "- `logprob_gap` is over `max_gap` for `rounds` rounds in a row, or in most of the last few;\n"
+    "- `logprob_gap` is over `max_gap` for several rounds in a row, or in most of the last few;\n"
     "- the sampler, or one of its workers, ends more than `max_lag` rounds behind the last version. By default it may "
     "be 8 rounds behind (or half of a shorter run), or twice as far as it was early on;\n"
     "- each of the last 5 rounds repeats an earlier version's round, answer for answer;\n"
