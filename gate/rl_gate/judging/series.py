@@ -107,7 +107,8 @@ def _of_samples(judged: Candidate, parts: Mapping[str, str], zoom: Zoom) -> tupl
         counted = np.isfinite(values)
         return ratios(total_of(values, counted), total(training.count_per_group(counted)))
 
-    sizes, counts = total(training.group_sizes), total(training.count_per_group(scored))
+    scored_sizes = training.count_per_group(scored)
+    sizes, counts = total(training.group_sizes), total(scored_sizes)
     means = total_of(samples["reward"], scored) / np.maximum(counts, 1)
     squares = training.per_sample(means[point])
     np.subtract(samples["reward"], squares, out=squares)
@@ -125,8 +126,9 @@ def _of_samples(judged: Candidate, parts: Mapping[str, str], zoom: Zoom) -> tupl
         "last_window": None if zoom.span else _last_window(judged, scored),
     }
     if judged.training.has_success:
-        fields["success_rate"] = ratios(total(training.count_per_group(scored & (samples["success"] == 1))), counts)
-        fields["success_error"] = _success_error(training, scored, point)
+        successes = training.count_per_group(scored & (samples["success"] == 1))
+        fields["success_rate"] = ratios(total(successes), counts)
+        fields["success_error"] = _success_error(successes, scored_sizes, point)
     return points, fields
 
 
@@ -171,10 +173,9 @@ def _points(training: Cohort, most: int) -> tuple[Array, Points]:
     return point, Points(firsts, lasts, firsts, positions[order], point[order])
 
 
-def _success_error(training: Cohort, scored: Array, point: Array) -> list[float | None]:
+def _success_error(successes: Array, sizes: Array, point: Array) -> list[float | None]:
     """A group counts as one draw, as its samples share a task."""
-    sizes = training.count_per_group(scored)
-    rates = training.count_per_group(scored & (training.samples["success"] == 1)) / np.maximum(sizes, 1)
+    rates = successes / np.maximum(sizes, 1)
     groups, sums, squares = (np.bincount(point, values) for values in (sizes > 0, rates, rates**2))
     deviations = np.maximum(squares - sums**2 / np.maximum(groups, 1), 0)
     pairs = groups * (groups - 1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_gate.checks.objective import in_words, listed
 from rl_gate.evidence.candidate import Candidate
-from rl_gate.evidence.cohort import Cohort, is_scored
+from rl_gate.evidence.cohort import is_scored
 from rl_gate.evidence.columns import NONE
 from rl_gate.evidence.slices import NO_DOMAIN
 from rl_gate.evidence.table import PART, Array, Table
@@ -36,11 +36,12 @@ def task_changes(
         samples = cohort.samples
         if not cohort.size or "task" not in samples:
             continue
-        starts, sizes = _stretches(cohort, clock, domain)
-        if not len(starts):
+        starts, wanted = _stretches(samples, clock, domain)
+        if not wanted.any():
             continue
-        score, totals, counts = _scores(samples, objective, starts, sizes)
-        changes = _changes(samples, starts[counts > 0], totals[counts > 0], counts[counts > 0], clock, end_share)
+        score, totals, counts = _scores(samples, objective, starts, wanted)
+        known = counts > 0
+        changes = _changes(samples, starts[wanted][known], totals[known], counts[known], clock, end_share)
         if len(changes.rows):
             return _listed(samples, changes, f"{split} {in_words(score)}", limit)
     return TaskList()
@@ -64,26 +65,23 @@ def why_unknown(samples: Table, domain: str) -> str | None:
     return f"this run has no domain {quote(domain)}. It has {listed(list(dict.fromkeys([*nearest, *sorted(names)])))}."
 
 
-def _stretches(cohort: Cohort, clock: str, domain: str | None) -> tuple[Array, Array]:
-    """The first row and the size of each run of one task at one time, for the tasks that have several."""
-    samples = cohort.samples
+def _stretches(samples: Table, clock: str, domain: str | None) -> tuple[Array, Array]:
+    """The first row of each run of one task at one time, and whether it is wanted: its task must have several."""
     starts = np.flatnonzero(samples.changes("domain", "task", clock))
     tasks = samples["task"][starts].astype(np.int64)
     wanted = (tasks != NONE) & (np.bincount(tasks + 1)[tasks + 1] > 1)
     if domain is not None:
         wanted &= np.isin(samples["domain"][starts], domain_codes(samples, domain))
-    return starts[wanted], np.diff(starts, append=cohort.size)[wanted]
+    return starts, wanted
 
 
-def _scores(samples: Table, objective: str | None, starts: Array, sizes: Array) -> tuple[str, Array, Array]:
-    """The score's name, and each stretch's sum and count of it. Success means the same in every domain."""
+def _scores(samples: Table, objective: str | None, starts: Array, wanted: Array) -> tuple[str, Array, Array]:
+    """The score's name, and each wanted stretch's sum and count of it. Success means the same in every domain."""
     named = {None: "success", "success": "success", "reward": "reward"}.get(objective, f"{PART}{objective}")
     scored = is_scored(samples)
 
     def summed(values: Array) -> Array:
-        # reduceat also sums what lies between two stretches, and needs a row after the last.
-        edges = np.column_stack((starts, starts + sizes)).ravel()
-        return np.add.reduceat(values, edges[: -1 if edges[-1] == samples.size else None], dtype=float)[::2]
+        return np.add.reduceat(values, starts, dtype=np.int32 if values.itemsize == 1 else float)[wanted]
 
     column = samples[named]
     known = scored & (np.isfinite(column) if column.dtype.kind == "f" else column != NONE)
