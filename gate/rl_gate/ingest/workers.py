@@ -16,6 +16,7 @@ from rl_gate_tape.progress import cores, count_read
 _PARALLEL_BYTES = 48 << 20
 # Merging and checking stay in one process, so more workers gain little and each holds memory.
 _MOST_AUTOMATIC_JOBS = 8
+_MOST_UNITS_IN_A_RANGE = 4
 
 
 class Workers(Struct, frozen=True):
@@ -26,9 +27,18 @@ class Workers(Struct, frozen=True):
         if self.jobs is not None and self.jobs < 1:
             raise InputError(f"--jobs is {self.jobs}, and must be at least 1.")
 
+    def ranges(self, size: int, unit: int) -> Iterator[tuple[int, int]]:
+        """Long ones first, as each has a cost of its own, and short ones last, so that the workers end together."""
+        start, most = 0, 1 if self.ray else _MOST_UNITS_IN_A_RANGE  # A cluster may have a core for every unit.
+        while start < size:
+            units = (size - start) // (2 * self._jobs(size) * unit)
+            end = min(start + unit * max(1, min(units, most)), size)
+            yield start, end
+            start = end
+
     def run(self, tasks: Sequence[Task]) -> Generator[Piece]:
         sizes = [task.size for task in tasks]
-        jobs = self._jobs(tasks, sum(size or 0 for size in sizes))
+        jobs = min(self._jobs(sum(size or 0 for size in sizes)), len(tasks))
         # A pipe can be read only by the process that holds it.
         if None in sizes or (self.ray is None and jobs <= 1):
             yield from (task.run() for task in tasks)
@@ -37,9 +47,8 @@ class Workers(Struct, frozen=True):
             count_read(size or 0)
             yield piece
 
-    def _jobs(self, tasks: Sequence[Task], total_bytes: int) -> int:
-        automatic = min(cores(), _MOST_AUTOMATIC_JOBS) if total_bytes >= _PARALLEL_BYTES else 1
-        return min(self.jobs or automatic, len(tasks))
+    def _jobs(self, total_bytes: int) -> int:
+        return self.jobs or (min(cores(), _MOST_AUTOMATIC_JOBS) if total_bytes >= _PARALLEL_BYTES else 1)
 
     def _run_elsewhere(self, tasks: Sequence[Task], jobs: int) -> Iterator[Piece]:
         if self.ray is not None:

@@ -105,8 +105,9 @@ def _is_long_and_nested(raw: msgspec.Raw) -> bool:
     return len(raw) > MAX_DEPTH and memoryview(raw)[0] != ord('"')
 
 
-def event_name(line: Any) -> str:
-    return str(line.__struct_config__.tag)
+@lru_cache(_MOST_NAMES)
+def event_name(kind: type[msgspec.Struct]) -> str:
+    return str(kind.__struct_config__.tag)
 
 
 @lru_cache(32)

@@ -135,7 +135,7 @@ class Scanner:
             if any(too_deep(block[starts[number] : ends[number]]) for number in suspects):
                 return None
         for number in np.flatnonzero(~flags).tolist():
-            if (name := event_name(lines[number])) in TRAINED_SAMPLES:
+            if (name := event_name(type(lines[number]))) in TRAINED_SAMPLES:
                 return None
             if name in KNOWN_EVENTS:
                 reader.read(framing.trim(block[starts[number] : ends[number]]), number + 1, number + 1)
