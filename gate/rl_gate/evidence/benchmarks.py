@@ -103,16 +103,22 @@ class Results(Struct, frozen=True, omit_defaults=True):
         return self.receipt is not None and self.receipt.is_for(files)
 
     def has_the_files_of(self, other: "Results") -> bool:
-        if other.receipt is None:  # Two models can give the same scores, but not the same files with their names.
-            return bool(other.models) and other.digest == self.digest
-        return self.is_for(other.receipt.files)
+        if other.receipt is not None:
+            return self.is_for(other.receipt.files)
+        # Two models can give the same scores, or have had the same path, but hardly both.
+        loaded = [name for name, own in self.benchmarks.items() if not own.may_be_stale]
+        is_named_alike = bool(other.models) and other.models == self.models
+        return is_named_alike and (other.digest == self.digest or self._scores_as(other, loaded))
 
     def repeats(self, other: "Results") -> bool:
-        """Whether all that a server answered is scored as in `other`. One score for every task shows nothing."""
-        shared = [name for name, own in self.benchmarks.items() if own.may_be_stale and name in other.benchmarks]
-        scores = (score.values or () for name in shared for score in self.benchmarks[name].scores.values())
-        is_alike = all(self.benchmarks[name].scores_as(other.benchmarks[name]) for name in shared)
-        return is_alike and any(len({*each} - {None}) > 1 for each in scores)
+        """Whether all that a server answered is scored as in `other`."""
+        return self._scores_as(other, [name for name, own in self.benchmarks.items() if own.may_be_stale])
+
+    def _scores_as(self, other: "Results", names: Sequence[str]) -> bool:
+        """On every task of those benchmarks. One score for all of the tasks shows nothing."""
+        pairs = [(self.benchmarks[name], other.benchmarks[name]) for name in names if name in other.benchmarks]
+        varies = (len({*(score.values or ())} - {None}) > 1 for own, _ in pairs for score in own.scores.values())
+        return all(own.scores_as(theirs) for own, theirs in pairs) and any(varies)
 
 
 class Benchmarked(Struct, frozen=True, forbid_unknown_fields=True):
@@ -148,4 +154,4 @@ def without_names(results: Results) -> Results:
         name: msgspec.structs.replace(benchmark, tasks=list(map(task_label, benchmark.tasks)))
         for name, benchmark in results.benchmarks.items()
     }
-    return msgspec.structs.replace(results, path="", benchmarks=benchmarks, models=[])
+    return msgspec.structs.replace(results, path="", benchmarks=benchmarks, models=list(map(setting, results.models)))

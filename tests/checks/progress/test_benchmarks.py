@@ -2,12 +2,12 @@
 
 import math
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 
-from rl_gate.evidence.benchmarks import Score
+from rl_gate.evidence.benchmarks import Score, without_names
 from support.benchmarks import (
+    DIGEST,
     EARLIER,
     MODEL,
     Q4,
@@ -73,9 +73,19 @@ def test_files_that_are_compared_with_themselves_show_nothing():
     assert checked(own, results(EARLIER, math=FELL)).status == "pass"
 
 
-def test_a_copy_of_the_results_with_no_receipt_shows_nothing_either():
-    own = msgspec.structs.replace(results(MODEL, math=FELL), models=["out/4"])
-    assert checked(own, msgspec.structs.replace(own, receipt=None)).status == "inconclusive"
+@pytest.mark.parametrize("sent", [lambda it: it, without_names])
+@pytest.mark.parametrize(
+    ("scores", "name", "files", "status"),
+    [
+        (FELL, "out/4", DIGEST, "inconclusive"),
+        (FELL, "out/4", OTHER_DIGEST, "inconclusive"),
+        (FELL, "out/0", OTHER_DIGEST, "pass"),
+        (flipped(41, 5), "out/4", OTHER_DIGEST, "pass"),
+    ],
+)
+def test_with_no_receipt_the_same_path_and_scores_are_the_same_model(sent, scores, name, files, status):
+    own = replace(results(MODEL, math=FELL), models=["out/4"])
+    assert checked(sent(own), sent(replace(results(math=scores), models=[name], digest=files))).status == status
 
 
 def served(values, of=MODEL, **others):
