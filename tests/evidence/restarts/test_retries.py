@@ -41,6 +41,8 @@ UNSCORED = {"rewards-numeric": "fail", "scorer-health": "fail"}
     [
         (lambda: evaluation(0.7, **TIMED_OUT), lambda: evaluation(0.7), {}),
         (lambda: job().with_eval(4, 0, 0.7), lambda: evaluation(0.7), {}),
+        (lambda: evaluation(0.6, tasks=4), lambda: evaluation(0.7), {}),
+        (lambda: evaluation(0.6, tasks=4), lambda: evaluation(0.0), {"no-collapse": "fail"}),
         (lambda: evaluation(0.6), lambda: evaluation(0.7), {}),
         (lambda: evaluation(0.7), lambda: evaluation(0.7, **TIMED_OUT), UNSCORED),
         (lambda: evaluation(0.0), lambda: evaluation(0.7), {"no-collapse": "fail"}),

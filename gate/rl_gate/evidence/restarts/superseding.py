@@ -199,13 +199,20 @@ def supersede_evals(attempts: Sequence[AttemptLog], samples: Table) -> None:
     def own(marks: RoundMarks) -> Table:
         return samples.take(slice(marks.rows.start, marks.rows.stop))
 
+    def is_completed_by(old: RoundMarks, new: RoundMarks) -> bool:
+        """A loop that drops the tasks which failed ends its eval well, with only some of them."""
+        if not (old.counts and old.rows):
+            return True
+        is_larger = old.versions == new.versions and len(old.rows) < len(new.rows)
+        return is_larger and set(own(old)["task"].tolist()) < set(own(new)["task"].tolist())
+
     evals = [marks for attempt in attempts for marks in attempt.rounds.values() if marks.key.eval]
-    unfinished: dict[RoundKey, list[RoundMarks]] = {}
+    by_number: dict[RoundKey, list[RoundMarks]] = {}
     for new in evals:
-        for old in unfinished.pop(new.key, []) if new.attempt.start and not new.attempt.trained else ():
-            old.superseded = True
-        if not (new.counts and new.rows):
-            unfinished.setdefault(new.key, []).append(new)
+        earlier = by_number.setdefault(new.key, [])
+        for old in earlier if new.attempt.start and not new.attempt.trained else ():
+            old.superseded = old.superseded or is_completed_by(old, new)
+        earlier[:] = [*(each for each in earlier if not each.superseded), new]
     by_version_and_tasks: dict[tuple[object, bytes], list[RoundMarks]] = {}
     for new in (each for each in evals if each.rows and not each.superseded):
         alike = by_version_and_tasks.setdefault((new.versions, np.sort(own(new)["task"]).tobytes()), [])
