@@ -1,7 +1,7 @@
 """Did more domains fall than chance explains? Each may be too small to show it alone.
 
 Each domain's change becomes a standard score. Their sum finds a fall in most domains, and the sum of the squares of
-the falls (the chi-bar-squared test) finds one in some, whatever the others did.
+the falls (a chi-squared test, given how many fell) finds one in some, however much the others rose.
 """
 
 import math
@@ -14,7 +14,6 @@ from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import Sides, t_quantile
 from rl_gate.statistics.thresholds import HALF, MIN_UNITS
 
-_NORMAL_KURTOSIS = 3
 _LARGEST_SCORE = 3  # so that a large domain has one vote, as a small one has
 
 
@@ -43,16 +42,11 @@ def in_blocks(values: Array) -> Array:
 def joint_fall(changes: Sequence[Change], alpha: float) -> JointFall | None:
     """As for one series, the loss must be beyond noise, and be estimated at the limit or more."""
     scores = np.array([_standard_score(each.sides, 0) for each in changes])
-    if not (varied := ~np.isnan(scores)).any():
-        return None
-    # A score's square is at most the number of its differences, which bounds its kurtosis.
-    differences = np.array([each.sides.units if each.sides.paired else 2 * each.sides.units - 1 for each in changes])
-    kurtosis = float(differences[varied].clip(max=_NORMAL_KURTOSIS).mean())
-    errors = _beyond_chance(scores[varied], kurtosis)
+    errors = _beyond_chance(scores)
     if not (is_clear := errors > t_quantile(math.inf, alpha / len(errors))).any():
         return None
     past_the_limit = np.array([_standard_score(each.sides, each.limit * each.size) for each in changes])
-    is_clear &= _beyond_chance(past_the_limit[~np.isnan(past_the_limit)], kurtosis) > 0
+    is_clear &= _beyond_chance(past_the_limit) > 0
     fallen = np.flatnonzero((past_the_limit > 0) & (scores >= HALF * np.nanmax(scores)))
     if not is_clear.any() or not len(fallen):
         return None
@@ -71,10 +65,10 @@ def _standard_score(sides: Sides, allowed: float) -> float:
     return min(max(float(before.mean() - after.mean()) / deviation, -_LARGEST_SCORE), _LARGEST_SCORE)
 
 
-def _beyond_chance(scores: Array, kurtosis: float) -> Array:
+def _beyond_chance(scores: Array) -> Array:
     """Both sums in standard errors. By chance a score is as often below 0 as above, and its square is 1 on average."""
-    count = max(len(scores), 1)
-    squares = float((scores.clip(min=0) ** 2).sum()) / (count / 2)
-    # Wilson and Hilferty: the cube root of a sum of squares is nearly normal.
-    variance = (2 * kurtosis - 1) / (9 * count)
-    return np.array([scores.sum() / math.sqrt(count), (squares ** (1 / 3) - 1 + variance) / math.sqrt(variance)])
+    scores = scores[~np.isnan(scores)].round(9)
+    fell = max(np.count_nonzero(scores > 0) + np.count_nonzero(scores == 0) / 2, 1)
+    # Wilson and Hilferty: the cube root of a mean of squares is nearly normal.
+    root, variance = (float((scores.clip(min=0) ** 2).sum()) / fell) ** (1 / 3), 2 / (9 * fell)
+    return np.array([scores.sum() / math.sqrt(max(len(scores), 1)), (root - 1 + variance) / math.sqrt(variance)])

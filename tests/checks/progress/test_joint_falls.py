@@ -40,7 +40,7 @@ BROKEN = {
     "all sink slowly": lambda: beside_a_large_one(*[lambda at: 0.9 - 0.8 * at] * 10),
     "all learn, and then die": lambda: beside_a_large_one(*[lambda at: (0.4 + 0.5 * at) * (at < 0.75)] * 10),
     "have two groups each": lambda: beside_a_large_one(*[falling] * 30, groups=2),
-    "some fall, and as many rise": lambda: beside_a_large_one(*[falling] * 12, *[rising] * 12),
+    "some fall, and more rise": lambda: beside_a_large_one(*[falling] * 12, *[lambda at: at] * 24),
     "are only evaluated": lambda: only_evaluated(lambda at: 0.8 - 0.3 * at),
 }
 HEALTHY = {
@@ -68,6 +68,17 @@ def test_small_domains_that_fell_together_block_and_are_named(fault):
 @pytest.mark.parametrize("state", HEALTHY)
 def test_healthy_small_domains_pass(state):
     assert blocking(HEALTHY[state]().judge()) == {}
+
+
+@pytest.mark.parametrize(
+    ("groups", "eval_score", "blocks"), [(20, None, True), (4, 0.5, True), (4, None, False), (4, 0, False)]
+)
+def test_small_domains_that_never_score_can_be_too_many_for_chance(groups, eval_score, blocks):
+    run = beside_a_large_one(*[lambda at: eval_score or 0] * 10, groups=groups, evals=0 if eval_score is None else 10)
+    for name in range(10):
+        run.change(graded(False), split="train", domain=str(name))
+    assert blocking(run.judge()) == ({"scorer-health": "fail"} if blocks else {})
+    assert blocking(run.judge(policy={"domains": {str(n): {"may_fall": True} for n in range(10)}})) == {}
 
 
 def test_they_may_fall_if_the_policy_says_so():

@@ -1,18 +1,21 @@
-"""For `scorer-health`: a reward part that stopped giving scores, and a domain whose grader pays for nothing."""
+"""For `scorer-health`: a reward part that stopped giving scores, and domains whose grader pays for nothing."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
 
+from rl_gate.checks.domains import MAY_FALL, too_few_groups
 from rl_gate.checks.findings import curve_finding
-from rl_gate.checks.outcome import Kind, Outcomes, each, one
+from rl_gate.checks.objective import listed
+from rl_gate.checks.outcome import Kind, Outcome, Outcomes, each, one
 from rl_gate.evidence.averages import eval_of
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import Cohort, varies
 from rl_gate.evidence.table import PART, Array
 from rl_gate.statistics.estimates import share
 from rl_gate.statistics.streaks import could_miss_the_tail
-from rl_gate.statistics.thresholds import ALPHA, HALF, NEXT_TO_NOTHING, SMALL_EVAL
+from rl_gate.statistics.thresholds import ALPHA, ANY_DOMAIN, HALF, HARD_DOMAIN, MIN_UNITS, NEXT_TO_NOTHING, SMALL_EVAL
 from rl_gate.verdict import Finding
 from rl_gate_tape.text import plural, quote
 
@@ -96,3 +99,34 @@ def pays_for_nothing(own: Candidate) -> Outcomes:
         )
         finding = curve_finding(own, curve, 0, len(curve), message, remedy)
         yield one(Kind.VIOLATION, "its grader pays for next to nothing that the model can do", finding)
+
+
+def never_score_together(judged: Candidate, spared: Collection[str]) -> Outcomes:
+    """Each may have too few groups to expect a success, but not all of them, as when they share a dead grader."""
+    curves = {name: it for name, own in judged.domains.items() if (it := own.curve("success") or own.curve("reward"))}
+    silent = {
+        name: len(curve)
+        for name, curve in curves.items()
+        if name not in spared and not curve.values.any() and too_few_groups(judged.domains[name])
+    }
+    if len(silent) < 2:
+        return
+    # The chance that any so many of the domains that could be hard have none.
+    hard = sum(np.count_nonzero(each.values) <= max(HALF * len(each), 1) for each in curves.values())
+    log_chance = math.log(math.comb(hard, len(silent)))
+    log_chance += sum(groups * math.log1p(-_due_share(judged.domains[name])) for name, groups in silent.items())
+    if log_chance < math.log(ANY_DOMAIN / len(curves)):
+        first = curves[next(iter(silent))]
+        message = (
+            f"none of the {plural(sum(silent.values()), first.unit)} of {len(silent):,} domains scored, which is too "
+            f"many for chance even if they are hard: {listed(list(silent))}"
+        )
+        remedy = f"Check that their grader accepts a right answer. {MAY_FALL}"
+        finding = judged.domains[next(iter(silent))].finding(message, remedy, int(first.positions[0]))
+        yield Outcome(Kind.VIOLATION, "several domains never score", [finding], 1, domains=list(silent))
+
+
+def _due_share(own: Candidate) -> float:
+    """Of its groups, those that should have a success: as in a hard domain, or half as many as its eval solves."""
+    scores = own.evals[-1].scores("success") if own.evals else None
+    return max(HARD_DOMAIN, HALF * scores.mean if scores and len(scores.values) >= MIN_UNITS else 0)

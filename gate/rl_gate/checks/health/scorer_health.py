@@ -8,7 +8,7 @@ from pydantic import Field
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.domains import share_in
 from rl_gate.checks.findings import on_curve, round_finding, sample_finding, status_in_words, worth_naming
-from rl_gate.checks.health.dead_graders import dead_parts, pays_for_nothing
+from rl_gate.checks.health.dead_graders import dead_parts, never_score_together, pays_for_nothing
 from rl_gate.checks.logs.record import parts_without_scores
 from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcome, Outcomes, each, holds, one, only_warning
 from rl_gate.checks.reading import Steps
@@ -69,7 +69,7 @@ def _beyond_saving(judged: Candidate, settings: ScorerHealthSettings) -> Steps:
     "- the last eval of a set is empty, has under a quarter of the tasks of every earlier one, or is badly scored "
     "beyond `max_round_share`, or in one domain clearly beyond `max_run_share`;\n"
     "- a reward part has no value in the last window, unless it is optional or its domains were not drawn;\n"
-    "- a domain scores next to nothing in training, and well in its eval.\n"
+    "- a domain scores next to nothing in training, and well in its eval, or too many small ones never score.\n"
     "A domain that is missing from the last eval is a warning sign.",
     remedy="Fix the grader, and run a failed eval again. If a part does not apply to these tasks, list it in "
     "`optional_parts`.",
@@ -77,6 +77,8 @@ def _beyond_saving(judged: Candidate, settings: ScorerHealthSettings) -> Steps:
 def scorer_health(judged: Candidate, settings: ScorerHealthSettings) -> Outcomes:
     if judged.domain is not None or len(judged.domains) == 1:
         yield from pays_for_nothing(judged)
+    else:
+        yield from never_score_together(judged, settings.terms.domains_that_may_fall)
     if judged.run.averages:
         yield from parts_without_scores(judged, settings.optional_parts)
         return
