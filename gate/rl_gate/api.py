@@ -198,9 +198,9 @@ def read_candidate(
     _say_if_damaged(judged, rules)
     if not (run.everything.size or (with_examples and run.examples)):
         cause = "is a log of step averages, with no samples" if run.averages else "holds no sample"
-        raise InputError(
-            f"{run.sources[0].path} {cause}. Give a tape, an engine's dumps, or the files of a table of samples."
-        )
+        remedy = "Give a tape, an engine's dumps, or the files of a table of samples."
+        remedy = "To read the samples that came with it, give --format table." if run.examples else remedy
+        raise InputError(f"{run.sources[0].path} {cause}. {remedy}")
     if checkpoint is not None and judged.recorded_checkpoint is None:
         raise InputError(
             f"the run does not record the checkpoint {checkpoint}. `rl-gate checkpoints` lists those it does."
@@ -226,9 +226,8 @@ def read_to_show(
         tell(f"the rows are shown as they are, and cannot be judged so: {str(refusal).splitlines()[0]}")
         judged = Candidate(build_evidence(sources.read(planned, Workers())))
         _say_if_damaged(judged, rules)
-    if examples := judged.run.examples:
+    if judged.run.examples:
         tell("these are only the completions that the trainer logged. They may be evals, or have no total reward.")
-        _say_if_damaged(Candidate(examples), rules)
     return judged
 
 

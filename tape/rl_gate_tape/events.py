@@ -175,7 +175,7 @@ class RunEnd(Event, tag="rl_run_end"):
 class Flaw(Event, tag="rl_flaw"):
     """Something wrong with the files that a tape was imported from. It can only make a verdict worse."""
 
-    check: Literal["readable", "complete"]
+    check: Literal["readable", "complete", "finished"]
     status: Literal["warn", "inconclusive", "fail"]
     message: str
     remedy: str
@@ -242,6 +242,7 @@ class LogDescription(Event):
     stopped: dict[str, Version] | None = None  # by the name of a series that ends before the rewards: its last step
     every_step: bool = False  # whether each row is of one step
     unfinished: bool = False
+    guessed_eval: bool = False  # whether the key of the eval is not known to hold a score
     planned_steps: Count | None = None
     span: float | None = None  # in rows, if the reward is a running mean
 

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from rl_gate.policy.policy import Policy
@@ -80,6 +82,36 @@ def test_a_fault_in_the_table_beside_a_log_fails_on_the_server_too(accepting, ru
     assert remote["verdict"] == "fail" and b"So, " not in accepting.tape(run)
     assert [each["summary"] for each in remote["checks"]] == [each.summary for each in local.checks]
     assert "and a table of samples" in accepting.command("status", run).out
+
+
+@pytest.mark.parametrize(
+    ("files", "check"),
+    [
+        ({"samples.jsonl": ROWS, "job.err": "Killed\n"}, "finished"),
+        ({"log.csv": logs.as_csv(logs.steps(60)), "job.err": "Killed\n"}, "finished"),
+        (
+            {
+                "log.csv": logs.as_csv(logs.steps(60)),
+                "samples.jsonl": [row | {"loss": 0.1 if row["step"] < 12 else math.nan} for row in ROWS],
+            },
+            "metrics-finite",
+        ),
+    ],
+    ids=["a table's crash", "a log's crash", "a loss in the table"],
+)
+def test_what_the_files_beside_a_run_show_blocks_on_the_server_too(accepting, run, tmp_path, files, check):
+    for name, content in files.items():
+        save(tmp_path, name, content)
+    assert accepting.command("push", tmp_path, "--run", run, "--text").code == 0
+    remote = {each["id"]: each["status"] for each in accepting.judge(run)["checks"]}
+    assert remote == {each.id: each.status for each in judge(tmp_path).checks} and judge(tmp_path).check(check).blocks
+
+
+def test_a_damaged_table_beside_a_log_is_not_pushed(accepting, run, tmp_path):
+    save(tmp_path, "trainer_state.json", logs.as_state(logs.steps(60), 60))
+    table = save(tmp_path, "samples.jsonl", ROWS)
+    table.write_bytes(table.read_bytes()[:-20])
+    assert accepting.command("push", tmp_path, "--run", run).code != 0
 
 
 def test_the_answers_beside_a_log_are_sent_only_with_text(accepting, run, tmp_path):

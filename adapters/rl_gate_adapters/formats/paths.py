@@ -27,6 +27,11 @@ def is_named_eval(name: str) -> bool:
     return bool(words & {"eval", "evals", "evaluation", "evaluations", "val", "valid", "validation"})
 
 
+def is_of_the_run(path: str, run: str, log: str) -> bool:
+    """Where the paths hold several runs: a file with its name in its path, or in the folder of its log."""
+    return run in path or path.startswith(f"{folder_of(log)}/")
+
+
 def sibling(path: str, relative: str) -> str | None:
     """The file at a path relative to this one's folder, if it is there."""
     if path == storage.STDIN or storage.shown(path) != path:

@@ -10,7 +10,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from rl_gate_adapters import logs
-from rl_gate_adapters.formats.importing import Located, Part
+from rl_gate_adapters.formats.averages import STEP
+from rl_gate_adapters.formats.importing import Located, NoReward, Part
+from rl_gate_adapters.formats.paths import is_of_the_run
 from rl_gate_adapters.formats.rows import first_keys, is_keyed_by_number
 from rl_gate_adapters.logs.blanks import lost_from
 from rl_gate_adapters.logs.events import events_of
@@ -24,7 +26,7 @@ from rl_gate_tape.files.streams import Stream
 from rl_gate_tape.metric_names import update_quantity
 from rl_gate_tape.text import printable, quote
 
-__all__ = ["LOG_FORMATS", "Log", "Wishes", "detect", "lost_losses", "read_log"]
+__all__ = ["LOG_FORMATS", "Log", "Wishes", "detect", "faults_in", "read_log"]
 
 _MODULES = [
     import_module(module.name)
@@ -78,6 +80,7 @@ def read_log(files: Mapping[Stream, str], wishes: Wishes) -> Log | None:
         log, *others = _one_run(rewarded, wishes)
         _refuse_unknown_keys(log)
         _carry_damage(log, sources)
+        log.flaws += _crashes_of(log, others, sources)
         for other in others:
             log.borrow_evals(other)
     elif damaged := [each for each in sources if each.flaws and not (each.rows and each.seen)]:
@@ -94,14 +97,32 @@ def read_log(files: Mapping[Stream, str], wishes: Wishes) -> Log | None:
     )
 
 
-def lost_losses(files: Mapping[Stream, str]) -> Iterator[tuple[str, str, int]]:
-    """The name, key and step of each, in logs that have no reward and so cannot be judged on their own."""
-    for source in (each for name in LOG_FORMATS for each in _sources(name, files, Wishes()) if not each.rewards):
+def faults_in(files: Mapping[Stream, str]) -> Iterator[Located]:
+    """What the logs beside a run's samples show against it: a crash, and a loss that is lost or cannot be read."""
+    for source in (each for name in LOG_FORMATS for each in _sources(name, files, Wishes())):
+        yield from filter(None, [source.status.crash])
+        if source.rewards or not (keys := list(filter(update_quantity, source.logged))):
+            continue
+        yield from source.flaws
         rows = [(row.step, row.values) for row in source.rows if row.step is not None]
-        for key in filter(update_quantity, source.logged):
+        for key in keys:
             values = dict.fromkeys(step for step, _ in rows) | {step: own[key] for step, own in rows if key in own}
             if (step := lost_from(values)) is not None:
-                yield source.name, key, step
+                yield Located(source.name, None, {"event": STEP, "round": step, "key": key})
+
+
+def _crashes_of(log: History, others: Sequence[History], sources: Sequence[History]) -> list[Located]:
+    """Those of its consoles, unless one's rewards show that the run went on after it."""
+    last, run = log.rewards[-1].step, log.wishes.run
+    to_the_end = [
+        each
+        for each in (log, *others)
+        if each.rewards[-1].step + (each.stride or 1) >= last or len(each.rewards) + 1 >= len(log.rewards)
+    ]
+    silent = [each for each in sources if not each.rewards]
+    if run is not None and len(others) + len(silent) + 1 < len(sources):
+        silent = [each for each in silent if is_of_the_run(each.streams[0].path, run, log.streams[0].path)]
+    return [each.status.crash for each in (*to_the_end, *silent) if each.status.crash]
 
 
 def _sources(name: str, files: Mapping[Stream, str], wishes: Wishes) -> Iterator[History]:
@@ -139,10 +160,10 @@ def _refuse_unknown_keys(log: History) -> None:
             )
 
 
-def _no_reward(sources: Sequence[History], wishes: Wishes) -> InputError:
+def _no_reward(sources: Sequence[History], wishes: Wishes) -> NoReward:
     fullest, given = max(sources, key=lambda each: len(each.rows)), wishes.metrics.get("reward")
     cause = f"has no values under {quote(given)}" if given else "has no key that is known to be the reward"
-    return InputError(
+    return NoReward(
         f"{printable(fullest.name)}, read in the {fullest.format} format, {cause}. Name it with --metric reward=KEY. "
         f"Its keys are: {in_a_list(fullest.seen, given or 'reward')}."
     )

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from rl_gate_adapters.formats.importing import Located
+from rl_gate_adapters.formats.importing import Located, flaw
 from rl_gate_adapters.formats.paths import is_named_eval, name_of
 from rl_gate_adapters.formats.rows import lines_of, torn
 from rl_gate_adapters.formats.spreadsheets import from_text
@@ -35,7 +35,17 @@ _OWN_PAIR = re.compile(
     rf"(?i)(?<=[|, ])([a-z][\w/@.-]{{0,200}}+(?: [a-z]\w{{0,40}}+){{0,3}}+) ?[=:] *+{_NUMBER}(?![\w:]*+:)(%?)"
 )
 _VERL_PLAN = re.compile(r"Total training steps: (\d{1,15})|Training Progress: [^\r]{0,200}?\| \d+/(\d{1,15}) \[")
-_CRASHES = ("Traceback (most recent call last)", "OutOfMemoryError", " CANCELLED AT ", "oom-kill", "oom_kill")
+# As Python, the shell, C++, torchrun, Ray, Slurm and containers report one. An answer can use such words too.
+_CRASH = re.compile(
+    r"Traceback \(most recent call last\)|Fatal Python error|OutOfMemoryError|terminate called |\(core dumped\)"
+    r"|(?:^|: line \d++: ++\d++ |\]\+ ++)(?:Killed|Terminated|Aborted|Hangup|Segmentation fault|Bus error)(?::|  |\s*$)"
+    r"|[Ss]ignal:? (?:\d++ )?\(?SIG(?:KILL|TERM|SEGV|ABRT|BUS|HUP)| CANCELLED AT |oom[-_]kill|OOMKilled|srun: error: "
+    r"|[Ee]xited with (?:exit )?(?:code|status):? -?[1-9]"
+)
+# In a console whose steps cannot be read: a progress bar, or a count with a name like "step".
+_COUNT = re.compile(
+    r"(?i)\| (\d{1,15})(/\d{1,15}) \[|\b([\w/]{0,40}?(?:step|iter|iteration|epoch|episode|update)s?)\W{1,20}(\d{1,15})"
+)
 _VERL_END = "Final validation metrics"
 _DICT_PAIR = re.compile(rf"""['"]([^'"]{{1,200}}+)['"]: ['"]?(?:(\d++/\d++|None)|{_NUMBER})""")
 # In the order of printing: a progress bar with no label, as the trainer's has none, or a dict.
@@ -66,7 +76,8 @@ class _Console:
     own_plan: int | None = None
     planned: int | None = None
     has_ended: bool = False
-    has_crashed: bool = False  # since the last step
+    crash: int | None = None  # the first line that shows one, since the last step
+    _counts: dict[str, int] = field(default_factory=dict)  # since that line
     _bar: tuple[int, int] | None = None
     _shapes: set[frozenset[str]] = field(default_factory=set)
 
@@ -75,7 +86,7 @@ class _Console:
         if plan := _VERL_PLAN.search(line):
             self.planned = int(plan[1] or plan[2])
         self.has_ended |= _VERL_END in line
-        self.has_crashed |= any(words in line for words in _CRASHES)
+        self._watch_for_a_crash(number, line)
         if step := _VERL_LINE.search(line):
             fields = dict(_VERL_PAIR.findall(line, step.end()))
             if is_whole := self._is_a_whole_step(fields, is_whole):
@@ -91,6 +102,15 @@ class _Console:
             elif not is_whole and self.printed:
                 return False
         return True
+
+    def _watch_for_a_crash(self, number: int, line: str) -> None:
+        """An error after which training went on was caught. A tracker's summary repeats the counts, and raises none."""
+        if _CRASH.search(line):
+            self.crash, self._counts = self.crash or number, {}
+        elif self.crash and not (self.printed or self.own_lines):
+            for done, total, name, count in _COUNT.findall(line):
+                if int(done or count) > self._counts.setdefault(total or name, int(done or count)):
+                    self.crash = None
 
     def _is_a_whole_step(self, fields: dict[str, str], has_ended: bool) -> bool:
         """A last line with no ending is whole if it has the keys of an earlier one."""
@@ -108,7 +128,7 @@ class _Console:
             return False
         self.own_lines.append(Row(self.file, number, int(step[1]), wanted_numbers(fields, self.wanted)))
         self.own_plan = int(step[2] or 0) or self.own_plan
-        self.has_crashed = self.has_crashed and bool(self.printed)
+        self.crash = self.crash if self.printed else None
         return True
 
     def _read_dict(self, number: int, step: str | None, text: str) -> None:
@@ -125,7 +145,7 @@ class _Console:
         epoch = from_text(fields.get("epoch", ""))
         self.printed.append(_Printed(number, step, self._bar, epoch, wanted_numbers(fields, self.wanted), is_training))
         if is_training:
-            self.has_ended = self.has_crashed = False
+            self.has_ended, self.crash = False, None
 
 
 def _labels(line: str, start: int) -> str:
@@ -158,8 +178,15 @@ def _read(streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[
     if console.own_lines and not any(row.values for row in rows):
         rows, planned = console.own_lines, console.own_plan
     yield from rows
-    is_cut_off = console.has_crashed and not planned
-    yield Status("completed" if console.has_ended else "running" if is_cut_off else None, planned)
+    # Workers often die noisily after the last step.
+    is_done = console.has_ended or (planned and rows and (rows[-1].step or 0) >= planned)
+    crash = _crash_at(stream.name, console.crash) if console.crash and not is_done else None
+    yield Status("completed" if console.has_ended else None, planned, crash=crash)
+
+
+def _crash_at(file: str, line: int) -> Located:
+    remedy = "Fix the cause, and resume the run. If this console is of another job, name only the run's files."
+    return flaw(file, line, "the console ends with a crash or a kill", remedy, check="finished", status="inconclusive")
 
 
 def _numbered(printed: list[_Printed]) -> tuple[list[int], int | None]:

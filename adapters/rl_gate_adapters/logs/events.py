@@ -71,6 +71,7 @@ def _description(log: History, status: Status) -> dict[str, Any]:
         # A console's rows may only have been counted, and then one step can be many.
         "every_step": log.stride == 1 and log.format != "console",
         "unfinished": status.ending == "running",
+        "guessed_eval": "eval" in log.series and log.chosen["eval"].is_a_guess,
         "planned_steps": whole(status.planned_steps),
         "span": _span(log),
     }
@@ -104,6 +105,8 @@ def _status(log: History, others: Sequence[History]) -> Status:
 def _own_status(log: History) -> Status:
     """A tracker's word that all went well proves nothing, so the trainer's own marks and its plan decide."""
     status, last = log.status, log.rewards[-1]
+    if status.crash:
+        return Status()
     if status.ending in ("failed", "interrupted") or (status.ending and not status.is_a_trackers):
         return status
     last_rows = log.rows[next(at for at in reversed(range(len(log.rows))) if log.rows[at] is last.row) :]

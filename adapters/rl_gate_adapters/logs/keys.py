@@ -28,8 +28,8 @@ class Key(NamedTuple):
     offset: float = 0.0
     # It counts only if the log also has a key that starts with one of these. `{}` stands for the key itself.
     beside: tuple[str, ...] = ()
-    # Its name does not show that it is a score, so it counts only if its values are of a reward's size.
-    if_like_a_reward: bool = False
+    # Its name does not show that it is a score. It is read if its values are of a reward's size, and proves nothing.
+    is_a_guess: bool = False
 
     def match(self, key: str) -> re.Match[str] | None:
         pattern = _compiled(self.pattern)

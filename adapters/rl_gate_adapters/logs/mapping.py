@@ -32,6 +32,7 @@ class Chosen(NamedTuple):
     keys: tuple[str, ...]
     scale: float = 1.0
     offset: float = 0.0
+    is_a_guess: bool = False
 
     def __str__(self) -> str:
         named = self.keys[0] if len(self.keys) == 1 else f"the mean of {', '.join(self.keys)}"
@@ -86,6 +87,11 @@ def engines_with_reward(key: str) -> list[LogKeys]:
 @lru_cache
 def is_episodic(key: str) -> bool:
     return any(engine.is_episodic for engine in engines_with_reward(key))
+
+
+def reward_among(names: Sequence[str]) -> str | None:
+    found = _Log(names, sorted(names), Wishes()).find("reward", _TABLES)
+    return found and found.keys[0]
 
 
 def is_nan_at_first(key: str) -> bool:
@@ -146,7 +152,7 @@ class _Log(NamedTuple):
             return Chosen((given,), units.scale, units.offset) if given in self.logged else None
         for each in known:
             if found := tuple(key for key, _ in self._matches(each)):
-                return Chosen(found, each.scale, each.offset)
+                return Chosen(found, each.scale, each.offset, each.is_a_guess)
         return None
 
     def parts(self, name: str, tables: Sequence[KeyTable]) -> dict[str, Chosen]:
@@ -167,7 +173,7 @@ class _Log(NamedTuple):
 
     def _matches(self, known: Key) -> Iterator[tuple[str, re.Match[str]]]:
         for key in self.logged:
-            if not (found := known.match(key)) or (known.if_like_a_reward and not self.is_like_a_reward(key)):
+            if not (found := known.match(key)) or (known.is_a_guess and not self.is_like_a_reward(key)):
                 continue
             if not known.beside or any(self._has_key_like(each.format(key)) for each in known.beside):
                 yield key, found

@@ -43,6 +43,7 @@ class Status(NamedTuple):
     # A tracker's ending is that of a process, which can be closed in good order after a crash.
     is_a_trackers: bool = False
     settings: Mapping[str, object] = MappingProxyType({})  # the trainer's, as `settings.py` flattens them
+    crash: Located | None = None  # a flaw, at the line of a console that shows it
 
     def then(self, later: "Status") -> "Status":
         return later._replace(

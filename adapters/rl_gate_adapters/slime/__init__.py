@@ -54,7 +54,7 @@ LOG_KEYS = LogKeys(
             Key("eval/(?P<domain>.+)", beside=("{}/response_len/", "{}-truncated_ratio")),
             Key(
                 rf"eval/{NO_TIME_COUNT_OR_LENGTH}(?!.*(?:_ratio|-pass(?:@|_at_)\d+)$)(?P<domain>[^/]+)",
-                if_like_a_reward=True,
+                is_a_guess=True,
             ),
         ],
         "truncated": ["rollout/truncated_ratio", "rollout/truncated"],

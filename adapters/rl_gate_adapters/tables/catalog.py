@@ -9,13 +9,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rl_gate_adapters.formats.averages import LOG, STEP
-from rl_gate_adapters.formats.paths import folder_of, name_of, require_one_run
+from rl_gate_adapters.formats.importing import Located
+from rl_gate_adapters.formats.paths import name_of, require_one_run
 from rl_gate_adapters.logs.blanks import lost_from
+from rl_gate_adapters.logs.mapping import reward_among
 from rl_gate_adapters.logs.reading import step_key
 from rl_gate_adapters.tables import advice
 from rl_gate_adapters.tables.columns import PART, SPLITS, Columns, choose, find, numbers_in, plain
 from rl_gate_adapters.tables.containers import (
     CUT_SHORT,
+    Container,
     JsonLines,
     Parquet,
     TextFile,
@@ -28,7 +31,7 @@ from rl_gate_adapters.tables.samples import Samples, TableFile, rewards_of_turns
 from rl_gate_tape.errors import DamagedFile, InputError
 from rl_gate_tape.files import storage
 from rl_gate_tape.files.streams import Stream
-from rl_gate_tape.metric_names import update_quantity
+from rl_gate_tape.metric_names import is_of_an_eval
 from rl_gate_tape.text import printable, quote
 
 __all__ = [
@@ -41,10 +44,11 @@ __all__ = [
     "TableFile",
     "Tables",
     "holds_samples",
+    "logs_among",
     "lost_from",
-    "of_the_run",
     "plan",
     "refuse_if_misshapen",
+    "refuse_unread_logs",
     "samples_in",
     "texts_in",
 ]
@@ -52,6 +56,7 @@ __all__ = [
 _ENDINGS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 # The first rows tell what a table is. A table of long rows has fewer of them in as many bytes.
 _FEW_BYTES, _FIRST_BYTES, _ENOUGH_ROWS = 1 << 18, 1 << 22, 256
+_ROUNDING = 0.01
 _OF_A_MEAN = re.compile(r"(?:^|_)(?:mean|avg|average|std|rate|value)(?:_|$)")
 
 _WRITTEN_AS_TEXT = re.compile(r"\s*(?:\[|[\w.]+\()")
@@ -66,16 +71,14 @@ class Tables(NamedTuple):
     notes: list[str]
     has_steps: bool
     purpose: Purpose
-    lost_losses: Sequence[tuple[str, str, int]] = ()  # in a log with no reward: its name, the key and the step
+    from_logs: Sequence[Located] = ()  # what the logs beside them, which have no reward, show against the run
 
 
 def holds_samples(stream: Stream, given: Mapping[str, str], *, named: bool) -> bool:
     """The one test of a table against a log. A Parquet file is never a log, and `plan` looks into it."""
     if not (named or name_of(stream.path).endswith(_ENDINGS)):
         return False
-    container = container_of(name_of(stream.path), stream.head)
-    stream.rewind()
-    if not isinstance(container, TextFile):
+    if not isinstance(container := _container_of(stream), TextFile):
         return container is not None
     rows = _first_rows(stream, container)
     columns = choose(rows, given)
@@ -84,12 +87,9 @@ def holds_samples(stream: Stream, given: Mapping[str, str], *, named: bool) -> b
 
 def _are_samples(rows: Rows, columns: Columns, *, named: bool) -> bool:
     keys = {name: key for name, key in columns.keys.items() if key in rows.every_name}
-    has_a_loss = any(map(update_quantity, rows.every_name))
-    if columns.nested_in and has_a_loss:
-        return False  # A log that keeps a few answers with each step.
     if {"completion", "chat", "turns"} & keys.keys() or {"prompt", "reward"} <= keys.keys():
         return named or _has_scores(rows, columns)  # A folder can hold the data set too.
-    if "task" not in keys and has_a_loss:
+    if "task" not in keys and columns.has_a_loss and not (columns.nested_in or columns.spread_by):
         return False
     if keys.keys() & columns.given.keys():
         return True
@@ -102,6 +102,61 @@ def _are_samples(rows: Rows, columns: Columns, *, named: bool) -> bool:
         return 2 * len(set(zip(*place, *gaps, strict=True))) <= rows.size
     # Rows that are merely counted would make a step of each answer. A single one is a summary.
     return "task" in keys or (rows.size > 1 and _has_scores(rows, columns))
+
+
+def logs_among(tables: Sequence[Stream], given: Mapping[str, str]) -> list[Stream]:
+    """Those that are logs too: JSON Lines with a row for each step, which keeps some of the step's answers."""
+    logs = {
+        read_name(stream.path).series
+        for stream, rows, columns, is_lines in _with_a_row_for_each_step(tables, given)
+        if is_lines and (columns.has_a_loss or _says_more_than_its_samples(rows, columns))
+    }
+    return [stream for stream in tables if read_name(stream.path).series in logs]
+
+
+def refuse_unread_logs(tables: Sequence[Stream], given: Mapping[str, str]) -> None:
+    """No reader of logs takes the other kinds of file, and their samples alone could hide a fault."""
+    for stream, rows, columns, is_lines in _with_a_row_for_each_step(tables, given):
+        if not is_lines and _says_more_than_its_samples(rows, columns):
+            raise InputError(
+                f"{stream.name} has figures for each step that its samples do not show. To judge both, save the run "
+                "as one file of JSON Lines. To judge the samples alone, give --format table."
+            )
+
+
+def _with_a_row_for_each_step(
+    tables: Sequence[Stream], given: Mapping[str, str]
+) -> Iterator[tuple[Stream, Rows, Columns, bool]]:
+    """The first file of each such series, its first rows and their columns, and whether those are lines of JSON."""
+    for stream in {read_name(each.path).series: each for each in reversed(tables)}.values():
+        container = _container_of(stream) or JsonLines()
+        columns = choose(rows := _first_rows(stream, container), given)
+        step = step_key(_numeric(rows)) if columns.nested_in or columns.spread_by else None
+        if step and 2 * len(set(map(str, rows[step]))) > rows.size:
+            yield stream, rows, columns, isinstance(container, JsonLines) and rows.size > 1
+
+
+def _says_more_than_its_samples(steps: Rows, columns: Columns) -> bool:
+    """With an eval, a step that kept no samples, or a mean reward that is not theirs."""
+    samples, mean = columns.arranged(steps), reward_among(_numeric(steps))
+    step = np.searchsorted(steps.places[:, 1], samples.places[:, 1])
+    counts = np.bincount(step, minlength=steps.size)
+    if any(map(is_of_an_eval, _numeric(steps))) or not counts.all():
+        return True
+    if not mean or "reward" not in columns.keys:
+        return bool(mean)
+    means = np.bincount(step, samples.numbers(samples[columns.keys["reward"]])[0]) / counts
+    return not np.allclose(means, steps.numbers(steps[mean])[0], rtol=_ROUNDING, atol=_ROUNDING)
+
+
+def _numeric(rows: Rows) -> list[str]:
+    return [name for name in rows.every_name if type(rows.example(name)) in (int, float)]
+
+
+def _container_of(stream: Stream) -> Container | None:
+    container = container_of(name_of(stream.path), stream.head)
+    stream.rewind()
+    return container
 
 
 def _has_scores(rows: Rows, columns: Columns) -> bool:
@@ -117,11 +172,6 @@ def refuse_if_misshapen(stream: Stream, *, named: bool) -> None:
     name = name_of(stream.path)
     if (named or name.endswith(_ENDINGS)) and (cause := why_no_table(name, stream.head)):
         raise InputError(f"{stream.name} {cause}")
-
-
-def of_the_run(tables: Sequence[Stream], run: str, log: Stream) -> list[Stream]:
-    """Where the paths hold several runs: those with its name in their path, or in the folder of its log."""
-    return [each for each in tables if run in each.path or each.path.startswith(f"{folder_of(log.path)}/")]
 
 
 def plan(
@@ -152,9 +202,7 @@ def _series(
     streams: Sequence[Stream], given: Mapping[str, str], notes: dict[str, None], purpose: Purpose
 ) -> list[TableFile]:
     """The first file that has rows speaks for all, so that one NAME is one column throughout."""
-    containers = {stream: container_of(name_of(stream.path), stream.head) or JsonLines() for stream in streams}
-    for stream in streams:
-        stream.rewind()
+    containers = {stream: _container_of(stream) or JsonLines() for stream in streams}
     firsts = ((stream, _first_rows(stream, container)) for stream, container in containers.items())
     first, rows = next(((stream, rows) for stream, rows in firsts if rows.size), (streams[0], no_rows()))
     columns, names = choose(rows, given), [read_name(stream.path) for stream in streams]
@@ -256,7 +304,7 @@ def _notes(rows: Rows, columns: Columns, *, has_steps: bool) -> Iterator[str]:
         yield f"If {quote(step)} counts the steps of training, give {advice.flags({'step': step})}"
 
 
-def _first_rows(stream: Stream, container: TextFile | Parquet) -> Rows:
+def _first_rows(stream: Stream, container: Container) -> Rows:
     if isinstance(container, Parquet):
         return next(container.rows(stream.path), no_rows())
     if stream.size is None:  # A pipe keeps only its head for a later read.

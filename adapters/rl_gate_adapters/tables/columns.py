@@ -11,6 +11,7 @@ import numpy as np
 from rl_gate_adapters.domains import USUAL_KEYS
 from rl_gate_adapters.tables.naming import step_in
 from rl_gate_adapters.tables.rows import Array, Rows, converted, is_chat, is_objects
+from rl_gate_tape.metric_names import update_quantity
 
 PART = "part."
 # `--column split=eval` says it of every row, where there is no column of that name.
@@ -51,6 +52,8 @@ USUAL: Mapping[str, Sequence[str]] = {
     "chat": ("messages|conversations?",),
     "turns": ("steps|turns|history|trajectory|transitions",),
 }
+# Beside a list of samples, a column of this name holds their mean.
+_OF_ONE_SAMPLE = ("reward", "success", "length", "truncated")
 _WRAPPERS = "(?:train|data|metrics|meta|metadata|info|extra_info|result|sample)"
 _PARTS = (
     re.compile(r"(?:parts?|rewards?|scores|reward_(?:parts|components|breakdown))[/.](.+)", re.IGNORECASE),
@@ -77,6 +80,7 @@ class Columns:
     nested_in: tuple[str, ...] = ()
     spread_by: str | None = None
     adds_parts: bool = True  # where no column is the reward
+    has_a_loss: bool = False  # A row that has one, and several samples, is a step's.
 
     @property
     def parts(self) -> dict[str, str]:
@@ -84,6 +88,8 @@ class Columns:
 
     def arranged(self, rows: Rows) -> Rows:
         """With a row for each sample."""
+        if self.has_a_loss and (lists := self.nested_in or [self.spread_by or ""])[0]:
+            rows = rows.take(np.flatnonzero(list(map(bool, rows[lists[0]]))))  # Not every step keeps answers.
         rows = reduce(Rows.unnested, self.nested_in, rows)
         return rows.spread(self.spread_by) if self.spread_by else rows
 
@@ -98,6 +104,7 @@ class Columns:
 
 def choose(rows: Rows, given: Mapping[str, str]) -> Columns:
     """By a table's first rows."""
+    has_a_loss = any(map(update_quantity, rows.every_name))
     for key in _named([LISTS], rows.names):
         if is_objects(rows.example(key)) and not is_chat(rows.example(key)):
             unnested = rows.unnested(key)
@@ -105,12 +112,17 @@ def choose(rows: Rows, given: Mapping[str, str]) -> Columns:
             # Objects with no score of their own are the turns of one answer.
             own = {name for each in rows[key] if is_objects(each) for name in each[0]}
             if inner.nested_in or any(is_a_score(unnested, name) for name in own):
-                return replace(inner, nested_in=(key, *inner.nested_in))
+                return replace(inner, nested_in=(key, *inner.nested_in), has_a_loss=has_a_loss)
     keys = _recognised(rows, given)
-    if spread_by := _listed(rows, keys):
+    if spread_by := _listed(rows, keys) or (has_a_loss and _listed(rows, _recognised(_only_lists(rows), given))):
         rows = rows.spread(spread_by)
         keys = _recognised(rows, given)
-    return Columns(keys, given, frozenset(rows.every_name), spread_by=spread_by)
+    return Columns(keys, given, frozenset(rows.every_name), spread_by=spread_by or None, has_a_loss=has_a_loss)
+
+
+def _only_lists(rows: Rows) -> Rows:
+    """A step's mean reward can stand beside the list of its answers' rewards."""
+    return replace(rows, names=[name for name in rows.names if type(rows.example(name)) is list])
 
 
 def _listed(rows: Rows, keys: Mapping[str, str]) -> str | None:
@@ -129,8 +141,9 @@ def _listed(rows: Rows, keys: Mapping[str, str]) -> str | None:
 def _recognised(rows: Rows, given: Mapping[str, str]) -> dict[str, str]:
     keys = {name: find(rows.every_name, key) or key for name, key in given.items() if key}
     gives_parts = any(name.startswith(PART) for name in keys)
+    own = [key for key in rows.every_name if key not in rows.shared and key.partition("/")[0] not in rows.shared]
     for name, patterns in USUAL.items():
-        free = [key for key in rows.every_name if key not in keys.values()]
+        free = [key for key in (own if name in _OF_ONE_SAMPLE else rows.every_name) if key not in keys.values()]
         fitting = [key for key in _named(patterns, free) if _fits(name, rows, key)]
         if name == "reward" and any(_is_turns(rows, key) for key in _named(USUAL["turns"], free)):
             # An episode's own score comes before its turns' rewards.
@@ -144,7 +157,7 @@ def _recognised(rows: Rows, given: Mapping[str, str]) -> dict[str, str]:
             keys |= {"domain": kind} if "domain" not in {*keys, *given} and _is_a_domain(rows, kind) else {}
     if "completion" in keys and "reference" not in {*keys, *given} and (answer := find(rows.names, "answer")):
         keys |= {} if answer in keys.values() else {"reference": answer}
-    for key in () if gives_parts else rows.every_name:
+    for key in () if gives_parts else own:
         found_part = next(filter(None, (pattern.fullmatch(key) for pattern in _PARTS)), None)
         if found_part and key not in keys.values() and is_a_score(rows, key):
             name = PART + found_part[found_part.lastindex or 0]
@@ -188,7 +201,8 @@ def numbers_in(rows: Rows, key: str) -> Array | None:
 
 
 def is_a_score(rows: Rows, key: str) -> bool:
-    return not NO_SCORE.search(plain(key)) and (numbers_in(rows, key) is not None or rows.example(key) is None)
+    is_numeric = numbers_in(rows, key) is not None or rows.example(key) is None
+    return is_numeric and key not in rows.shared and not NO_SCORE.search(plain(key))
 
 
 def is_a_flag(rows: Rows, key: str) -> bool:

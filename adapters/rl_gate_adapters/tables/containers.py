@@ -24,7 +24,7 @@ from rl_gate_adapters.tables.delimiters import brackets_in, cells_in
 from rl_gate_adapters.tables.rows import PLAIN, Array, Rows, no_rows, of_cells, of_lists, of_objects
 from rl_gate_tape import framing
 from rl_gate_tape.decoding import BadLine, parse_object
-from rl_gate_tape.errors import DamagedFile, missing_extra
+from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.events import Flaw
 from rl_gate_tape.files import storage
 from rl_gate_tape.files.streams import MAX_LINE_BYTES
@@ -264,10 +264,7 @@ class Csv(TextFile):
 class Parquet:
     def rows(self, path: str, numbers: Array | None = None) -> Iterator[Rows]:
         """All rows, or those with these numbers, which count from 0 and are sorted."""
-        try:
-            parquet = import_module("pyarrow.parquet")
-        except ImportError:
-            raise missing_extra(f"Reading {storage.shown(path)}", "parquet") from None
+        parquet = import_module("pyarrow.parquet")
         first = 0
         try:
             with _open_to_seek(path) as opened:

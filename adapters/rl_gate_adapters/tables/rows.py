@@ -33,6 +33,7 @@ class Rows:
     layout: Layout = PLAIN
     last_line: int = 0
     is_regular: bool = True  # as a library writes rows, with nothing between them
+    shared: frozenset[str] = frozenset()  # where a row held several samples: the columns that were the whole row's
     _read: dict[str, Cells] = field(default_factory=dict, init=False)
 
     @property
@@ -94,13 +95,16 @@ class Rows:
 
     def unnested(self, by: str) -> "Rows":
         """A row for each object in the lists of that column, with the outer row's other cells."""
-        names = [name for name in self.names if name != by]
-        outer = (
-            dict(zip(names, cells, strict=False)) for cells in zip(*map(self.__getitem__, [*names, by]), strict=True)
-        )
         inner: list[list[dict[str, Any]]] = [each if is_objects(each) else [{}] for each in self[by]]
-        objects = [row | each for row, own in zip(outer, inner, strict=True) for each in own]
-        return replace(of_objects(objects, np.repeat(self.places, list(map(len, inner)), axis=0)), flaws=self.flaws)
+        own = of_objects(list(chain.from_iterable(inner)), np.repeat(self.places, list(map(len, inner)), axis=0))
+        outer = self.take(np.repeat(np.arange(self.size), list(map(len, inner))))
+        shared = [name for name in self.names if name != by and name not in own.names]
+        return replace(
+            outer,
+            names=[*shared, *own.names],
+            read=lambda name: (own if name in own.names else outer)[name],
+            shared=frozenset(shared),
+        )
 
     def spread(self, by: str) -> "Rows":
         """A row for each item in the lists of that column. Other lists that are as long go with them."""
@@ -121,7 +125,8 @@ class Rows:
                 return [dict(zip(keys, each, strict=True)) if each else None for keys, all_ in keyed for each in all_]
             return list(chain.from_iterable(map(items, self[name], widths)))
 
-        return replace(self, read=read, places=np.repeat(self.places, widths, axis=0))
+        shared = frozenset(name for name in self.every_name if type(self.example(name)) in (int, float, bool))
+        return replace(self, read=read, places=np.repeat(self.places, widths, axis=0), shared=shared)
 
 
 def of_objects(objects: Sequence[dict[str, Any]], places: Array) -> Rows:

@@ -36,7 +36,7 @@ LOG_KEYS = LogKeys(
         BATCH_SPREAD: ["critic[/_]advantages[/_]max"],
         "eval": [
             r"val-core[/_](?P<domain>.+)[/_](?:acc|reward|score)[/_]mean(?:@|_at_)\d+",
-            rf"val-core/(?P<domain>.+)/{NO_TIME_COUNT_OR_LENGTH}[^/]+/mean(?:@|_at_)\d+",
+            Key(rf"val-core/(?P<domain>.+)/{NO_TIME_COUNT_OR_LENGTH}[^/]+/mean(?:@|_at_)\d+", is_a_guess=True),
             "(?:val[/_])?test_score[/_](?P<domain>.+)",
             "val[/_](?P<domain>.+)[/_]test_score",
             "val[/_]reward_score",

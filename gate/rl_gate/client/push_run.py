@@ -124,7 +124,9 @@ def _plain(stream: Stream, summary: Summary, first_lines: Counter[str]) -> Part:
 
 def _import(plan: sources.Plan, scanned: sources.Scanned, *, text: bool) -> Part:
     # The same log gives other lines with other keys, and one store holds many runs.
-    read_as = [repr(mark.event) for mark in scanned.summary.marks if isinstance(mark.event, LogDescription | Tally)]
+    read_as = [
+        repr(mark.event) for mark in scanned.summary.marks if isinstance(mark.event, LogDescription | Tally | Flaw)
+    ]
     text = text and ("offset" in scanned.summary.samples or scanned.examples is not None)
     read_as += ["with text"] if text else []
     read_as += [source.digest or "" for source in scanned.examples.sources] if scanned.examples else []
@@ -228,8 +230,6 @@ def prepare(
     if judged.run.completeness == "metrics":
         kind = "a table of samples" if judged.run.table else "a log of step averages"
         plan.notes.append(f"this is {kind}, which passes only if the server's policy has accept_metrics.")
-    if (examples := judged.run.examples) and (lines := run_role(Role.LINES, Candidate(examples), Policy())).blocks:
-        plan.notes.append(f"not all answers could be read: {lines.findings[0].place}: {lines.findings[0].message}.")
     return Upload(plan, scanned, judged.run.run_id, faults, is_safe, is_ordered=unordered is None)
 
 

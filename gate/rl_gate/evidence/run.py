@@ -22,6 +22,7 @@ from rl_gate.verdict import Completeness, Source
 from rl_gate_tape.events import Checkpoint, Flaw, LogDescription, RunStart
 
 Derived = TypeVar("Derived")
+WITHOUT_THE_TABLE = "To judge the log alone, name only the log's files, or give the log's --format."
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,8 +44,10 @@ def build_evidence(
 ) -> Evidence:
     distinct = _each_once(scanned)
     # Two spare positions a source: one for the file as a whole, one for the line at which reading stopped.
-    offsets = [0, *accumulate(each.summary.lines + 2 for each in distinct)][:-1]
-    locator = Locator(offsets, [each.name for each in distinct], [each.origins for each in distinct])
+    located = [*distinct, *(each.examples for each in distinct if each.examples)]
+    offsets = [0, *accumulate(each.summary.lines + 2 for each in located)][:-1]
+    locator = Locator(offsets, [each.name for each in located], [each.origins for each in located])
+    of_tables = [_sort_out(each.summary)[1] for each in located[len(distinct) :]]
     chains = Chains()
     settled = [_settle(each.summary, chains) for each in distinct]
     whole = merge([each.summary for each in settled])
@@ -64,8 +66,8 @@ def build_evidence(
         sources=tuple(source for each in scanned for own in (each, each.examples) if own for source in own.sources),
         locator=locator,
         bad_lines=whole.bad_lines,
-        flaws=(*_joined([each.flaws for each in settled], offsets), *reported),
-        seal_flaws=_joined([each.seal_flaws for each in settled], offsets),
+        flaws=(*_joined([*(each.flaws for each in settled), *of_tables], offsets), *reported),
+        seal_flaws=_joined([each.seal_flaws for each in settled], offsets[: len(settled)]),
         sealed=bool(settled) and all(each.is_sealed for each in settled),
         islands=MappingProxyType(islands),
         rounds=collect_rounds(everything, repeats, islands),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rl_gate.ingest.tasks import ImportTask
 from rl_gate_adapters.formats.catalog import is_job_log
+from rl_gate_adapters.formats.importing import Located
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.files.streams import Stream, size_of
 from rl_gate_tape.progress import showing_reads
@@ -56,11 +57,12 @@ def find_log(
     return FoundLog(log.format, ImportTask(log.part, log.streams), log.read, log.notes)
 
 
-def lost_losses(streams: Sequence[Stream]) -> list[tuple[str, str, int]]:
+def faults_in(streams: Sequence[Stream], format_name: str | None = None) -> tuple[Located, ...]:
+    """What the logs among them show against a run that is judged by its samples."""
     from rl_gate_adapters.logs import catalog
 
     formats = {Stream(each.path): catalog.detect(Stream(each.path), named=False) for each in streams if each.size}
-    return list(catalog.lost_losses({stream: name for stream, name in formats.items() if name}))
+    return tuple(catalog.faults_in({it: name for it, name in formats.items() if name and format_name in (None, name)}))
 
 
 def holds_events(stream: Stream) -> bool:

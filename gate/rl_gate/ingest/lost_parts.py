@@ -25,6 +25,7 @@ _CAUSES: dict[_Damage, str] = {
 _IF_UNRELATED = "If it is no part of the run, move it away, or name only the run's files."
 _PACKED = re.compile(r"\.(xz|lzma|bz2|lz4|br|zip|7z)$")
 _ERROR_PAGE = re.compile(rb"<(!doctype|\?xml|html|head|body|error)|(http/\S+ )?[45]\d\d[: ]", re.IGNORECASE)
+_OF_ROWS = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".table.json")
 _EVENT_OPENING = b'{"event":"rl_'
 _ERROR_KEYS = {"error", "errors", "message", "detail"}
 _WORDS_FOR_A_PART = {"part", "island", "attempt", "resume", "resumed", "restart", "tape"}
@@ -56,6 +57,13 @@ def lost_parts(
             is_ruined = damage not in ("empty", "text", "packed") and _pattern(stream) not in other_series
             is_part = is_named_alike or is_ruined
         if is_part:
+            yield stream, _flaw(damage, "and seems to be a part of the run")
+
+
+def ruined_tables(unread: Iterable[Stream]) -> Iterator[tuple[Stream, Flaw]]:
+    """Beside a log or a table: files of rows, with too little left to tell what they held."""
+    for stream in (each for each in unread if _name(each).endswith(_OF_ROWS)):
+        if (damage := _damage_of(stream)) == "zeros" or damage == "error page":
             yield stream, _flaw(damage, "and seems to be a part of the run")
 
 

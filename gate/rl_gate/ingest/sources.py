@@ -12,15 +12,15 @@ from rl_gate.evidence.table import Table, concat
 from rl_gate.ingest.logs import (
     TABLE,
     LogChoices,
+    faults_in,
     find_log,
     has_events,
     holds_events,
     log_formats,
-    lost_losses,
     may_be_a_tape,
     search,
 )
-from rl_gate.ingest.lost_parts import empty_tapes, lost_parts
+from rl_gate.ingest.lost_parts import empty_tapes, lost_parts, ruined_tables
 from rl_gate.ingest.rereading import Again, PlainFile, ReadBytes, Replay, RowTexts, Spool
 from rl_gate.ingest.scanning.scanner import Scanner
 from rl_gate.ingest.summary import Summary, merge
@@ -28,6 +28,8 @@ from rl_gate.ingest.tasks import ImportTask, Piece, RangeTask, StreamTask, Task
 from rl_gate.ingest.workers import Workers
 from rl_gate.verdict import Source
 from rl_gate_adapters.formats.catalog import engine_formats, is_job_log
+from rl_gate_adapters.formats.importing import NoReward
+from rl_gate_adapters.formats.paths import is_of_the_run
 from rl_gate_tape.errors import DamagedFile, InputError
 from rl_gate_tape.events import Flaw
 from rl_gate_tape.files import storage
@@ -159,7 +161,11 @@ def plan(
     # The readers of logs judge their own ruined files, and a run's other checkpoints and ranks are no parts of it.
     unrecognised = [] if result.format else list(ignored)
     _plan_imports(result, foreign, ignored)
+    if foreign and ignored and format_name is None:
+        result.imports[-1] = replace(result.imports[-1], from_logs=faults_in(ignored, "console"))
     _find_lost_parts(result, unrecognised)
+    if result.format and not (foreign or format_name):
+        result.lost |= {stream.name: flaw for stream, flaw in ruined_tables(ignored)}
     if columns and result.imports and not result.tables:
         result.notes.append(
             f"--column and [columns] are for tables, and these files are in the {result.format} format."
@@ -172,11 +178,11 @@ def plan(
 
 def plan_to_show(paths: Sequence[str]) -> Plan | None:
     """Whatever tables the paths hold, even with no reward or of several runs. They can be shown, and prove nothing."""
-    from rl_gate.ingest import tables
+    from rl_gate_adapters.tables import catalog
 
     found = [(Stream(file), named) for files, named in map(storage.find, paths) for file in files]
     streams = [stream for stream, named in found if stream.size is not None and _is_a_table(stream, {}, named=named)]
-    planned = tables.plan(streams, [], {}, "show")
+    planned = catalog.plan(streams, [], {}, "show")
     return planned and Plan(format=TABLE, tables=planned)
 
 
@@ -186,7 +192,7 @@ def read(planned: Plan, workers: Workers) -> list[Scanned]:
 
 
 def _read(planned: Plan, workers: Workers) -> list[Scanned]:
-    tape_tasks = [_tape_tasks(stream) for stream in planned.tapes]
+    tape_tasks = [_tape_tasks(stream, workers) for stream in planned.tapes]
     pieces = workers.run([*(task for tasks in tape_tasks for task in tasks), *planned.imports])
     scanned = []
     for stream, tasks in zip(planned.tapes, tape_tasks, strict=True):
@@ -266,12 +272,14 @@ def _plan_tables(
 ) -> None:
     """A table may be a selection, and a log beside it covers the whole run. So the run is the log's."""
     from rl_gate.ingest import tables
+    from rl_gate_adapters.tables import catalog
 
-    others, problems = [*result.tapes, *ignored], []
+    found, others, problems = tables.as_files(found), [*result.tapes, *ignored], []
+    both = [] if format_name else tables.logs_among(found, columns)
     try:
         if not format_name:
-            _find_log(result, ignored, None, choices)
-    except InputError as problem:
+            _find_log(result, ignored, None, choices, both)
+    except NoReward as problem:
         if choices.metrics or choices.run:
             raise
         problems.append(str(problem))
@@ -279,7 +287,9 @@ def _plan_tables(
         _plan_beside_log(result, found, ignored, choices, columns)
         return
     try:
-        result.tables = tables.plan(found, others, columns, "judge")
+        if not format_name:
+            catalog.refuse_unread_logs(found, columns)
+        result.tables = catalog.plan(found, others, columns, "judge")
     except InputError as problem:
         raise InputError("\n".join([*problems, str(problem)])) from None
     if result.tables is None:
@@ -291,28 +301,22 @@ def _plan_tables(
     read = {file.name for file in result.tables.files}
     ignored[:] = [stream for stream in (*others, *found) if stream.name not in read]
     result.format, result.tapes = TABLE, []
-    if problems:  # A trainer may log its losses in one file, and its rewards only with the answers.
-        result.tables = result.tables._replace(lost_losses=lost_losses(ignored))
-        only_losses = {name for name, _, _ in result.tables.lost_losses}
-        ignored[:] = [stream for stream in ignored if stream.name not in only_losses]
+    if not format_name:  # A trainer may log its losses in one file, and its rewards only with the answers.
+        result.tables = result.tables._replace(from_logs=faults_in([*ignored, *both]))
+        telling = {each.file for each in result.tables.from_logs}
+        ignored[:] = [stream for stream in ignored if stream.name not in telling]
     result.notes += ["--metric and [metrics] are for logs. For a table, give --column."] if choices.metrics else []
 
 
 def _plan_beside_log(
     result: Plan, found: list[Stream], ignored: list[Stream], choices: LogChoices, columns: Mapping[str, str]
 ) -> None:
-    from rl_gate.ingest import tables
-    from rl_gate_adapters.tables.catalog import of_the_run
+    from rl_gate_adapters.tables import catalog
 
-    own = found
-    if choices.run is not None:
-        own = of_the_run(found, choices.run, result.imports[0].streams[0]) or (found if choices.run_may_be_new else [])
-    try:
-        result.tables = tables.plan(own, ignored, columns, "beside a log")
-    except InputError as problem:  # Such as Parquet files, and no pyarrow.
-        if columns:
-            raise
-        result.notes.append(printable(str(problem)))
+    own, log = found, result.imports[0].streams[0].path
+    if (run := choices.run) is not None:
+        own = [each for each in found if is_of_the_run(each.path, run, log)] or (found * choices.run_may_be_new)
+    result.tables = catalog.plan(own, ignored, columns, "beside a log")
     read = {file.name for file in result.tables.files} if result.tables else set()
     ignored[:] = [stream for stream in (*ignored, *found) if stream.name not in read]
     if result.tables:
@@ -339,8 +343,10 @@ def _is_a_job_log(stream: Stream) -> bool:
         return True  # Reading it reports the damage.
 
 
-def _find_log(result: Plan, ignored: list[Stream], format_name: str | None, choices: LogChoices) -> bool:
-    if found := find_log(result.tapes, ignored, format_name, choices):
+def _find_log(
+    result: Plan, ignored: list[Stream], format_name: str | None, choices: LogChoices, tables: Sequence[Stream] = ()
+) -> bool:
+    if found := find_log(result.tapes, [*ignored, *tables], format_name, choices):
         read = {stream.path for stream in found.read}
         ignored[:] = [stream for stream in (*result.tapes, *ignored) if stream.path not in read]
         result.tapes, result.format, result.imports, result.notes = [], found.format, [found.task], found.notes
@@ -412,11 +418,11 @@ def _is_plain_file(stream: Stream) -> bool:
     return stream.size is not None and is_plain(storage.read_range(stream.path, 0, min(4, stream.size)))
 
 
-def _tape_tasks(stream: Stream) -> Sequence[Task]:
+def _tape_tasks(stream: Stream, workers: Workers) -> Sequence[Task]:
     size = stream.size
     if size is None or size <= RANGE_BYTES or not _is_plain_file(stream):
         return [StreamTask(stream)]
-    return [RangeTask(stream.path, at, min(at + RANGE_BYTES, size), size) for at in range(0, size, RANGE_BYTES)]
+    return [RangeTask(stream.path, start, end, size) for start, end in workers.ranges(size, RANGE_BYTES)]
 
 
 def _join(name: str, format_name: str, pieces: list[Piece], tasks: Sequence[Task] = ()) -> Scanned:

@@ -17,6 +17,7 @@ import numpy as np
 
 from rl_gate.evidence.columns import NONE, STATUSES
 from rl_gate.evidence.marks import Mark
+from rl_gate.evidence.run import WITHOUT_THE_TABLE
 from rl_gate.evidence.table import METRIC, NULL_PART, PART, Array, Table, concat, narrow
 from rl_gate.ingest import table_order
 from rl_gate.ingest.logs import TABLE, holds_events
@@ -42,10 +43,16 @@ _IF_ONE_NAME = "If all are of one run, give them one name."
 _FIRST_POSITION = 3  # after the start, and the description
 
 
-def plan(
-    tables: Sequence[Stream], beside: Sequence[Stream], columns: Mapping[str, str], purpose: catalog.Purpose
-) -> catalog.Tables | None:
-    return catalog.plan([each if each.size is not None else _copied(each) for each in tables], beside, columns, purpose)
+def as_files(tables: Sequence[Stream]) -> list[Stream]:
+    return [each if each.size is not None else _copied(each) for each in tables]
+
+
+def logs_among(tables: Sequence[Stream], columns: Mapping[str, str]) -> list[Stream]:
+    """Those that are logs too, each opened anew."""
+    again = {each: Stream(each.path) for each in catalog.logs_among(tables, columns)}
+    for table, log in again.items():
+        log.name = table.name
+    return list(again.values())
 
 
 def holds_samples(stream: Stream, columns: Mapping[str, str], *, named: bool) -> bool:
@@ -183,8 +190,8 @@ class Joined:
     texts: RowTexts
 
     def lines(self, *, text: bool, event: str = SAMPLE) -> Iterator[bytes]:
-        """That tape, for a server. Without `text`, no answer is even read. Another `event` gives just the samples."""
-        marks = self.summary.marks if event == SAMPLE else []
+        """That tape, for a server. Without `text`, no answer is even read. Another `event` is for beside a log."""
+        marks = [mark for mark in self.summary.marks if event == SAMPLE or isinstance(mark.event, Flaw | Tally)]
         fields = [_fields_of(mark.event, text=text) for mark in marks]
         encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
         samples = self.summary.samples
@@ -212,15 +219,18 @@ def join(tables: catalog.Tables, scanned: Sequence[Sequence[Piece]]) -> Joined:
             samples = samples.where(~table_order.copies(samples))
             workers = np.array([file.worker for file in tables.files])[samples["file"]]
             restarts = list(table_order.restarts(samples, workers)) if tables.has_steps else []
-            flaws += _other_runs(samples, restarts, tables.keys)
+            flaws += _other_runs(samples, restarts, tables.keys) if tables.purpose == "judge" else ()
             # A log is that of the last run in its folder.
             resumes = [each for each in restarts if each.is_a_resume or tables.purpose == "beside a log"]
             samples = _current(samples, resumes, notes)
-        flaws += _lost_losses(samples.where(~samples["eval"]), tables)
+        trained = samples.where(~samples["eval"])
+        flaws += [*_lost_losses(trained), *_from_logs(trained, tables)]
         samples = table_order.in_groups(samples.without({METRIC}))
         if "task" in samples and (samples["group"] == NONE).any():
             notes.append("The rows do not show which answers were a group, so each counts on its own.")
         marks.append(_description(samples, tables, restarts, notes))
+    if tables.purpose == "beside a log":
+        flaws = [(file, line, _beside_a_log(event)) for file, line, event in flaws if not _only_warns(event)]
     places = Table(samples.size, {name: samples[name] for name in ("file", "offset", "end", "nth") if samples.size})
     files = [0] * (_FIRST_POSITION - 1), samples["file"], [file for file, _, _ in flaws]
     lines = [NONE] * (_FIRST_POSITION - 1), samples["position"], [line or NONE for _, line, _ in flaws]
@@ -234,7 +244,7 @@ def join(tables: catalog.Tables, scanned: Sequence[Sequence[Piece]]) -> Joined:
     summary = replace(whole, lines=count, filled_lines=count, samples=Table(samples.size, columns, samples.texts))
     summary.marks = [Mark(at, each, at) for at, each in enumerate(marks, 1)]
     summary.marks += [Mark(at, each[2], at) for at, each in enumerate(flaws, _FIRST_POSITION + samples.size)]
-    names = {"file": [*(file.name for file in tables.files), *(name for name, _, _ in tables.lost_losses)]}
+    names = {"file": [*(file.name for file in tables.files), *(each.file for each in tables.from_logs)]}
     return Joined(summary, Table(count, origins, names), RowTexts(_TextReader(tables.files, places)))
 
 
@@ -259,9 +269,30 @@ def _other_runs(
         )
 
 
-def _lost_losses(trained: Table, tables: catalog.Tables) -> Iterator[tuple[int, int, Event]]:
+def _only_warns(event: Event) -> bool:
+    return isinstance(event, Flaw) and event.status == "warn"
+
+
+def _beside_a_log(event: Event) -> Event:
+    """A part that cannot be read may hold the very fault that the log's averages hide."""
+    if not isinstance(event, Flaw):
+        return event
+    return Flaw(event.check, event.status, event.message, f"{event.remedy} {WITHOUT_THE_TABLE}")
+
+
+def _from_logs(trained: Table, tables: catalog.Tables) -> Iterator[tuple[int, int, Event]]:
+    for file, (_, line, fields) in enumerate(tables.from_logs, len(tables.files)):
+        if fields["event"] != catalog.STEP:
+            yield file, line or 0, msgspec.convert(fields, Flaw)
+        elif trained.size:  # A loss that was lost counts in the table's next step.
+            steps = trained["round"].astype(np.int64)
+            step = int(steps[steps >= fields["round"]].min(initial=steps.max()))
+            yield file, 0, Tally(round=step, means={METRIC + encodable(fields["key"]): math.nan})
+
+
+def _lost_losses(trained: Table) -> Iterator[tuple[int, int, Event]]:
     """Each becomes a NaN in the step at which it was lost, which `metrics-finite` then finds."""
-    if not trained.size or not (trained.names_after(METRIC) or tables.lost_losses):
+    if not trained.size or not trained.names_after(METRIC):
         return
     trained = trained.sorted_by("round")
     starts = np.flatnonzero(trained.changes("round"))
@@ -276,9 +307,6 @@ def _lost_losses(trained: Table, tables: catalog.Tables) -> Iterator[tuple[int, 
                 int(trained["position"][row]),
                 Tally(round=step, means={METRIC + key: math.nan}),
             )
-    for file, (_, key, step) in enumerate(tables.lost_losses, len(tables.files)):
-        nearest = next((each for each in steps if each >= step), steps[-1])
-        yield file, 0, Tally(round=nearest, means={METRIC + encodable(key): math.nan})
 
 
 def _current(samples: Table, resumes: Sequence[table_order.Restart], notes: list[str]) -> Table:

@@ -134,6 +134,7 @@ class ImportTask:
 
     part: Part
     streams: tuple[Stream, ...]
+    from_logs: tuple[Located, ...] = ()  # what the consoles beside these files show against the run
 
     @property
     def paths(self) -> Sequence[str]:
@@ -169,6 +170,7 @@ class ImportTask:
     def _events(self) -> Iterator[Located]:
         try:
             yield from self.part.read(self.streams)
+            yield from self.from_logs
         except DamagedFile as damage:
             name = self.streams[0].name
             yield flaw(name, None, damage.cause, damage.remedy, status="inconclusive" if damage.cut_short else "fail")

@@ -13,7 +13,7 @@ from rl_gate.checks.outcome import Kind, Outcome, about_domain, holds, not_appli
 from rl_gate.checks.reading import Measured, Reading
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
-from rl_gate.evidence.run import Evidence
+from rl_gate.evidence.run import WITHOUT_THE_TABLE, Evidence
 from rl_gate.evidence.table import concat
 from rl_gate.policy.policy import Policy
 from rl_gate.policy.waivers import waive
@@ -72,9 +72,11 @@ def _in_the_table_beside(check: Check, judged: Candidate, settings: Settings) ->
     # Rows with no groups may be each step's best, so the log says whether rewards vary.
     if Need.AVERAGES in check.needs and check.family != "evidence" and not table.scored.grouped:
         return []
+    if check.family == "signal" and len(table.run.rounds) == 1:  # One step can be flat by chance.
+        return []
 
     def with_way_out(finding: Finding) -> Finding:
-        remedy = f"{finding.remedy} If the table misleads, as picked rows can, name only the log's files."
+        remedy = f"{finding.remedy} Picked rows can mislead. {WITHOUT_THE_TABLE}"
         return finding.model_copy(update={"remedy": remedy})
 
     return [
@@ -87,7 +89,8 @@ def _in_the_table_beside(check: Check, judged: Candidate, settings: Settings) ->
 def _table_beside(run: Evidence) -> Candidate | None:
     """Rows with no step, or with no reward, are no training run."""
     table = Candidate(run.examples, is_secondary=True) if run.examples else None
-    return table if table and len(table.run.rounds) > 1 and table.scored.size else None
+    has_steps = table is not None and any(each.number for each in table.run.rounds)
+    return table if table and has_steps and (table.scored.size or "fault" in table.run.everything.samples) else None
 
 
 def _is_among(outcome: Outcome, others: Iterable[Outcome]) -> bool:

@@ -139,6 +139,31 @@ def test_a_time_a_count_or_a_length_is_no_eval(tmp_path, other):
 
 
 @pytest.mark.parametrize(
+    ("reward", "key"), [("rollout/raw_reward", "eval/gpu_util"), ("critic/score/mean", "val-core/sums/busy/mean@1")]
+)
+def test_a_key_that_is_not_known_to_be_a_score_shows_no_gain_and_excuses_no_fall(tmp_path, reward, key):
+    def judge(level, more=lambda step: {}, **flags):
+        def row(step, noise):
+            evals = {key: noise.gauss(0.2 + step / 200, 0.01)} | more(step)
+            return {reward: noise.gauss(level(step), 0.02)} | ({} if step % 5 else evals)
+
+        return judge_rows(tmp_path, rows_with(reward, row), profile="release", **flags)
+
+    level, rising, fallen = lambda step: 0.4, lambda step: 0.2 + step / 200, lambda step: 0.7 if step < 40 else 0.2
+    improved = judge(level).check("improved")
+    assert improved.blocks and "--metric eval=KEY" in improved.findings[0].remedy
+    assert judge(level, metric=f"eval={key}").check("improved").status == "pass"
+    assert judge(rising).check("improved").summary.startswith("training reward changed by +")
+    assert judge(fallen).check("no-collapse").status == "fail"
+    assert judge(fallen, metric=f"eval={key}").check("no-collapse").status != "fail"
+    assert (
+        judge(rising, lambda step: {key.replace("gpu_util", "sums").replace("sums/busy", "maths/f1"): 0.3})
+        .check("improved")
+        .blocks
+    )
+
+
+@pytest.mark.parametrize(
     ("key", "steps", "expected"),
     [
         ("eval/sums", [5], "rewards-numeric"),

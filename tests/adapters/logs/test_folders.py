@@ -1,8 +1,9 @@
 import pytest
+from pyarrow import Table, parquet
 
 import rl_gate
 from rl_gate import InputError
-from support import command
+from support import command, tables
 from support.logs import as_csv, as_jsonl, as_state, as_trl_console, as_wandb_export, changed, save, steps
 from support.runs import Run
 
@@ -18,7 +19,8 @@ def test_an_output_folder_is_one_run_whose_fullest_source_is_used(tmp_path):
         save(tmp_path, f"checkpoint-{step}/trainer_state.json", as_state(ROWS[:step], 60))
     save(tmp_path, "train.log", as_trl_console(ROWS))
     save(tmp_path, "scores.csv", as_csv(steps(90, seed=1)))
-    save(tmp_path, "completions/completions_00001.parquet", b"PAR1\0")
+    (tmp_path / "completions").mkdir()
+    parquet.write_table(Table.from_pylist(tables.answers()), tmp_path / "completions/completions_00001.parquet")
     verdict = judge(tmp_path)
     assert verdict.passed
     read = ["checkpoint-60/trainer_state.json", "completions/completions_00001.parquet"]

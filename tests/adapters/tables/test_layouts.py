@@ -1,10 +1,12 @@
 """What a table's rows mean, and that a table and a log are not taken for each other."""
 
+import gzip
 import itertools
 import json
 import math
 
 import pytest
+from pyarrow import Table, parquet
 
 from rl_gate import InputError
 from support import logs
@@ -233,6 +235,10 @@ def test_rows_of_numbers_with_no_step_are_not_counted_as_steps(tmp_path):
     assert "--format csv" in finding.remedy and judge(path, format="csv", metric="reward=rm").passed
 
 
+def mean_of(rows):
+    return sum(column(rows, "reward")) / len(rows)
+
+
 def as_objects(rows, name, *keys):
     return [
         {key: own[0][key] for key in keys} | {name: renamed(own, **dict.fromkeys(keys))}
@@ -243,7 +249,7 @@ def as_objects(rows, name, *keys):
 @pytest.mark.parametrize(
     "files",
     [
-        {"t.jsonl": [row | {"reward": 9, "mean_reward": 9} for row in as_objects(ROWS, "samples", "step")]},
+        {"t.jsonl": [row | {"reward": mean_of(row["samples"])} for row in as_objects(ROWS, "samples", "step")]},
         {"t.jsonl": as_objects(renamed(ROWS, completion="text"), "completions", "step", "prompt")},
         {"t.jsonl": as_objects(as_objects(ROWS, "rollouts", "step", "prompt"), "groups", "step")},
         {"t.json": json.dumps({"config": {"betas": [0.9]}, "samples": ROWS, "seeds": [{"n": 1}]}, indent=1)},
@@ -342,6 +348,102 @@ def test_a_fault_that_only_the_table_beside_a_log_shows_fails(tmp_path, change, 
 def test_a_selection_beside_a_log_does_not_block(tmp_path, rows):
     beside_a_log(tmp_path, rows)
     assert judge(tmp_path).passed
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "status"),
+    [
+        ("samples.jsonl", lambda data: data[:9000] + b"\0" * 500 + data[9500:], "fail"),
+        ("samples.jsonl", lambda data: data[:-20], "inconclusive"),
+        ("samples.jsonl", lambda data: b"\0" * 4096 + data[4096:], "fail"),
+        ("samples.jsonl", lambda data: data[20:], "fail"),
+        ("samples.jsonl.gz", lambda data: gzip.compress(data)[:-500], "inconclusive"),
+        ("samples.parquet", lambda data: data[:-20], "fail"),
+        ("samples.parquet", lambda data: b"\0" * 4096 + data[4096:], "fail"),
+    ],
+    ids=["a hole", "cut", "zeros at first", "no start", "compressed", "Parquet", "Parquet of zeros"],
+)
+def test_a_damaged_table_beside_a_sound_log_blocks(tmp_path, name, damage, status):
+    log = beside_a_log(tmp_path, LONG, whole := name.removesuffix(".gz"))
+    if name.endswith(".parquet"):
+        parquet.write_table(Table.from_pylist(LONG), tmp_path / name)
+    assert judge(tmp_path).passed
+    data = (tmp_path / whole).read_bytes()
+    (tmp_path / whole).unlink()
+    (tmp_path / name).write_bytes(damage(data))
+    (finding, *_) = (readable := judge(tmp_path).check("readable")).findings
+    assert readable.status == status and name in finding.place and "name only" in finding.remedy
+    assert judge(log).passed and judge(tmp_path, format="trainer-state").passed
+
+
+@pytest.mark.parametrize(
+    ("rows", "check"),
+    [
+        ([row | {"reward": math.nan} for row in LONG], "rewards-numeric"),
+        ([*LONG[:31], LONG[31] | {"reward": math.nan}], "rewards-numeric"),
+        ([row | {"reward": 0.0} for row in LONG[:32]], None),
+    ],
+    ids=["no number at all", "one step", "one flat step"],
+)
+def test_a_table_beside_a_log_needs_no_curve_to_show_a_fault(tmp_path, rows, check):
+    beside_a_log(tmp_path, rows)
+    assert [each.id for each in judge(tmp_path).checks if each.blocks] == [check] * bool(check)
+
+
+def test_a_table_does_not_hide_the_logs_of_two_runs(tmp_path):
+    for seed in (1, 2):
+        save(tmp_path, f"log{seed}.csv", logs.as_csv(logs.steps(40, seed=seed)))
+    save(tmp_path, "samples.jsonl", LONG)
+    with pytest.raises(InputError, match="hold 2 runs"):
+        judge(tmp_path)
+
+
+def test_a_damaged_log_of_losses_blocks_its_table(tmp_path):
+    save(tmp_path, "t.jsonl", ROWS)
+    save(tmp_path, "log.jsonl", logs.as_jsonl({"step": step, "loss": 0.1} for step in range(1, 12)) + '{"step": 12, "l')
+    assert judge(tmp_path).check("readable").status == "inconclusive"
+
+
+def in_each_step(rows, packing, mean=True):
+    """A log's row for each step, with its answers in every second one."""
+    log = logs.steps(40) if mean else [{"step": step, "loss": 0.1} for step in range(1, 41)]
+    return [
+        row | (packing(own) if row["step"] % 2 else {}) for row, own in zip(log, together(rows, "step"), strict=True)
+    ]
+
+
+def as_lists(rows):
+    return {f"{key}s": column(rows, key) for key in ("prompt", "completion", "reward")}
+
+
+@pytest.mark.parametrize("mean", [True, False], ids=["with the mean", "without"])
+@pytest.mark.parametrize(
+    "packing",
+    [
+        lambda rows: {"samples": renamed(rows, step=None)},
+        lambda rows: {"samples": renamed(rows, step=None, reward="score")},
+        as_lists,
+    ],
+    ids=["objects", "scores", "lists"],
+)
+def test_samples_in_a_row_with_a_loss_are_checked_and_so_is_the_row(tmp_path, packing, mean):
+    def blocked(rows):
+        return {each.id for each in judge(save(tmp_path, "log.jsonl", rows)).checks if each.blocks}
+
+    blank = [row | {"completion": "", "reward": 2 + row["reward"]} if row["step"] > 20 else row for row in LONG]
+    assert not blocked(healthy := in_each_step(LONG, packing, mean))
+    assert len(shown(tmp_path / "log.jsonl")) == len(LONG) // 2
+    assert "answers-sound" in blocked(in_each_step(blank, packing, mean))
+    assert blocked([*healthy[:-1], healthy[-1] | {"loss": math.nan}]) == {"metrics-finite"}
+
+
+def test_a_steps_mean_counts_where_its_samples_are_only_some(tmp_path):
+    rows = in_each_step(LONG, lambda rows: {"samples": rows})
+    rows = renamed(logs.changed(rows, 25, reward=0.0), loss=None, grad_norm=None)
+    assert judge(save(tmp_path, "log.jsonl", rows)).check("no-collapse").status == "fail"
+    with pytest.raises(InputError, match="one file of JSON Lines"):
+        judge(array := save(tmp_path, "log.json", json.dumps(rows)))
+    assert judge(array, format="table").stats.samples == len(LONG) // 2
 
 
 def test_naming_a_column_does_not_hide_the_log(tmp_path):

@@ -94,7 +94,15 @@ def improved(judged: Candidate, settings: ImprovedSettings) -> Outcomes:
         kind = Kind.VIOLATION if answer.gain.high < least else Kind.UNDECIDED
         yield one(kind, f"the gain is under {least:g}", unplaced(answer.outcome.summary, remedy))
     else:
-        yield answer.outcome
+        yield _with_advice_on_keys(judged, answer.outcome)
+
+
+def _with_advice_on_keys(judged: Candidate, outcome: Outcome) -> Outcome:
+    if not (judged.run.averages and judged.run.averages.guessed_eval):
+        return outcome
+    advice = "No key of the eval is known to be a score, so none can show a gain. Name one with --metric eval=KEY."
+    findings = [each.model_copy(update={"remedy": f"{advice} {each.remedy}"}) for each in outcome.findings]
+    return replace(outcome, findings=findings)
 
 
 def _from_evals(judged: Candidate, objective: str, alpha: float) -> _Answer | None:
@@ -102,7 +110,10 @@ def _from_evals(judged: Candidate, objective: str, alpha: float) -> _Answer | No
     own = [each for each in judged.evals if each.version == judged.version]
     if lost := [each for each in own if each.scores("reward") is None]:
         return _cannot_tell(judged, "no sample of this version's eval could be scored", lost[0].position)
-    sets = [each for each in eval_series(judged, objective) if each.island is None]
+    # Keys that are not known to be scores show no gain, and each can speak against one.
+    is_guessed = judged.run.averages and judged.run.averages.guessed_eval
+    parts = [judged, *(judged.domains.values() if is_guessed else ())]
+    sets = [each for part in parts for each in eval_series(part, objective) if each.island is None]
     limits = Limits().among(len(sets))
     for evals, what in ((each.evals, each.what) for each in sets if each.evals.version != judged.version):
         fall = evals.fall(limits) or evals.below_the_first(limits)
@@ -112,7 +123,7 @@ def _from_evals(judged: Candidate, objective: str, alpha: float) -> _Answer | No
     sets = [each for each in sets if each.evals.version == judged.version or not each.evals.scored]
     sets = [it for it in sets if not had_collapsed_at(judged, objective, int(it.evals.series.curve.versions[0]))]
     said = [(_by_task if each.evals.scored else _by_means)(judged, each, alpha / len(sets)) for each in sets]
-    answers = [each for each in said if each]
+    answers = [each for each in said if each and not (is_guessed and each.outcome.kind is Kind.HOLDS)]
     if not answers and own_evals_score_nothing(judged, objective):
         return _cannot_tell(judged, f"this version's eval {in_words(objective)} is next to nothing", own[-1].position)
     return max(answers, key=lambda it: (it.is_a_veto, it.outcome.kind is Kind.HOLDS, it.is_final), default=None)

@@ -265,7 +265,8 @@ def _excuse(judged: Candidate, name: str, island: int | None, fall: Fall, limits
         return ""
     sets = [it.evals for it in eval_series(judged, name) if it.island == island]
     own = [each for each in sets if each.version == judged.version]
-    if own and all(each.has_held(limits) and _could_have_shown(each, fall) for each in own):
+    is_guessed = judged.run.averages and judged.run.averages.guessed_eval
+    if own and not is_guessed and all(each.has_held(limits) and _could_have_shown(each, fall) for each in own):
         return "Its eval held up, so the training tasks may only have got harder."
     if judged.run.header.sampling == "adaptive":
         return "Sampling is adaptive, so the tasks may only have got harder: evaluate."

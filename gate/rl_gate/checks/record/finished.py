@@ -54,7 +54,8 @@ def _why_not_waivable(judged: Candidate) -> str | None:
     risk="The job crashed or was killed, and its last checkpoint looks like a final one.",
     rule="Fails if the last attempt, or the last one that trained, failed or was interrupted. It is inconclusive if "
     "an attempt has no end, if fewer rounds were trained than planned and no `stop_reason` says why, or if a later "
-    "launch trained nothing. A source that cannot mark its end warns.",
+    "launch trained nothing. A source that cannot mark its end warns, and is inconclusive if a console beside it "
+    "ends with a crash.",
     remedy="Resume the run onto the same tape. To promote a checkpoint from before the crash, waive this check.",
 )
 def finished(judged: Candidate, settings: FinishedSettings) -> Outcomes:
@@ -66,13 +67,13 @@ def finished(judged: Candidate, settings: FinishedSettings) -> Outcomes:
         return
     for island in judged.run.islands.values():
         for attempt in dict.fromkeys([island.last_trained, island.attempts[-1]]):
-            yield from _ending(judged, island, attempt)
+            yield from _ending(judged, island, attempt, settings.stopped_at)
         yield from _planned_rounds(judged, island, settings.stopped_at)
         yield from _idle_launch(judged, island)
     yield holds("the run completed")
 
 
-def _ending(judged: Candidate, island: Island, attempt: Attempt) -> Outcomes:
+def _ending(judged: Candidate, island: Island, attempt: Attempt, stopped_at: int | None) -> Outcomes:
     number, count = island.attempts.index(attempt) + 1, len(island.attempts)
     who = judged.run.name_island(island.id) + (f"attempt {number} of {count}" if count > 1 else "the run")
     if badly := [mark for mark in attempt.ends if mark.event.status != "completed"]:
@@ -84,6 +85,8 @@ def _ending(judged: Candidate, island: Island, attempt: Attempt) -> Outcomes:
         )
     elif attempt.ends:
         return
+    elif crashes := list(_crashes(judged, island, stopped_at)):
+        yield from crashes
     elif attempt.start is None or attempt.header.imported_from:
         remedy = "Record the run with the Recorder or an adapter"
         remedy += (
@@ -101,6 +104,20 @@ def _ending(judged: Candidate, island: Island, attempt: Attempt) -> Outcomes:
             f"{who} has no end",
             judged.finding(f"{who} starts here and never ends", remedy, attempt.start.position),
         )
+
+
+def _crashes(judged: Candidate, island: Island, stopped_at: int | None) -> Outcomes:
+    """What a console shows decides only where the run has no plan to be held to."""
+    for mark in () if with_the_plan(island) else judged.run.flaws:
+        if mark.event.check == finished.id:
+            last, remedy = (
+                max((each.number for each in judged.run.trained_rounds[island.id]), default=0),
+                mark.event.remedy,
+            )
+            remedy += f" To judge it as it is, set stopped_at = {last} in [checks.finished]."
+            kind = Kind.WARNING if stopped_at == last else Kind.UNDECIDED
+            yield one(kind, mark.event.message, judged.finding(mark.event.message, remedy, mark.position))
+            return
 
 
 def _bad_end(judged: Candidate, who: str, end: Mark[RunEnd]) -> Finding:
