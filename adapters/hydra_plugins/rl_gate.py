@@ -1,4 +1,4 @@
-"""Hydra imports this in each of its applications, so verl is hooked in any release, with no variable set."""
+"""Hydra imports this in each of its applications. It hooks verl where rl-gate is only on the path, not installed."""
 
 from importlib import import_module
 from importlib.util import find_spec

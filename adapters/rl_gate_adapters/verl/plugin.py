@@ -1,7 +1,7 @@
 """Hook verl's launchers. Importing this module does it.
 
-Hydra imports it in the launcher, and verl in each of its processes. Both hide an error in that, so it needs nothing but
-Hydra, and does nothing unless a launch asks to be recorded.
+rl_gate_verl.pth imports it with verl, in any process. Hydra and verl's variable do too, and Hydra hides an error in
+that. So it needs nothing but Hydra, and does nothing unless a launch asks to be recorded.
 """
 
 import functools

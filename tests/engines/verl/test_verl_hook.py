@@ -33,10 +33,11 @@ PATH = "+rl_gate.path=run.jsonl"
 
 @pytest.fixture
 def launch(engine_python, tmp_path):
-    """Gives what was printed, and the status of `finished` on a tape that had passed. There is no entry point."""
+    """Gives what was printed, and the status of `finished` on a tape that had passed."""
     with Recorder(tmp_path / "run.jsonl") as tape, tape.round(0) as current:
         current.add_group([0.0, 1.0])
     (tmp_path / "verl/trainer").mkdir(parents=True)
+    (tmp_path / "verl/protocol.py").touch()
     (tmp_path / "ppo.yaml").write_text("actor_rollout_ref: {actor: {strategy: fsdp}}")
     (tmp_path / "other.yaml").write_text("rl_gate: {tape: of another program}")
     main = MAIN.format(root=tmp_path)
@@ -46,7 +47,7 @@ def launch(engine_python, tmp_path):
 
     def run(arguments, *, release="0.8.0", named=False):
         (tmp_path / "verl/__init__.py").write_text(
-            f"__version__ = {release!r}\n" + "import rl_gate_adapters.verl\n" * named
+            f"import verl.protocol\n__version__ = {release!r}\n" + "import rl_gate_adapters.verl\n" * named
         )
         variables = {"VERL_USE_EXTERNAL_MODULES": "rl_gate_adapters.verl" if named else ""}
         done = subprocess.run(
@@ -72,8 +73,9 @@ def launch(engine_python, tmp_path):
         ),
         (["-c", COMPOSES + SENDS], {}, "this launcher"),
         (["-c", JUDGE_FIRST + LOADS + SENDS], {"named": True}, "this launcher"),
+        (["-c", "import verl; " + LOADS + SENDS], {}, "this launcher"),
     ],
-    ids=["old", "new", "a sweep", "a recipe", "after the judge", "Hydra's compose", "no Hydra, after the judge"],
+    ids=["old", "new", "a sweep", "a recipe", "after the judge", "compose", "no Hydra, after the judge", "no variable"],
 )
 def test_what_cannot_be_recorded_stops_and_fails_the_earlier_tape(launch, arguments, options, cause):
     printed, finished = launch(arguments, **options)

@@ -29,6 +29,16 @@ def test_it_is_refused_at_the_start(verl, tmp_path, settings, options, message):
 
 
 @slow
+@pytest.mark.parametrize("release", ["0.7.1", "0.8.0", None])
+def test_a_launcher_with_neither_hydra_nor_the_variable_stops_and_fails_the_earlier_tape(verl, tmp_path, release):
+    with Recorder(tmp_path / "run.jsonl") as tape, tape.round(0) as current:
+        current.add_group([0.0, 1.0])
+    assert verl.of_release(release).run(tmp_path, {}, module="no_hydra", **NO_VARIABLE) == 1
+    assert "rl-gate: it cannot record this launcher" in console(tmp_path)
+    assert blockers(tmp_path / "run.jsonl")["finished"] == "fail"
+
+
+@slow
 @pytest.mark.parametrize(
     ("mistake", "status"),
     [({"trainer.misspelt": 1}, "fail"), ({"actor_rollout_ref.actor.ppo_mini_batch_size": 10**6}, "inconclusive")],

@@ -34,6 +34,7 @@ def test_the_readme_and_the_tutorial_work(venv, tmp_path, source):
     run("pip", "uninstall", "--yes", "rl-gate")
     installed = run("pip", "install", "--no-compile", source(tmp_path))
     assert installed.returncode == 0, installed.stderr
+    assert list(venv.glob("lib/*/site-packages/rl_gate_verl.pth"))
     demo = run("rl-gate", "demo", "--keep", "kept")
     assert (demo.returncode, demo.stdout.startswith("PASS")) == (0, True), demo.stderr
     assert run("rl-gate", "judge", "kept/run.jsonl", "--html", "report.html").returncode == 0
