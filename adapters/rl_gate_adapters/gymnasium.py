@@ -9,12 +9,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
 from rl_gate_adapters.domains import environment_id
-from rl_gate_adapters.recording.attempts import Fingerprint, Options, Recording, fingerprint, launching, learned_hash
+from rl_gate_adapters.recording.attempts import Options, Recording, fingerprint, launching, learned_hash
 from rl_gate_adapters.recording.outcomes import succeeded
 from rl_gate_adapters.recording.versions import Engine
 from rl_gate_tape import InputError
 from rl_gate_tape.errors import missing_extra
 from rl_gate_tape.recording import endings, values
+from rl_gate_tape.weights.in_memory import Fingerprint
 
 _GYMNASIUM = Engine("gymnasium", "an Env or VectorEnv of Gymnasium 1.1 to 1.4")
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 import sys
 import warnings
 from pathlib import Path
@@ -9,8 +10,15 @@ from pathlib import Path
 import torch
 from torch import distributed
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel, StateDictType, fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, StateDictType, fully_shard
+from torch.distributed.fsdp.wrap import always_wrap_policy
 from torch.distributed.tensor import Shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+from rl_gate_tape import gather_shards
+
+PLAN = {"0": ColwiseParallel(), "1": RowwiseParallel()}
+IN_16_BITS = MixedPrecisionPolicy(param_dtype=torch.bfloat16)
 
 
 def model(change=0.0):
@@ -19,6 +27,18 @@ def model(change=0.0):
     layers = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 1))
     layers[0].weight.data[-1, -1] += change
     return layers
+
+
+def wide_model():
+    """Its tensors are larger than their samples, and shards begin at odd places."""
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(67, 84), torch.nn.Linear(84, 41), torch.nn.Linear(41, 4))
+
+
+def evaluated(module):
+    with torch.no_grad():
+        module(torch.zeros(67))
+    return module
 
 
 def fsdp1(module, **options):
@@ -43,7 +63,21 @@ def main(folder, rank, ranks):
         for name, change in {"first": 0.0, "moved": 1.0, "nan": math.nan}.items():
             (folder / kind / name).mkdir(parents=True, exist_ok=True)
             torch.save(sharded(model(change)), folder / kind / name / f"model_world_size_{ranks}_rank_{rank}.pt")
+    in_memory = {
+        "fsdp2": lambda it: fully_shard(it, mesh=line),
+        "hybrid": lambda it: fully_shard(it, mesh=grid),
+        "columns": lambda it: fully_shard(it, mesh=line, shard_placement_fn=lambda of: Shard(of.ndim - 1)),
+        "tensor-parallel": lambda it: fully_shard(parallelize_module(it, grid["fsdp"], PLAN), mesh=grid["copies"]),
+        "after-a-forward-pass": lambda it: evaluated(fully_shard(it, mesh=line, mp_policy=IN_16_BITS)),
+        "fsdp1": lambda it: FullyShardedDataParallel(it, device_id=torch.device("cpu")),
+        "fsdp1-own-parameters": lambda it: FullyShardedDataParallel(
+            it, device_id=torch.device("cpu"), use_orig_params=True, auto_wrap_policy=always_wrap_policy
+        ),
+        "copies": lambda it: it,
+    }
+    hashed = {kind: gather_shards(sharded(wide_model())) for kind, sharded in in_memory.items()}
     if rank == 0:
+        (folder / "hashed.pkl").write_bytes(pickle.dumps(hashed))
         torch.save(model().state_dict(), folder / "whole.pt")
     distributed.barrier()
     distributed.destroy_process_group()

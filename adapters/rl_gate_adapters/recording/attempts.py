@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 from rl_gate_adapters.domains import DomainOption, DomainReader
 from rl_gate_adapters.recording.outcomes import Success, checked_success
@@ -18,7 +18,7 @@ from rl_gate_tape.privacy import Explained
 from rl_gate_tape.recording import endings
 from rl_gate_tape.recording.answers import text_share
 from rl_gate_tape.recording.recorder import record_refusal
-from rl_gate_tape.weights import tensor_hashes
+from rl_gate_tape.weights.in_memory import Fingerprint, sample_state
 from rl_gate_tape.weights.published import PublishedTensors
 from rl_gate_tape.weights.state_dicts import hash_learned, hash_weights
 
@@ -48,20 +48,14 @@ class Options(TypedDict, total=False):
     reward_range: tuple[float, float] | None
 
 
-class Fingerprint(NamedTuple):
-    weights_hash: str
-    finite: bool
-    tensors: Mapping[str, tensor_hashes.Sampled] | None = None  # None where no process holds whole tensors
-
-
 def hash_of(weights: Mapping[str, Any]) -> tuple[str, bool]:
-    """With whether they are finite. It is all that a shard needs: no file holds its tensors as they are."""
+    """With whether they are finite."""
     values = sum(tensor.numel() for tensor in weights.values() if hasattr(tensor, "numel"))
     return hash_weights(weights, sampled=values > _FULL_HASH_VALUES)
 
 
 def fingerprint(weights: Mapping[str, Any]) -> Fingerprint:
-    return Fingerprint(*hash_of(weights), tensor_hashes.sample_state(weights))
+    return Fingerprint(*hash_of(weights), sample_state(weights))
 
 
 def learned_hash(weights: Mapping[str, Any], whole: Fingerprint, left_out: Collection[str] = ()) -> str | None:
@@ -137,24 +131,15 @@ class Recording:
         # Handlers run last in, first out, and this one needs whatever the Recorder has registered.
         atexit.register(self._at_exit)
 
-    def publish(
-        self,
-        version: int,
-        weights: Fingerprint,
-        learned_hash: str | None = None,
-        frozen: Mapping[str, Any] | None = None,
-    ) -> None:
+    def publish(self, version: int, weights: Fingerprint, learned_hash: str | None = None) -> None:
         if version != self._published:
-            self.tape.publish(
-                version,
-                weights.weights_hash,
-                finite=weights.finite,
-                frozen=frozen,
-                _learned_hash=learned_hash,
-                _tensors=weights.tensors,
-            )
+            self.tape.publish(version, weights=weights, _learned_hash=learned_hash)
             self._published = version
             self.remember(version, weights)
+
+    def run_ahead(self, weights: Fingerprint) -> None:
+        """For a learner that goes on after a version is published: the next save must hold these weights."""
+        self._tensors.run_ahead(weights.tensors or {})
 
     def note_step(self, *, has_samples: bool) -> None:
         """Call it after each optimizer step: an adapter that misses the samples must not stay silent until the end."""

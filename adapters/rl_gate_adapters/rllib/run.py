@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 from ray.rllib.algorithms.impala import IMPALA
 
-from rl_gate_adapters.recording.attempts import Fingerprint, Recording, fingerprint, hash_of, intercept, learned_hash
+from rl_gate_adapters.recording.attempts import Recording, fingerprint, hash_of, intercept, learned_hash
 from rl_gate_adapters.recording.outcomes import short_hash
 from rl_gate_adapters.recording.versions import NO_SAMPLES, Engine
 from rl_gate_adapters.rllib.episodes import Inbox, Row
 from rl_gate_tape.privacy import Explained
 from rl_gate_tape.recording import endings
+from rl_gate_tape.weights.in_memory import Fingerprint
 
 Method = Callable[..., Any]
 Episodes = tuple[list[Row], int]
@@ -32,6 +33,7 @@ _CUT_SHORT = (
 )
 
 _MEANS = {"loss": "total_loss", "kl": "mean_kl_loss", "entropy": "entropy"}
+_MOST_SAVES = 100
 
 
 class Weights(NamedTuple):
@@ -53,6 +55,7 @@ class Run:
         self._loaded: int | None = None  # the next round of a restored checkpoint, until training goes on from it
         self._weights: Fingerprint | None = None
         self._by_module: dict[str, str] = {}
+        self._saved: Fingerprint | None = None  # the weights in the last save
         self._published: str | None = None  # the hash of the last version, or of a restored checkpoint's
         self._has_seen_samples = self._has_learned = self._is_saving_for_tune = self._stops_on_purpose = False
         self._handled: BaseException | None = None
@@ -172,7 +175,7 @@ class Run:
         return bool(idle)
 
     def _publish(self, weights: Weights) -> None:
-        # An asynchronous learner's checkpoint may rightly hold later tensors than its version.
+        # An asynchronous learner's checkpoint may hold later tensors than its version, and is held to those.
         whole = weights.whole._replace(tensors=None) if self._is_async else weights.whole
         self.recording.publish(self._version, whole, weights.learned_hash)
         self._published = weights.whole.weights_hash
@@ -214,24 +217,35 @@ class Run:
         return weights
 
     def _save_to_path(self, save: Method, *args: Any, **kwargs: Any) -> Any:
-        if self._weights is None or self._is_saving_for_tune:
+        if self._weights is None:
             return save(*args, **kwargs)
-        before = self._weights_now()
-        folder = save(*args, **kwargs)
         weights = self._weights_now()
+        # An asynchronous learner works off its queue meanwhile, so it soon leaves a save undisturbed.
+        for _ in range(_MOST_SAVES if self._is_async else 1):
+            before, folder, weights = weights, save(*args, **kwargs), self._weights_now()
+            if weights == before:
+                break
+        self._saved = before
+        if self._is_saving_for_tune:
+            return folder
         if kwargs.get("state") is not None:
             warnings.warn(f"rl-gate did not record {folder}: state= may hold any weights.", stacklevel=2)
-        elif weights != before and not self._is_async:
+        elif weights != before:
             warnings.warn(f"rl-gate did not record {folder}: the weights changed while it was saved.", stacklevel=2)
         else:
-            self.recording.checkpoint(folder, weights)
+            self._record(folder, weights)
         return folder
+
+    def _record(self, folder: str, weights: Fingerprint) -> None:
+        if self._is_async:
+            self.recording.run_ahead(weights)
+        self.recording.checkpoint(folder, weights)
 
     def _save_checkpoint(self, save: Method, *args: Any, **kwargs: Any) -> Any:
         """Tune saves to a temporary folder, and the tape should name the one that lasts."""
         if self._algorithm._storage is None:
             return save(*args, **kwargs)
-        self._is_saving_for_tune = True
+        self._is_saving_for_tune, self._saved = True, None
         try:
             return self._or_fail(save, *args, **kwargs)
         finally:
@@ -243,9 +257,8 @@ class Run:
         result = self._or_fail(persist, folder, *args, **kwargs)
         if self._weights is not None:
             kept = result.checkpoint
-            self.recording.checkpoint(
-                kept.path if kept.filesystem.type_name == "local" else folder, self._weights_now()
-            )
+            lasting = kept.path if kept.filesystem.type_name == "local" else folder
+            self._record(lasting, self._saved or self._weights_now())
         return result
 
     def _get_state(self, get: Method, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from rl_gate_adapters.recording.attempts import (
-    Fingerprint,
     Options,
     Recording,
     fail_at_exit_if_unrecorded,
@@ -20,6 +19,7 @@ from rl_gate_tape import Round
 from rl_gate_tape.errors import missing_extra
 from rl_gate_tape.privacy import Explained
 from rl_gate_tape.recording import values
+from rl_gate_tape.weights.in_memory import Fingerprint
 
 _SB3 = Engine("stable-baselines3", "the algorithms of Stable-Baselines3 2.3 to 2.9")
 

@@ -9,13 +9,13 @@ from accelerate.utils import gather_object
 from transformers import EarlyStoppingCallback, TrainerCallback
 from transformers.trainer_utils import has_length
 
-from rl_gate_adapters.recording.attempts import Fingerprint, Recording, fingerprint, hash_of, intercept
-from rl_gate_adapters.recording.outcomes import short_hash
+from rl_gate_adapters.recording.attempts import Recording, fingerprint, intercept
 from rl_gate_adapters.recording.versions import NO_SAMPLES, Engine
 from rl_gate_adapters.trl.rounds import OpenRound, batches_per_round, measured_step, rounds_after
 from rl_gate_adapters.trl.samples import Row, SampleReader, add_groups
 from rl_gate_tape import InputError
 from rl_gate_tape.recording import values
+from rl_gate_tape.weights.in_memory import Fingerprint, join_shards, of_frozen, read_shards
 
 
 class Observer(TrainerCallback):  # type: ignore[misc]
@@ -65,7 +65,7 @@ class Observer(TrainerCallback):  # type: ignore[misc]
 
     def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         self._training = self._has_trained = True
-        weights = self._fingerprint()
+        weights = self._fingerprint(with_frozen=True)
         if not self._writes:
             return
         # A restart in the middle of a round draws that round again.
@@ -73,9 +73,9 @@ class Observer(TrainerCallback):  # type: ignore[misc]
         self._planned_rounds = math.ceil(rounds_after(state.max_steps, args, train_dataloader))
         self._rounds, self._next_eval = [], 0
         self._begin(resumed_from=state.global_step or None, rounds=self._planned_rounds)
-        self.recording.publish(state.global_step, weights, frozen=self._frozen())
+        self.recording.publish(state.global_step, weights)
         for evaluated, rows in self._early_evals:
-            if evaluated == weights and not args.eval_on_start:
+            if evaluated.weights_hash == weights.weights_hash and not args.eval_on_start:
                 self._write_eval(state.global_step, rows)
         self._early_evals.clear()
 
@@ -223,32 +223,19 @@ class Observer(TrainerCallback):  # type: ignore[misc]
         if self._writes:
             self.recording.checkpoint(folder, weights)
 
-    def _frozen(self) -> dict[str, Any]:
-        """The base model under a LoRA. ZeRO-3 and FSDP leave no process with whole tensors."""
-        if self._trainer.is_fsdp_enabled:
-            return {}
-        parameters = self._trainer.accelerator.unwrap_model(self._trainer.model).named_parameters()
-        return {name: each for name, each in parameters if not (self._is_trained(each) or hasattr(each, "ds_tensor"))}
-
-    def _fingerprint(self) -> Fingerprint:
+    def _fingerprint(self, *, with_frozen: bool = False) -> Fingerprint:
         """Of the trainable weights. Every process has to call it, as each may hold a shard."""
         trainer = self._trainer
-        sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
-        if not (self._writes or sharded):
+        if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+            own = read_shards(trainer.model, with_frozen=with_frozen, is_trained=self._is_trained)
+            ranks = gather_object([own])
+            return join_shards(ranks) if self._writes else Fingerprint("", True)
+        if not self._writes:
             return Fingerprint("", True)
-        parameters = trainer.accelerator.unwrap_model(trainer.model).named_parameters()
-        own = {name: _local_shard(tensor) for name, tensor in parameters if self._is_trained(tensor)}
-        if not sharded:
-            return fingerprint(own)
-        shards = gather_object([hash_of(own)])
-        # Its own scheme for each number of shards: a restart on other hardware cannot repeat the hash.
-        return Fingerprint(f"shards{len(shards)}:{short_hash(shards)}", all(finite for _, finite in shards))
-
-
-def _local_shard(parameter: Any) -> Any:
-    if hasattr(parameter, "ds_tensor"):
-        return parameter.ds_tensor
-    return parameter.to_local() if hasattr(parameter, "to_local") else parameter
+        parameters = dict(trainer.accelerator.unwrap_model(trainer.model).named_parameters())
+        trained = {name: each for name, each in parameters.items() if self._is_trained(each)}
+        frozen = of_frozen({name: it for name, it in parameters.items() if name not in trained}) if with_frozen else ()
+        return fingerprint(trained)._replace(frozen=frozen)
 
 
 def observer_of(trainer: Any) -> Observer | None:

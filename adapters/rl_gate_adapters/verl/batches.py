@@ -23,7 +23,7 @@ class BatchObserver(Observer):
         trainer: Any,
         recording: Recording,
         task_column: str | None,
-        read_actor: Callable[[Any], Actor],
+        read_actor: Callable[..., Actor],
         reduce_metrics: Callable[[dict[str, Any]], Mapping[str, Any]],
     ) -> None:
         super().__init__(trainer, recording, task_column, read_actor)

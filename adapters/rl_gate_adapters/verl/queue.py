@@ -17,7 +17,7 @@ class QueueObserver(Observer):
         trainer: Any,
         recording: Recording,
         task_column: str | None,
-        read_actor: Callable[[Any], Actor],
+        read_actor: Callable[..., Actor],
         fetch: Callable[[Sequence[str], str], Mapping[str, Row]],
     ) -> None:
         super().__init__(trainer, recording, task_column, read_actor)

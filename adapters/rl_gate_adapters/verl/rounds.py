@@ -31,7 +31,7 @@ class Observer:
     _actor: Actor
 
     def __init__(
-        self, trainer: Any, recording: Recording, task_column: str | None, read_actor: Callable[[Any], Actor]
+        self, trainer: Any, recording: Recording, task_column: str | None, read_actor: Callable[..., Actor]
     ) -> None:
         self._trainer, self._recording, self._task_column = trainer, recording, task_column
         self._read_actor = read_actor
@@ -45,7 +45,7 @@ class Observer:
     def begin(self, steps_per_epoch: int) -> None:
         """Call it once the trainer has loaded the checkpoint that it resumes from."""
         trainer, config = self._trainer, self._config
-        self._actor = self._read_actor(trainer)
+        self._actor = self._read_actor(trainer, with_frozen=True)
         planned = min(trainer.total_training_steps, steps_per_epoch * config.trainer.total_epochs)
         only_validates = config.trainer.get("val_only") and config.trainer.get("val_before_train", True)
         self._recording.begin(
@@ -56,6 +56,7 @@ class Observer:
             has_success=self._recording.success is not None,
         )
         self._recording.publish(trainer.global_steps, self._actor.weights)
+        self._actor = self._actor._replace(weights=self._actor.weights._replace(frozen=()))  # Once is enough.
         print(f"rl-gate is recording to {self._recording.path} on {socket.gethostname()}", flush=True)
 
     def validate(self, validate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

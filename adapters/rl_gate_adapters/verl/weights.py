@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from rl_gate_adapters.recording.attempts import Fingerprint, hash_of
-from rl_gate_adapters.recording.outcomes import short_hash
+from rl_gate_tape.weights.in_memory import Fingerprint, Shards, join_shards, read_shards
 
 
 class Actor(NamedTuple):
@@ -11,18 +10,14 @@ class Actor(NamedTuple):
     next_lr: float
 
 
-def read_actor(trainer: Any) -> Actor:
-    """Call it before training or after an update: a forward pass alone can leave a part of the model unsharded."""
+def read_actor(trainer: Any, *, with_frozen: bool = False) -> Actor:
     import ray
 
-    shards: list[Actor] = ray.get([each.__ray_call__.remote(_read_shard) for each in trainer.actor_rollout_wg.workers])
-    # Its own scheme for each way of sharding, as another cannot repeat the hash.
-    scheme = f"{trainer.config.actor_rollout_ref.actor.strategy}-shards{len(shards)}"
-    digest = short_hash([shard.weights.weights_hash for shard in shards])
-    return Actor(Fingerprint(f"{scheme}:{digest}", all(shard.weights.finite for shard in shards)), shards[0].next_lr)
+    ranks = ray.get([each.__ray_call__.remote(_read_shards, with_frozen) for each in trainer.actor_rollout_wg.workers])
+    return Actor(join_shards([shards for shards, _ in ranks]), ranks[0][1])
 
 
-def _read_shard(worker: Any) -> Actor:
+def _read_shards(worker: Any, with_frozen: bool) -> tuple[Shards, float]:
     from verl.utils.device import get_torch_device
 
     # One process holds the actor's worker and the critic's.
@@ -32,6 +27,4 @@ def _read_shard(worker: Any) -> Actor:
     module, optimizer = (engine.module, engine.optimizer) if engine else (actor.actor_module, actor.actor_optimizer)
     # verl offloads weights without waiting for the copy.
     get_torch_device().synchronize()
-    trainable = {name: tensor.detach() for name, tensor in module.named_parameters() if tensor.requires_grad}
-    local = {name: tensor.to_local() if hasattr(tensor, "to_local") else tensor for name, tensor in trainable.items()}
-    return Actor(Fingerprint(*hash_of(local)), max(float(group["lr"]) for group in optimizer.param_groups))
+    return read_shards(module, with_frozen=with_frozen), max(float(group["lr"]) for group in optimizer.param_groups)

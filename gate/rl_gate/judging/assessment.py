@@ -8,6 +8,7 @@ from rl_gate.checks.benchmark_evidence import current_results, is_against_anothe
 from rl_gate.checks.benchmark_exports import export_evidence
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Role
+from rl_gate.checks.weights.checkpoint_matches import what_is_not_shown
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.exports import ExportEvidence, evidence_of, is_export, lineage, source_digest
 from rl_gate.evidence.run import Evidence
@@ -84,6 +85,7 @@ def assess(
         "not_established": [
             *_of_an_export(judged, faithful_by),
             *_of_benchmarks(judged),
+            *what_is_not_shown(judged),
             *_not_established(sampled, checks),
         ]
         if decide(checks) == "pass"

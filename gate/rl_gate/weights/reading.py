@@ -1,10 +1,9 @@
 """Read a checkpoint: one pass over each file gives both its SHA-256 and what is known of its tensors."""
 
-import hashlib
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from types import MappingProxyType
@@ -19,12 +18,12 @@ from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.weights import Gap, Offered, Tensor, Weights
 from rl_gate.weights.earlier_rules import first_rules_of, state_hashes
 from rl_gate.weights.missing_shards import gaps_in
-from rl_gate_tape.progress import Progress
 from rl_gate_tape.text import plural, quote
 from rl_gate_tape.weights import checkpoints
-from rl_gate_tape.weights.opening import Opened, cause_of, open_files
+from rl_gate_tape.weights.one_pass import OnePass
+from rl_gate_tape.weights.opening import Opened, open_files
 from rl_gate_tape.weights.ranks import DISTRIBUTED_METADATA, Pieces, without_rank
-from rl_gate_tape.weights.stored_tensors import CHUNK_BYTES, Span, StoredTensor
+from rl_gate_tape.weights.stored_tensors import StoredTensor
 from rl_gate_tape.weights.tensor_roles import is_optimizer_slot, roles_of
 
 # By type: the width of a value, and the bits of its infinity. Those of NaN are higher, and of any number lower.
@@ -77,72 +76,22 @@ class _Seen(NamedTuple):
     digest: str | None
 
 
-class _OnePass:
-    """Hashes a file as its tensors are read. They mostly come in order; one that does not is read a second time."""
-
-    def __init__(self, file: Path, progress: Progress) -> None:
-        self._plain, self._progress = Span.of_file(file), progress
-        self._digest, self._hashed = hashlib.sha256(), 0
-        self._is_hashing = False  # Not while headers are parsed, as a zip archive has its own at the end.
-        self.span = self._plain._replace(read=self._read)
-        self.seen: dict[StoredTensor, _Seen] = {}
-        self.damage: dict[StoredTensor, str] = {}
-
-    def run(self, tensors: Iterable[StoredTensor], *, to_compare: bool) -> str:
-        """Inspects the tensors that lie in this file, and returns its SHA-256."""
-        self._is_hashing = True
-        for tensor in tensors:
-            try:
-                self.seen[tensor] = _inspect(tensor, to_compare=to_compare)
-            except Exception as error:  # Such as a member of an archive that does not inflate.
-                self.damage[tensor] = cause_of(error)
-        self._is_hashing = False
-        try:
-            self._catch_up(self._plain.file.stat().st_size)
-        except OSError as error:
-            raise checkpoints.unreadable_file(self._plain.file, error) from None
-        return self._digest.hexdigest()
-
-    def _read(self, offset: int, length: int) -> bytes:
-        data = self._plain.read(offset, length)
-        if self._is_hashing:
-            self._catch_up(offset)
-            self._add(memoryview(data)[max(self._hashed - offset, 0) :])
-        return data
-
-    def _catch_up(self, offset: int) -> None:
-        for at in range(self._hashed, offset, CHUNK_BYTES):
-            self._add(self._plain.read(at, min(CHUNK_BYTES, offset - at)))
-
-    def _add(self, data: bytes | memoryview) -> None:
-        self._digest.update(data)
-        self._hashed += len(data)
-        self._progress.advance(len(data))
-
-
 def _pass_over(
     files: Mapping[str, Path], weight_files: Collection[str], *, to_compare: bool
 ) -> tuple[Opened, dict[str, dict[str, Tensor]], dict[str, str]]:
-    """By the name of a file: its tensors, and its SHA-256. Each core takes a file, also of those that ranks share."""
-    sizes = {file: checkpoints.size_of(file) for file in files.values()}
-    with Progress("reading the weights", sum(sizes.values())) as progress:
-        passes = {file: _OnePass(file, progress) for file in sizes}
-        opened = open_files({name: passes[file].span for name, file in files.items()}, weight_files)
-        stored = {name: [it for each in own.values() for it in each.every] for name, own in opened.tensors.items()}
-        by_file = defaultdict(list)
-        for tensor in chain.from_iterable(stored.values()):
-            by_file[tensor.file].append(tensor)
-        hashes = progress.map(
-            lambda file: passes[file].run(by_file[file], to_compare=to_compare), files.values(), sizes.__getitem__
-        )
-    seen = {tensor: found for each in passes.values() for tensor, found in each.seen.items()}
+    """By the name of a file: its tensors, and its SHA-256."""
+    reading = OnePass[_Seen](files)
+    opened, seen = open_files(reading.spans, weight_files), reading.seen
+    stored = {name: [it for each in own.values() for it in each.every] for name, own in opened.tensors.items()}
+    inspect = partial(_inspect, to_compare=to_compare)
+    hashes = reading.run("reading the weights", chain.from_iterable(stored.values()), inspect)
     held = {}
     for name, own in opened.tensors.items():
-        if cause := next((passes[it.file].damage[it] for it in stored[name] if it not in seen), None):
+        if cause := next((reading.damage[it] for it in stored[name] if it not in seen), None):
             opened.damaged[name] = cause
         else:
             held[name] = {tensor: _put_together(pieces, seen) for tensor, pieces in own.items()}
-    return opened, held, dict(zip(files, hashes, strict=True))
+    return opened, held, hashes
 
 
 def _read(

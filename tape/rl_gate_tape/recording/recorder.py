@@ -38,9 +38,9 @@ from rl_gate_tape.recording import answers, endings, values
 from rl_gate_tape.recording.appender import NO_ISLAND, Appender
 from rl_gate_tape.recording.rounds import Round
 from rl_gate_tape.text import encodable
-from rl_gate_tape.weights import tensor_hashes
-from rl_gate_tape.weights.checkpoints import FILE_RULES, checkpoint_digest, checkpoint_files
-from rl_gate_tape.weights.published import PublishedTensors, saved_tensors
+from rl_gate_tape.weights.checkpoints import FILE_RULES, checkpoint_digest
+from rl_gate_tape.weights.in_memory import Fingerprint, of_frozen, sample_state
+from rl_gate_tape.weights.published import PublishedTensors
 from rl_gate_tape.weights.state_dicts import hash_learned, hash_weights
 
 if TYPE_CHECKING:
@@ -155,27 +155,27 @@ class Recorder:
         policy_version: int,
         weights_hash: str | None = None,
         *,
-        weights: Mapping[str, Any] | None = None,
+        weights: Mapping[str, Any] | Fingerprint | None = None,
         sampled: bool = False,
         finite: bool | None = None,
         frozen: Mapping[str, Any] | None = None,
         _learned_hash: str | None = None,
-        _tensors: Mapping[str, tensor_hashes.Sampled] | None = None,
     ) -> None:
-        """Record the weights of a version: a state dict to hash, or a hash of your own.
+        """Record the weights of a version: a state dict to hash, what `gather_shards` gave, or a hash of your own.
 
-        `sampled=True` hashes a fixed sample of each tensor, for models too large to hash on every step.
+        With a hash of your own, nothing shows that a checkpoint holds these weights.
+        `sampled=True` copies only a sample of each tensor from its device, which is faster for a large model.
         `frozen` are the weights that a LoRA is trained on top of. Give them once, and a merge is held to that base.
         """
         if (weights is None) == (weights_hash is None) or not isinstance(weights_hash, str | None):
             raise InputError("publish takes either a hash, as a string, or weights=")
-        if weights is not None:
-            weights_hash, finite = hash_weights(weights, sampled=sampled)
-            _learned_hash = hash_learned(weights, sampled=sampled)
-            _tensors = tensor_hashes.sample_state(weights)
+        if weights is not None and not isinstance(weights, Fingerprint):
+            whole = hash_weights(weights, sampled=sampled)
+            _learned_hash, weights = hash_learned(weights, sampled=sampled), Fingerprint(*whole, sample_state(weights))
+        weights_hash, finite, tensors, of_base = weights or (weights_hash, finite, None, ())
         self._version = values.to_whole(policy_version, "policy_version")
-        moved, kept = self._tensors.publish(self._version, _tensors or {}), self._tensors.kept_in_16_bits()
-        base = tensor_hashes.of_frozen(frozen or {}) or self._tensors.under_a_lora() or None
+        moved, kept = self._tensors.publish(self._version, tensors or {}), self._tensors.kept_in_16_bits()
+        base = of_frozen(frozen or {}) or list(of_base) or self._tensors.under_a_lora() or None
         self._sampled_since = None
         finite = None if finite is None else bool(finite)
         hashes = (_learned_hash, moved, base, kept, self._tensors.by_size(only_trained=True))
@@ -207,6 +207,8 @@ class Recorder:
 
         Its version defaults to the last published one, or to the one after any rounds drawn from that or a later one.
         """
+        from rl_gate_tape.weights.saved import read_saved
+
         trained_up_to = None if self._sampled_since is None else self._sampled_since + 1
         if policy_version is not None:
             version: int | None = values.to_whole(policy_version, "policy_version")
@@ -216,12 +218,12 @@ class Recorder:
                 version = max(version, trained_up_to)
         if version is None:
             raise InputError("this attempt has published no version; call publish first, or give policy_version=")
-        files = checkpoint_files(Path(path))
+        files, saved = read_saved(Path(path), self._tensors.needing_casts(version))
         # Without this, the judge would take the label for a default that had fallen behind, and move it.
         pinned = (trained_up_to is not None and version == self._version and version < trained_up_to) or None
         saved_to = encodable(str(Path(path)))
         record = Checkpoint(version, files, saved_to, FILE_RULES, pinned, island_id=self._island)
-        if saved := saved_tensors(Path(path)):
+        if saved:
             record.tensor_hashes = self._tensors.for_the_tape(saved) if saved.is_whole else None
             if version == self._tensors.version and (pinned or trained_up_to is None):
                 unsaved = self._tensors.unsaved(saved)

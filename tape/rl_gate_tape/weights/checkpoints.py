@@ -67,8 +67,10 @@ _REPORT_START = re.compile(
     rb'\{"schema":"rl-gate\.|\{"payloadType":"application/vnd\.in-toto|(<\?xml.*?>\s*)?<testsuites [^>]*name="rl-gate"'
 )
 _START_BYTES = 1 << 16
-# What transformers and peft load from the top of a folder, whatever else it holds.
-_LOADED_FIRST = re.compile(r"(?:(adapter_)|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)")
+# What transformers, peft and verl load from the top of a folder, whatever else it holds.
+_LOADED_FIRST = re.compile(
+    r"(?:(adapter_)|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)|model_world_size_\d+_rank_\d+\.pt"
+)
 
 
 class _Index(msgspec.Struct):
@@ -163,12 +165,16 @@ def name_beside(name: str, other: str) -> str:
 
 def checkpoint_files(path: Path) -> dict[str, str]:
     """The `files` of an `rl_checkpoint`."""
+    return sha256_of_files(files_to_record(path))
+
+
+def files_to_record(path: Path) -> dict[str, Path]:
     files = model_files(path)
     if not weights_among(path, files):
         raise no_weights(path)
     if odd := [name for name in files if name.encode(errors="replace").decode() != name]:
         raise InputError(f"{printable(str(path / odd[0]))}: its name is not UTF-8, so no tape can hold it. Rename it.")
-    return sha256_of_files(files)
+    return files
 
 
 def checkpoint_digest(files: Mapping[str, str]) -> str:

@@ -1,75 +1,36 @@
 """What the Recorder remembers of the weights that it published, and whether a saved checkpoint holds them.
 
-The Recorder still has a sample of each tensor of the last version, so it compares those one by one. Any other save is
+The Recorder still has a hash of each tensor of the last version, so it compares those one by one. Any other save is
 held to the tape, which has room for a few tensors of each version, and for one hash of all that have the same size.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from itertools import compress
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from rl_gate_tape.text import encodable
-from rl_gate_tape.weights import checkpoints
 from rl_gate_tape.weights.tensor_hashes import (
     MOST_FROZEN,
     Fate,
     Sampled,
     TensorHash,
-    are_learned,
     fates,
     hashes_by_size,
     kept_in_16_bits,
-    lies_in,
-    sample_stored,
     spread,
 )
 
 if TYPE_CHECKING:
-    from rl_gate_tape.weights.stored_tensors import StoredTensor
+    from rl_gate_tape.weights.layouts import Route
+    from rl_gate_tape.weights.saved import Saved
 
 _ON_THE_TAPE = 8
 # A record of more would be over the Recorder's limit for one event.
-_MOST_SAVED = 32_000
+_MOST_SAVED = 25_000
 _WORD_BREAK = re.compile(r"[./]")
-_LAYER = re.compile(r"(?<![^.])\d+(?=\.)")
 
 Named = Sequence[tuple[str, TensorHash]]
-
-
-class Saved(NamedTuple):
-    tensors: Named  # the learned floating-point ones, in the order of their names
-    stored: Sequence["StoredTensor"]  # the same, in their files
-    is_whole: bool  # if not, they are only those of the files that a loader takes first
-
-
-def saved_tensors(path: Path) -> Saved | None:
-    """None if no tensor of a checkpoint can be read here."""
-    from rl_gate_tape.weights.opening import open_weights
-
-    try:
-        opened = open_weights(path)
-        files = checkpoints.loaded_first(opened.tensors)
-        whole = [(each.whole, is_first) for name, is_first in files.items() for each in opened.tensors[name].values()]
-        is_whole = not (opened.damaged or opened.unfamiliar) and all(each for each, _ in whole)
-        tensors = [(each, is_first) for each, is_first in whole if each and (is_whole or is_first)]
-        learned = compress(tensors, are_learned([(each.name, each.dtype, each.shape) for each, _ in tensors]))
-        hashed = [(each, sample_stored(each, each.name).hash, is_first) for each, is_first in learned]
-    except Exception:  # Each library has its own errors. The judge reports a damaged file, and training goes on.
-        return None
-    kept = sorted(_as_loaded(hashed), key=lambda each: each[0].name)
-    return Saved([(it.name, own) for it, own in kept], [it for it, _ in kept], is_whole) if tensors else None
-
-
-def _as_loaded(hashed: Sequence[tuple["StoredTensor", TensorHash, bool]]) -> list[tuple["StoredTensor", TensorHash]]:
-    """A copy in another file does not vouch for the one that is loaded. Of two that may be, neither does."""
-    loaded: dict[str, tuple[StoredTensor, TensorHash]] = {}
-    for tensor, each, is_first in hashed:
-        if is_first and not each.has_values_of(loaded.setdefault(tensor.name, (tensor, each))[1]):
-            loaded[tensor.name] = tensor, TensorHash(each.size, each.name)
-    return [*loaded.values(), *((tensor, each) for tensor, each, _ in hashed if tensor.name not in loaded)]
 
 
 class PublishedTensors:
@@ -86,10 +47,16 @@ class PublishedTensors:
         """Returns a few hashes that tell this version from the one before. A frozen tensor would fit any version."""
         before = {name: each.hash for name, each in self._last.items()}
         moved = [name for name, it in tensors.items() if name not in before or not it.hash.has_values_of(before[name])]
-        self._trained.update(before.keys() & moved)
-        self._picked = spread(sorted(moved), _ON_THE_TAPE) or self._picked
+        barely = [name for name, it in tensors.items() if name in before and it.hash.differs_in_float32(before[name])]
+        barely = [name for name in barely if before[name].all_float32]
+        self._trained.update(before.keys() & moved, barely)
+        self._picked = spread(sorted(moved or barely), _ON_THE_TAPE) or self._picked
         self.version, self._first, self._last = version, self._first or tensors, tensors
         return [str(tensors[name].hash) for name in self._picked if name in tensors] or None
+
+    def run_ahead(self, tensors: Mapping[str, Sampled]) -> None:
+        self._last = tensors
+        self._trained.update(tensors)
 
     def by_size(self, *, only_trained: bool) -> list[str] | None:
         sizes = {each.hash.size for name, each in self._last.items() if name in self._trained or not only_trained}
@@ -105,36 +72,45 @@ class PublishedTensors:
         wrapped = [each.hash for name, each in self._last.items() if name.endswith(".base_layer.weight")]
         return [] if self._trained else list(map(str, spread(wrapped, MOST_FROZEN)))
 
-    def for_the_tape(self, saved: Saved) -> list[str]:
+    def needing_casts(self, version: int) -> Callable[[TensorHash], bool]:
+        """Tells the float32 tensors of a save that may hold this version in another type."""
+        if version != self.version:
+            return lambda _: self.version is None or bool(self._last)
+        exact = {each.hash.all_float32 for each in self._last.values()}
+        rounded = {key for each in self._last.values() for key in each.hash.rounded}
+        return lambda saved: saved.all_float32 not in exact and not rounded.isdisjoint(saved.rounded)
+
+    def for_the_tape(self, saved: "Saved") -> list[str]:
         """If there are too many, those that the judge will look for are among them."""
-        hashes = [each for _, each in saved.tensors]
+        hashes = [each.hash for each in saved.tensors]
         if len(hashes) > _MOST_SAVED:
             picked = {key for name in self._last.keys() & self._picked for key in self._last[name].hash.rounded}
             hashes.sort(key=lambda each: picked.isdisjoint(each.rounded))
         return list(map(str, hashes[:_MOST_SAVED]))
 
-    def unsaved(self, saved: Saved) -> list[str] | None:
+    def unsaved(self, saved: "Saved") -> list[str] | None:
         """The names of a few tensors that the files hold with other values, or lack although training moved them.
 
         None if that cannot be told, as when they lack a tensor and this Recorder has seen no training.
         """
+        from rl_gate_tape.weights.layouts import mixed_up, rearranged
+
         published = [(name, each.hash) for name, each in self._last.items()]
-        wanted, held = _in_shared_words(published, saved.tensors), _in_shared_words(saved.tensors, published)
-        names, lacking = [], {}
-        for (name, tensor), fate in zip(self._last.items(), _fates(wanted, held), strict=True):
-            if fate is Fate.REPLACED:
-                names.append(name)
-            elif fate is not Fate.SAME and name in (self._trained or self._last):
-                lacking[name] = tensor
-        is_certain = saved.is_whole
-        if lacking and saved.is_whole:
+        stored = [(each.name, each.hash) for each in saved.tensors]
+        wanted, held = _in_shared_words(published, stored), _in_shared_words(stored, published)
+        fated = dict(zip(self._last, _fates(wanted, held), strict=True))
+        names = [name for name, fate in fated.items() if fate is Fate.REPLACED]
+        lacking = {name: self._last[name] for name, fate in fated.items() if fate is not Fate.SAME}
+        routes, is_certain = list(_renamed(published, stored)), saved.is_whole
+        if not names and saved.is_whole and lacking.keys() & (self._trained or self._last):
             known = {each[:2] for _, each in wanted}
-            fated = zip(held, _fates(held, wanted), strict=True)
-            is_unknown = (fate is not Fate.SAME and each[:2] not in known for (_, each), fate in fated)
-            lost = _lost(lacking, list(compress(saved.stored, is_unknown)))
-            names += lost if self._trained else []
-            is_certain = not lost
-        return [encodable(name) for name in sorted(names)[:_ON_THE_TAPE]] if names or is_certain else None
+            theirs = zip(saved.tensors, held, _fates(held, wanted), strict=True)
+            unknown = [tensor for tensor, (_, it), fate in theirs if fate is not Fate.SAME and it[:2] not in known]
+            lost, found = rearranged(lacking, unknown)
+            names, routes = [name for name in lost if name in self._trained], routes + found
+            is_certain = bool(self._trained) or not lost
+        names = names or mixed_up(routes)
+        return [encodable(name) for name in sorted(set(names))[:_ON_THE_TAPE]] if names or is_certain else None
 
 
 def _fates(wanted: Named, held: Named) -> list[Fate]:
@@ -148,24 +124,12 @@ def _in_shared_words(tensors: Named, others: Named) -> Named:
     return [(name, each.named(name)) for name, (_, each) in zip(names, tensors, strict=True)]
 
 
-def _lost(lacking: Mapping[str, Sampled], unknown: Sequence["StoredTensor"]) -> list[str]:
-    """Saving may also fuse, split or transpose tensors, as transformers does with experts.
-
-    Unknown tensors of the same layer, or of none, must then have room for all of their values, and hold their samples.
-    """
-    due, there = defaultdict(list), defaultdict(list)
-    for name in lacking:
-        due[_layer_of(name)].append(name)
-    for tensor in unknown:
-        there[_layer_of(tensor.name)].append(tensor)
-    lost = []
-    for layer, names in due.items():
-        own = there[layer] + there[None] if layer else unknown
-        has_room = sum(each.size for each in own) >= sum(int(lacking[name].hash.size) for name in names)
-        lost += [name for name in names if not (has_room and lies_in(lacking[name], own))]
-    return lost
-
-
-def _layer_of(name: str) -> str | None:
-    """The 3 of `model.layers.3.mlp.weight`."""
-    return found[0] if (found := _LAYER.search(name)) else None
+def _renamed(published: Named, stored: Named) -> Iterator["Route"]:
+    """Where the files hold each tensor that no other one equals."""
+    sides: dict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, tensors in enumerate((published, stored)):
+        for name, each in tensors:
+            for kind, checksum in enumerate(each[5:]):
+                if checksum:
+                    sides[each.size, f"{kind}:{each[2 + kind]}:{checksum}"][side].append(name)
+    yield from {(ours[0], (theirs[0],)) for ours, theirs in sides.values() if len(ours) == len(theirs) == 1}

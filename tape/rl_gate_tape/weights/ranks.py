@@ -52,6 +52,14 @@ class Pieces:
         return replace(filled[0], shape=self.shape, read=partial(_read_side_by_side, filled, widths), shard=None)
 
     @property
+    def starts(self) -> dict[StoredTensor, int]:
+        """Where each piece begins in the flattened whole. Empty unless they are its rows."""
+        filled = [piece for piece in self.distinct if piece.size]
+        if self.whole is None or any(piece.shape[1:] != self.shape[1:] for piece in filled):
+            return {}
+        return dict(zip(filled, accumulate((piece.size for piece in filled), initial=0), strict=False))
+
+    @property
     def layout(self) -> tuple[object, ...]:
         return tuple((_shard(piece).place, piece.shape) for piece in self.distinct)
 

@@ -72,6 +72,11 @@ def named_tensors(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def flatten(tensor: Any) -> Any:
+    if hasattr(tensor, "placements") or hasattr(tensor, "local_shards"):
+        raise InputError(
+            "these weights are sharded. Call rl_gate_tape.gather_shards(model) in every process, and give its result "
+            "as weights="
+        )
     if hasattr(tensor, "detach"):
         return tensor.detach().reshape(-1)
     import numpy as np

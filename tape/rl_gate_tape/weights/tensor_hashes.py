@@ -1,28 +1,25 @@
 """Short hashes by which a tensor is known again after it was saved, renamed, reshaped or cast to 16 bits.
 
-A hash is `SIZE:NAME:BFLOAT16:FLOAT16:FLOAT32`: the number of values, a hash of the name, and a hash of a fixed sample
-of the values rounded to each type. The last is empty if 16 bits hold the sample. Two tensors are the same if their
-sizes agree, and their last parts; or where one has none, either of the two before. This is a part of the tape's format.
+A hash has the number of values, a hash of the name, three of a fixed sample of the values, and three of the checksum of
+all values: as bfloat16, float16 and float32. The sample tells a tensor across any cast, as it is hashed in every type.
+The checksums show a change anywhere, but a file has one only for its own type. This is a part of the tape's format.
 """
 
 import hashlib
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
-from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rl_gate_tape.weights import state_dicts
 from rl_gate_tape.weights.tensor_roles import Role, roles_of
 
 if TYPE_CHECKING:
     from rl_gate_tape.weights.stored_tensors import StoredTensor
 
 HALF_TYPES = ("bfloat16", "float16")
+_TYPES = (*HALF_TYPES, "float32")
 _STRETCHES, _STRETCH_VALUES = 8, 256
-_MOST_PIECES = 64  # of a fused tensor, in which a smaller one is looked for
 MOST_FROZEN = 1024
 
 
@@ -31,21 +28,33 @@ class TensorHash(NamedTuple):
     name: str
     bfloat16: str = ""
     float16: str = ""
-    float32: str = ""
+    float32: str = ""  # empty if 16 bits hold the sample
+    all_bfloat16: str = ""
+    all_float16: str = ""
+    all_float32: str = ""
 
     def __str__(self) -> str:
-        return ":".join(self)
+        return ":".join(self).rstrip(":")
 
     @staticmethod
     def parse(text: str) -> "TensorHash":
-        return TensorHash(*f"{text}:".split(":")[:5])
+        return TensorHash(*f"{text}:".split(":")[: len(TensorHash._fields)])
 
     def named(self, name: str) -> "TensorHash":
         return self._replace(name=_short_hash(name.encode(errors="replace"))[:6])
 
     def has_values_of(self, other: "TensorHash") -> bool:
-        differs_in_float32 = self.float32 and other.float32 and self.float32 != other.float32
-        return not (differs_in_float32 or self.rounded.isdisjoint(other.rounded))
+        """Two float32 tensors must agree in that type, and any others in one of the types that both were hashed in."""
+        are_wide = bool(self.float32 and other.float32)
+        if (are_wide and self.float32 != other.float32) or self.rounded.isdisjoint(other.rounded):
+            return False
+        if are_wide and self.all_float32 and other.all_float32:
+            return self.all_float32 == other.all_float32
+        agreeing = [own == theirs for own, theirs in zip(self[5:], other[5:], strict=True) if own and theirs]
+        return any(agreeing) or not agreeing
+
+    def differs_in_float32(self, other: "TensorHash") -> bool:
+        return bool(self.all_float32) and self.all_float32 != other.all_float32
 
     @property
     def rounded(self) -> set[tuple[str, str, str]]:
@@ -113,11 +122,11 @@ def narrowed_to(wide: Iterable[str], held: Iterable[str]) -> set[str]:
     by_values = _index(_parsed(tuple(held)))[1]
     return {
         # Rounding to bfloat16 loses bits that float16 has, so only a cast to float16 leaves that part as it was.
-        "float16" if cast.float16 == tensor.float16 else "bfloat16"
+        "float16" if cast.float16 == tensor.float16 and (cast.all_float16 or not cast.all_bfloat16) else "bfloat16"
         for tensor in map(TensorHash.parse, wide)
         for key in tensor.rounded
         for cast in by_values.get(key, ())
-        if tensor.float32 and not cast.float32
+        if not cast.float32 and (tensor.float32 or tensor.differs_in_float32(cast))
     }
 
 
@@ -129,6 +138,11 @@ def _parsed(hashes: tuple[str, ...]) -> tuple[TensorHash, ...]:
 class Sampled(NamedTuple):
     hash: TensorHash
     sample: bytes  # in float32. It never goes on a tape. Adapters compare these tuples, which an array would not allow.
+    sums: Mapping[str, int] = {}  # by type, the checksum of all values
+
+    def summed(self, sums: Mapping[str, int]) -> "Sampled":
+        hashes = (_short_hash(sums[kind].to_bytes(8, "little")) if kind in sums else "" for kind in _TYPES)
+        return Sampled(TensorHash(*self.hash[:5], *hashes), self.sample, sums)
 
     @property
     def values(self) -> Any:
@@ -143,72 +157,17 @@ def hashes_by_size(in_name_order: Iterable[TensorHash]) -> list[TensorHash]:
     for each in in_name_order:
         groups[each.size].append(each)
 
-    def joined(own: Sequence[TensorHash], kind: str) -> str:
-        return _short_hash("".join(dict.fromkeys(getattr(each, kind) for each in own)).encode())
+    def joined(own: Sequence[TensorHash], part: str) -> str:
+        hashes = dict.fromkeys(getattr(each, part) for each in own)
+        return "" if "" in hashes or part == "float32" else _short_hash("".join(hashes).encode())
 
-    return [TensorHash(size, "", *(joined(own, kind) for kind in HALF_TYPES)) for size, own in groups.items()]
-
-
-def lies_in(tensor: Sampled, stored: Sequence["StoredTensor"]) -> bool:
-    """Whether each stretch of a tensor's sample is in one of these, which may be it fused, split or transposed."""
-    import numpy as np
-
-    size, sample = int(tensor.hash.size), tensor.values
-    with np.errstate(all="ignore"):
-        forms = (sample, *(round_to(kind, sample) for kind in HALF_TYPES))
-
-    def is_there(start: int, at: int, count: int) -> bool:
-        """The sample's values from `at` on are the tensor's from `start` on."""
-        for other in stored:
-            # Tensors are fused and split in pieces whose size divides both.
-            piece = math.gcd(size, other.size)
-            length = min(count, piece - start % piece)
-            wanted = [each[at : at + length] for each in forms]
-            places = range(start % piece, other.size, piece) if other.size <= piece * _MOST_PIECES else ()
-            found = (it for place in places for it in _both_ways(other, place, length, {each[0] for each in wanted}))
-            if any(np.array_equal(one, each) for one in found for each in wanted):
-                return True
-        return False
-
-    count = -(-len(sample) // _STRETCHES)
-    step = count if len(sample) == size else size // _STRETCHES
-    return all(is_there(at // count * step, at, min(count, len(sample) - at)) for at in range(0, len(sample), count))
-
-
-def _both_ways(tensor: "StoredTensor", start: int, count: int, firsts: set[float]) -> Iterator[Any]:
-    """That stretch of it, and of its transpose. Each value of that is a read, so the first must be in `firsts`."""
-    yield tensor.values(start, count).astype("<f4")
-    if len(tensor.shape) > 1:
-        rows, columns = tensor.shape[-2:]
-
-        def value(at: int) -> Any:
-            matrix, within = divmod(at, rows * columns)
-            return tensor.values(matrix * rows * columns + within % rows * columns + within // rows, 1).astype("<f4")[0]
-
-        if value(start) in firsts:
-            yield list(map(value, range(start, start + count)))
-
-
-def sample_state(state: Mapping[str, Any]) -> dict[str, Sampled]:
-    """By name, of the learned floating-point tensors in memory."""
-    named = [(name, each) for name, each in state_dicts.named_tensors(state) if hasattr(each, "shape")]
-    learned = are_learned([(name, str(each.dtype), tuple(each.shape)) for name, each in named])
-    return {name: _sample_in_memory(name, each) for name, each in compress(named, learned)}
+    return [TensorHash(size, "", *(joined(own, it) for it in TensorHash._fields[2:])) for size, own in groups.items()]
 
 
 def sample_stored(tensor: "StoredTensor", name: str = "") -> Sampled:
     import numpy as np
 
-    return _sampled(tensor.size, np.concatenate([tensor.values(*each) for each in _stretches(tensor.size)]), name)
-
-
-def of_frozen(state: Mapping[str, Any]) -> list[str]:
-    return [str(each.hash) for each in sample_state(dict(spread(list(state.items()), MOST_FROZEN))).values()]
-
-
-def of_stored(tensors: Iterable["StoredTensor"]) -> list[str]:
-    """Of the floating-point ones, without their names."""
-    return [str(sample_stored(each).hash) for each in tensors if each.is_float and each.size]
+    return sampled(tensor.size, np.concatenate([tensor.values(*each) for each in stretches(tensor.size)]), name)
 
 
 def kept_in_16_bits(pairs: Iterable[tuple[Sampled, Sampled]]) -> dict[str, float] | None:
@@ -218,9 +177,11 @@ def kept_in_16_bits(pairs: Iterable[tuple[Sampled, Sampled]]) -> dict[str, float
     """
     import numpy as np
 
-    moved = [(old, new) for old, new in pairs if old.sample != new.sample and old.hash.size == new.hash.size]
-    if not moved:
-        return None
+    changed = [(old, new) for old, new in pairs if old[1:] != new[1:] and old.hash.size == new.hash.size]
+    moved = [(old, new) for old, new in changed if old.sample != new.sample]
+    if not moved:  # Training may have changed only values that are not sampled.
+        erased = (kind for kind in HALF_TYPES if all(old.sums.get(kind) == new.sums.get(kind) for old, new in changed))
+        return (changed and dict.fromkeys(erased, 0.0)) or None
     # An eighth of each sample is enough, and this runs on every step.
     olds, news = (
         [it.values[:: -(-len(it.values) // _STRETCH_VALUES)] for it in side] for side in zip(*moved, strict=True)
@@ -265,22 +226,14 @@ def spread(items: Sequence[Any], most: int) -> list[Any]:
     return [items[number * len(items) // count] for number in range(count)]
 
 
-def _sample_in_memory(name: str, tensor: Any) -> Sampled:
-    import numpy as np
-
-    flat = state_dicts.flatten(tensor)
-    sample = flat[np.concatenate([np.arange(start, start + count) for start, count in _stretches(len(flat))])]
-    return _sampled(len(flat), sample.cpu().double().numpy() if hasattr(sample, "detach") else sample, name)
-
-
-def _stretches(size: int) -> list[tuple[int, int]]:
+def stretches(size: int) -> list[tuple[int, int]]:
     """A few stretches, and not evenly spaced values, so that little of a file is read."""
     if size <= _STRETCHES * _STRETCH_VALUES:
         return [(0, size)]
     return [(number * (size // _STRETCHES), _STRETCH_VALUES) for number in range(_STRETCHES)]
 
 
-def _sampled(size: int, sample: Any, name: str) -> Sampled:
+def sampled(size: int, sample: Any, name: str) -> Sampled:
     import numpy as np
 
     with np.errstate(all="ignore"):

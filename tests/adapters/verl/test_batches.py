@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rl_gate_adapters.recording.attempts import Fingerprint, Recording
+from rl_gate_adapters.recording.attempts import Recording
 from rl_gate_adapters.verl.batches import BatchObserver
 from rl_gate_adapters.verl.weights import Actor
 from rl_gate_tape import InputError
+from rl_gate_tape.weights.in_memory import Fingerprint
 from support.recorded import column, events, samples
 
 END, PAD = 1, 0
@@ -49,7 +50,7 @@ def observer(tape):
         train_dataloader=[0],
     )
     recording = Recording(tape, {}, "unfinished")
-    observer = BatchObserver(trainer, recording, None, lambda _: Actor(Fingerprint("test:0", True), 0.1), dict)
+    observer = BatchObserver(trainer, recording, None, lambda *_, **__: Actor(Fingerprint("test:0", True), 0.1), dict)
     observer.load(lambda: None)
     trainer.global_steps = 1
     yield observer

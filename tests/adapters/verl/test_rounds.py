@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from rl_gate_adapters.domains import DomainReader
-from rl_gate_adapters.recording.attempts import Fingerprint, Recording
+from rl_gate_adapters.recording.attempts import Recording
 from rl_gate_adapters.verl.queue import QueueObserver
 from rl_gate_adapters.verl.rollouts import tasks_in
 from rl_gate_adapters.verl.weights import Actor
 from rl_gate_tape import InputError
+from rl_gate_tape.weights.in_memory import Fingerprint
 from support.recorded import column, events, samples
 
 END = 1
@@ -57,7 +58,7 @@ def one_step(tmp_path):
             trainer,
             recording,
             None,
-            lambda trainer: Actor(Fingerprint(f"test:{trainer.global_steps}", True), 0.1),
+            lambda trainer, **_: Actor(Fingerprint(f"test:{trainer.global_steps}", True), 0.1),
             lambda keys, partition: {key: rows[key] for key in keys},
         )
 

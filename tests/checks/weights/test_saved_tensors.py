@@ -168,6 +168,104 @@ def test_a_tensor_in_another_layout_must_have_its_values(layout, stale, status):
     assert saving({MODEL: model(4) | layout(experts)}, with_experts).status == status
 
 
+def with_many_experts(version):
+    start, step = np.random.default_rng(1).normal(0, 1, (2, 2, 32, 16, 32))
+    stacks = (start + version * step / 100).astype("f4")
+    return model(version) | {f"layers.{3 + at}.experts.gate_up": each for at, each in enumerate(stacks)}
+
+
+def in_place(change):
+    def changed(tensors):
+        change(tensors["layers.3.experts.gate_up"])
+        return tensors
+
+    return changed
+
+
+def by_expert(tensors):
+    """As transformers saves Mixtral."""
+    return {name: each for name, each in tensors.items() if "experts" not in name} | {
+        f"layers.{layer}.moe.{number}.{half}.weight": each
+        for layer in (3, 4)
+        for number, expert in enumerate(tensors[f"layers.{layer}.experts.gate_up"])
+        for half, each in zip(("w1", "w3"), np.split(expert, 2), strict=True)
+    }
+
+
+# The sample has only every fourth expert.
+UNSAMPLED = {
+    "nothing": lambda _: None,
+    "one value": lambda it: it.put(700, it.flat[700] * 1.01),
+    "a stale expert": lambda it: np.copyto(it[13], with_many_experts(3)["layers.3.experts.gate_up"][13]),
+    "two experts swapped": lambda it: np.copyto(it[13:15], it[[14, 13]]),
+}
+
+
+@pytest.mark.parametrize("change", UNSAMPLED)
+@pytest.mark.parametrize("layout", [dict, cast, by_expert, lambda it: cast(by_expert(it))])
+def test_a_change_anywhere_in_a_tensor_fails(change, layout):
+    saved = layout(in_place(UNSAMPLED[change])(with_many_experts(4)))
+    assert saving({MODEL: saved}, with_many_experts).status == ("pass" if change == "nothing" else "fail")
+
+
+@pytest.mark.parametrize("change", UNSAMPLED)
+@pytest.mark.parametrize(("published", "saved"), [("f4", "f4"), ("f4", "f2"), ("f2", "f4")])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_change_anywhere_shows_across_types_and_in_a_late_save(change, published, saved, is_late):
+    files = {MODEL: cast(in_place(UNSAMPLED[change])(with_many_experts(4)), saved)}
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, weights=cast(with_many_experts(each), published)))
+        if not is_late:
+            tape.checkpoint(write(files))
+    if is_late:
+        with Recorder("run.jsonl", resumed_from=4) as tape:
+            tape.checkpoint(write(files))
+    assert matches().blocks == (change != "nothing")
+
+
+@pytest.mark.parametrize("experts", [[5], range(32)], ids=["one expert", "one layer"])
+def test_the_halves_of_a_split_tensor_may_not_be_mixed_up(experts):
+    saved = by_expert(with_many_experts(4))
+    for number in experts:
+        saved = swapped(saved, *(f"layers.4.moe.{number}.{half}.weight" for half in ("w1", "w3")))
+    assert saving({MODEL: saved}, with_many_experts).status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("pair", "status"),
+    [(("h.0.wq", "h.0.wq"), "pass"), (("h.1.wq", "h.1.wk"), "fail"), (("h.0.wq", "h.1.wq"), "fail")],
+    ids=["in order", "within one layer", "between layers"],
+)
+def test_renamed_tensors_may_not_be_mixed_up(pair, status):
+    names = {f"layers.{at}.{part}_proj": f"h.{at}.w{part}" for at in range(3) for part in "qkv"}
+    saved = swapped(dict(zip(names.values(), model(4, names).values(), strict=True)), *pair)
+    assert saving({MODEL: saved}, lambda version: model(version, names)).status == status
+
+
+@pytest.mark.parametrize(("step", "status"), [(1e-2, "pass"), (1e-6, "inconclusive")])
+def test_a_save_in_16_bits_must_keep_an_update_that_no_sample_has(step, status):
+    def weights(version):
+        table = np.ones(1 << 14, "f4")
+        table[700:800] += version * step
+        return {"table.weight": table}
+
+    assert saving({MODEL: cast(weights(4))}, weights).status == status
+
+
+def test_the_ranks_files_are_not_vouched_for_by_a_copy_in_a_subfolder():
+    files = {"model_world_size_1_rank_0.pt": model(3), f"huggingface/{MODEL}": model(4)}
+    assert saving(files).status == "fail"
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_a_pass_says_when_nothing_ties_the_files_to_the_weights(is_own):
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, f"h{each}") if is_own else tape.publish(each, weights=model(each)))
+        tape.checkpoint(write({MODEL: model(4)}))
+    verdict = rl_gate.judge("run.jsonl", checkpoint="out")
+    assert verdict.passed and ("holds the weights of version 4" in str(verdict.not_established)) == is_own
+
+
 LATE = {
     "whole": (model(4), "pass"),
     "cast and renamed": (cast(renamed(model(4), "layers", "module.layers")), "pass"),

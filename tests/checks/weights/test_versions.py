@@ -10,8 +10,9 @@ from safetensors.numpy import save_file
 
 import rl_gate
 from rl_gate_tape import Recorder
+from rl_gate_tape.weights.in_memory import sample_state
 from rl_gate_tape.weights.state_dicts import hash_weights
-from rl_gate_tape.weights.tensor_hashes import look_for, sample_state
+from rl_gate_tape.weights.tensor_hashes import look_for
 from support.runs import Run, blocking, publication
 
 START, END = Run().events[0], Run().events[-1]
@@ -250,6 +251,5 @@ def test_a_tensor_is_known_after_a_cast_and_told_from_another(seed, size, scale)
 
 
 def test_the_hash_of_a_tensor_never_changes():
-    assert (
-        str(sample_state({"w": np.arange(5000, dtype="f4") / 7})["w"].hash) == "5000:50e721:4e99e12e:e5fd377c:089264c2"
-    )
+    hashed = sample_state({"w": np.arange(5000, dtype="f4") / 7})["w"].hash
+    assert str(hashed) == "5000:50e721:4e99e12e:e5fd377c:089264c2:b948815a:9961c893:c04d68bb"

@@ -1,10 +1,5 @@
-import hashlib
 import json
 import math
-import os
-import socket
-import subprocess
-import sys
 from collections import Counter
 
 import pytest
@@ -15,10 +10,9 @@ from transformers import EarlyStoppingCallback, LlamaForSequenceClassification, 
 import rl_gate
 from rl_gate_adapters.grader import grader
 from rl_gate_adapters.trl import record, stop_early
-from rl_gate_adapters.trl.observer import observer_of
 from rl_gate_tape import InputError
-from rl_gate_tape.weights.state_dicts import hash_weights
 from support import tiny_trl
+from support.ranks import run_ranks
 from support.recorded import blockers, column, events, samples
 from support.tiny_trl import by_tokens, make_trainer, task
 
@@ -262,16 +256,6 @@ def test_the_best_model_is_loaded_after_a_collapse_and_passes_on_its_own_evidenc
     assert "no-collapse" in blockers(tape, checkpoint=tmp_path / "checkpoint-40")
 
 
-def test_sharded_weights_keep_the_hash_that_an_earlier_release_published(tape, tmp_path):
-    """Or its runs could not be resumed."""
-    trainer = make_trainer(tmp_path)
-    record(trainer, tape)
-    trainer.is_fsdp_enabled = True
-    of_the_shard = json.dumps([hash_weights(dict(trainer.model.named_parameters()))])
-    expected = f"shards1:{hashlib.sha256(of_the_shard.encode()).hexdigest()[:16]}"
-    assert observer_of(trainer)._fingerprint() == (expected, True, None)
-
-
 def test_weights_changed_after_training_are_not_vouched_for(tape, tmp_path):
     trainer = trained(tape)
     trainer.model.lm_head.weight.data.zero_()
@@ -370,19 +354,7 @@ def test_a_round_that_a_resume_draws_again_replaces_the_earlier_one(tape, algori
 
 @pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
 def test_two_processes_write_one_tape(tape, tmp_path, algorithm):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": loopback}
-    shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-    command = [sys.executable, "-P", tiny_trl.__file__, tmp_path, algorithm]
-    ranks = [subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
-    try:
-        assert [rank.wait(timeout=600) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
-
+    run_ranks(tiny_trl.__file__, tmp_path, algorithm)
     own = json.loads((tmp_path / "own_rewards.json").read_text())
     assert column(samples(tape), "reward") == pytest.approx(own["train"], rel=1e-6)
     assert len(own["train"]) == 6 * 12

@@ -12,9 +12,12 @@ from pathlib import Path
 import pytest
 
 import rl_gate
+from rl_gate_tape import gather_shards
+from rl_gate_tape.weights.in_memory import sample_state
 from rl_gate_tape.weights.opening import NotComparable, model_tensors
 from support.runs import Run
 from support.weights import recorded
+from support.write_shards import wide_model
 
 WRITER = Path(__file__).parents[2] / "support/write_shards.py"
 RANKS = 4
@@ -174,3 +177,11 @@ def test_shards_of_an_unknown_layout_are_inconclusive(copy_of, tmp_path):
         rewrite(shard(folder, rank), lambda _, content: content.replace(b"_local_tensor", b"_other_tensor"))
     check = matches(folder, tmp_path)
     assert (check.status, check.summary) == ("inconclusive", "the tensors of 4 files were not inspected")
+
+
+def test_every_sharding_in_memory_gives_the_hashes_of_the_whole_model(written):
+    whole = gather_shards(wide_model())
+    as_arrays = {name: each.numpy() for name, each in wide_model().state_dict().items()}
+    assert whole.tensors == sample_state(wide_model().state_dict()) == sample_state(as_arrays)
+    hashed = pickle.loads((written / "hashed.pkl").read_bytes())
+    assert len(hashed) == 8 and [kind for kind, each in hashed.items() if each != whole] == []

@@ -174,12 +174,21 @@ def test_training_that_moved_the_weights_by_less_than_the_rounding(by, named, fl
 
 
 def test_what_the_base_showed_replaces_a_pass_and_is_not_undone_by_asking_without_it():
-    few = {FIRST: moved(1e-6)[FIRST][:4]}  # Too few for an estimate.
+    few = {FIRST: np.array([1.0002, 2], "f4")}  # One changed value allows no estimate.
     recorded("run.jsonl", save("final", few))
     export = save("export", cast(few))
     is_so(outcome(export), "pass: how much of the training rounding left")
-    is_so(outcome(export, "--base", save("base", {FIRST: BASE[FIRST][:4]})), "inconclusive: Recorded")
+    is_so(outcome(export, "--base", save("base", cast(cast(few), "f4"))), "inconclusive: Recorded")
     is_so(outcome(export), "inconclusive: Nothing was added")
+
+
+@pytest.mark.parametrize(("by", "expected"), [(1e-6, "inconclusive: rounding left only"), (0.05, "pass")])
+@pytest.mark.parametrize("changed", [slice(5), slice(700, 760)], ids=["five values", "values that are not sampled"])
+def test_a_cast_must_keep_an_update_of_few_values(changed, by, expected):
+    table = np.ones(1 << 14, "f4")
+    table[changed] += by * np.random.default_rng(0).uniform(0.5, 1, table[changed].size)
+    recorded("run.jsonl", save("final", {FIRST: table}))
+    is_so(outcome(save("export", cast({FIRST: table}))), expected)
 
 
 def test_another_model_as_the_base_does_not_make_the_update_look_larger():

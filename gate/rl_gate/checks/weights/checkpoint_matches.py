@@ -1,6 +1,6 @@
 """The files up for promotion, against those that the run recorded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple
@@ -95,6 +95,17 @@ def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
         yield holds(f"these are the files recorded for version {match.event.policy_version}")
 
 
+def what_is_not_shown(judged: Candidate) -> Iterator[str]:
+    """A hash of the trainer's own cannot be compared with files, so a pass on it must say so."""
+    if record := judged.recorded_checkpoint:
+        saved = lineage(record, judged.run.checkpoints)[-1].event
+        if not _holds(judged, saved, saved.policy_version):
+            yield (
+                f"that the checkpoint holds the weights of version {saved.policy_version}: the tape has no hashes of "
+                "that version's tensors, which publish(weights=) records"
+            )
+
+
 def _changed(judged: Candidate, before: Weights, weights: Weights) -> Outcomes:
     """Merging or quantising can leave only untrained tensors to compare, so their sameness says nothing."""
     if (record := judged.recorded_checkpoint) and is_export(record):
@@ -153,6 +164,8 @@ def _holds(judged: Candidate, saved: Checkpoint, version: int) -> bool | None:
     if published.tensor_hashes and saved.tensor_hashes is not None:
         found = look_for(published.tensor_hashes, saved.tensor_hashes)
         return found.same > 0 and not found.replaced
+    if saved.hashes_by_size and version == saved.policy_version:  # as for a learner that ran ahead of its version
+        return True
     # An earlier release hashed only the whole. That changes with any name or type, so a mismatch shows nothing.
     return (offered and published.weights_hash in offered.state_hashes and not offered.differences(saved)) or None
 

@@ -23,31 +23,32 @@ from rl_gate.weights.exports.pairing import (
     A_COPY,
     A_MERGE,
     Expected,
-    Named,
     Origin,
     Paired,
     by_name,
-    on_all_cores,
     pair_up,
     some,
     under_the_exports_names,
 )
 from rl_gate.weights.exports.rounding import (
     Kept,
+    Named,
     Unfaithful,
     casts_between,
     half_types_in,
     kept_by_a_cast,
     kept_by_its_values,
+    on_all_cores,
 )
 from rl_gate.weights.exports.settings import differences
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import quote
+from rl_gate_tape.weights import checksums
 from rl_gate_tape.weights.checkpoints import INDEX, model_files, shards_by_tensor, weight_files
 from rl_gate_tape.weights.opening import NotComparable, model_tensors
 from rl_gate_tape.weights.ranks import DISTRIBUTED_METADATA
 from rl_gate_tape.weights.stored_tensors import StoredTensor
-from rl_gate_tape.weights.tensor_hashes import kept_in_16_bits, look_for, of_stored, sample_stored
+from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, Found, TensorHash, kept_in_16_bits, look_for, sample_stored
 
 # Where trainers put a reference policy, a critic, or the same model once more. verl's tokenizer is in the last.
 _ASIDE = ("ref", "critic", "lora_adapter", "huggingface")
@@ -201,8 +202,23 @@ def _may_be_the_start(base: ModelFolder, tape: OnTape) -> bool:
     """Against an earlier model, such as the one before fine-tuning, the update would look larger than it is."""
     if not tape.first:
         return True
-    found = look_for(tape.first, of_stored(each for _, each in base.tensors))
+    found = _look_in(base.tensors, tape.first)
     return found.same > 0 and not found.different
+
+
+def _look_in(tensors: Named, hashes: Sequence[str]) -> Found:
+    """By their values alone. Only a tensor with a wanted one's sample is read whole."""
+    by_sample = {key: each for each in map(TensorHash.parse, hashes) for key in each.rounded}
+
+    def hashed(_: str, tensor: StoredTensor) -> str:
+        sampled, kinds = sample_stored(tensor), {checksums.kind_of(tensor.dtype)}
+        wanted = [by_sample[key] for key in sampled.hash.rounded if key in by_sample]
+        # The trainer may have loaded it in another type.
+        kinds |= set() if all(each.float32 and sampled.hash.float32 for each in wanted) else set(HALF_TYPES)
+        return str(sampled.summed({kind: checksums.of_stored(tensor, kind) for kind in kinds if wanted}).hash)
+
+    floats = [(name, each) for name, each in tensors if each.is_float and each.size]
+    return look_for(hashes, on_all_cores("reading the base model", floats, hashed))
 
 
 def _compare_a_merge(
@@ -304,7 +320,7 @@ def _doubts_on_the_base(
 ) -> Iterator[str]:
     """The tape's hashes decide. Without them, the adapter's own word on its base can still raise a doubt."""
     if frozen:
-        found = look_for(frozen, of_stored([*weights.values(), *adapter.values()]))
+        found = _look_in([*weights.items(), *adapter.items()], frozen)
         if found.different or not found.same:
             raise Unfaithful(
                 f"{path} is not the model that the adapter was trained on: it has {found.same:,} of the "

@@ -2,22 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rl_gate.weights.exports.lora_merge import Merged
-from rl_gate.weights.exports.rounding import Casts, Kept, Unfaithful, casts_between
-from rl_gate_tape.progress import Progress
+from rl_gate.weights.exports.rounding import Casts, Kept, Named, Unfaithful, casts_between, on_all_cores
 from rl_gate_tape.text import plural, quote
 from rl_gate_tape.weights.opening import NotComparable
 from rl_gate_tape.weights.stored_tensors import StoredTensor
 from rl_gate_tape.weights.tensor_roles import Role, is_optimizer_slot, roles_of
 
 Expected = StoredTensor | Merged
-Named = Sequence[tuple[str, StoredTensor]]
-"""Two files may hold a tensor of one name."""
-_Result = TypeVar("_Result")
 
 # What torch.compile, DDP, FSDP and peft put into names while training. No loader expects them in an export.
 _WRAPPERS = re.compile(
@@ -109,25 +105,6 @@ def pair_up(expected: Mapping[str, Expected], export: Named, *, may_tie: bool, s
     if extra:
         paired.doubts.append(f"it has {plural(len(extra), 'tensor')} more than {source.name}: {some(extra)}")
     return paired
-
-
-def on_all_cores(label: str, tensors: Named, work: Callable[[str, StoredTensor], _Result]) -> list[_Result]:
-    """For work that reads each tensor about once. The bar counts what it reads."""
-
-    def size(named: tuple[str, StoredTensor]) -> int:
-        return named[1].size * named[1].width
-
-    def counted(named: tuple[str, StoredTensor]) -> _Result:
-        name, tensor = named
-
-        def read(offset: int, length: int) -> bytes:
-            progress.advance(length)
-            return tensor.read(offset, length)
-
-        return work(name, replace(tensor, read=read))
-
-    with Progress(label, sum(map(size, tensors))) as progress:
-        return progress.map(counted, tensors, size)
 
 
 def some(names: Sequence[str]) -> str:

@@ -4,13 +4,17 @@ There is no tolerance: a cast has one right result. A tolerance as wide as the r
 whenever training moved the weights by less than that, as RL often does.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from rl_gate.evidence.table import Array
+from rl_gate.evidence.weights import MIN_KEPT
+from rl_gate_tape.progress import Progress
 from rl_gate_tape.weights.stored_tensors import StoredTensor
 from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, round_to, sample_stored
 
@@ -20,8 +24,12 @@ _CUT = "cut bfloat16"
 # A value this far from the nearest 16-bit one, in steps, is near a tie. A quarter of evenly spread values are.
 _NEAR_A_TIE, _SHARE_NEAR_A_TIE = 3 / 8, 1 / 4
 _FEWEST_VALUES = 500  # The estimate's standard error is then 0.04 at the limit of 30%.
+_BY_CHANCE = 0.001
 _SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11}
 
+Named = Sequence[tuple[str, StoredTensor]]
+"""Two files may hold a tensor of one name."""
+_Result = TypeVar("_Result")
 Casts = tuple[str, ...]
 """The types that values went through, in order."""
 
@@ -43,6 +51,25 @@ class Kept(NamedTuple):
     def of(cls, change: Array, update: Array) -> "Kept":
         update = update.astype(np.float64)
         return cls(float(np.vdot(change, update)), float(np.vdot(update, update)))
+
+
+def on_all_cores(label: str, tensors: Named, work: Callable[[str, StoredTensor], _Result]) -> list[_Result]:
+    """For work that reads each tensor about once. The bar counts what it reads."""
+
+    def size(named: tuple[str, StoredTensor]) -> int:
+        return named[1].size * named[1].width
+
+    def counted(named: tuple[str, StoredTensor]) -> _Result:
+        name, tensor = named
+
+        def read(offset: int, length: int) -> bytes:
+            progress.advance(length)
+            return tensor.read(offset, length)
+
+        return work(name, replace(tensor, read=read))
+
+    with Progress(label, sum(map(size, tensors))) as progress:
+        return progress.map(counted, tensors, size)
 
 
 def ways_to(dtype: str) -> list[Casts]:
@@ -89,23 +116,51 @@ def kept_by_a_cast(base: StoredTensor, source: StoredTensor, casts: Casts) -> Ke
 
 
 def kept_by_its_values(trained: Iterable[StoredTensor], kind: str) -> float | None:
-    """An estimate of what a cast keeps, for when nothing says where training began. None if there are too few values.
+    """An estimate of what a cast keeps, if nothing says where training began. None if too few values changed to tell.
 
     Rounding erases an update only if it began from 16-bit values and stayed close to them. The share that it keeps
     is the density of the values half-way between two 16-bit ones (Stein's lemma), which is 1 if they are spread evenly.
     """
     wider = [each for each in trained if each.is_float and each.size and each.dtype not in (kind, "bfloat16")]
-    near = moved = count = 0.0
-    for tensor in wider:
-        sample = sample_stored(tensor).values
-        values = np.unique(sample[sample != rounded(sample, (kind,))])
-        steps = np.ldexp(np.abs(values - rounded(values, (kind,))), _SIGNIFICANT_BITS[kind] - np.frexp(values)[1])
-        weight = tensor.size / len(sample)
-        near += weight * np.count_nonzero(steps > _NEAR_A_TIE)
-        moved, count = moved + weight * len(values), count + len(values)
-    if not moved:
+    samples = [sample_stored(each).values for each in wider]
+    steps = [_steps_away(each, kind) for each in samples]
+    weights = [tensor.size / len(sample) for tensor, sample in zip(wider, samples, strict=True)]
+    if sum(map(len, steps)) < _FEWEST_VALUES:  # Training may have changed values that are not sampled.
+        named, weights = [(each.name, each) for each in wider], [1.0] * len(wider)
+        steps = on_all_cores("looking for changed values", named, lambda _, each: _first_steps_away(each, kind))
+    if not (count := sum(map(len, steps))):
         return 1.0
-    return min(float(near) / moved / _SHARE_NEAR_A_TIE, 1.0) if count >= _FEWEST_VALUES else None
+    near = np.dot(weights, [np.count_nonzero(own > _NEAR_A_TIE) for own in steps])
+    share = min(float(near / np.dot(weights, list(map(len, steps)))) / _SHARE_NEAR_A_TIE, 1.0)
+    if count >= _FEWEST_VALUES:
+        return share
+    # A few values can still show a loss: evenly spread ones would not all be this close, or so seldom near a tie.
+    chance = (2 * float(np.concatenate(steps).max())) ** count if not near else _at_most(round(near), count)
+    return share if share < MIN_KEPT and chance < _BY_CHANCE else None
+
+
+def _steps_away(values: Array, kind: str) -> Array:
+    """How far each distinct value that the type does not hold is from the nearest that it does."""
+    odd = np.unique(values[values != rounded(values, (kind,))])
+    steps: Array = np.ldexp(np.abs(odd - rounded(odd, (kind,))), _SIGNIFICANT_BITS[kind] - np.frexp(odd)[1])
+    return steps
+
+
+def _first_steps_away(tensor: StoredTensor, kind: str) -> Array:
+    """It is read only until there are enough."""
+    found: list[Array] = []
+    count = 0
+    for start in range(0, tensor.size, STRETCH):
+        found.append(_steps_away(_values(tensor, start), kind))
+        if (count := count + len(found[-1])) >= _FEWEST_VALUES:
+            break
+    return np.concatenate(found)
+
+
+def _at_most(near: int, count: int) -> float:
+    """The chance that no more of so many evenly spread values are near a tie."""
+    share = _SHARE_NEAR_A_TIE
+    return sum(math.comb(count, it) * share**it * (1 - share) ** (count - it) for it in range(near + 1))
 
 
 def _is_the_other_half_type(source: StoredTensor, export: StoredTensor) -> bool:

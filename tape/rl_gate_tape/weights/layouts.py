@@ -1,0 +1,138 @@
+"""Find a model's tensors in a save that renamed, split, fused or transposed them, as transformers does with experts.
+
+Checksums add up, so a tensor is found where some others of its layer, one after another, give its checksum. Names
+cannot say which of `w1` and `w3` comes first. But numbered tensors keep their order, and all layers are saved alike.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, lru_cache, partial
+from itertools import permutations, product
+from typing import NamedTuple
+
+from rl_gate_tape.weights import checksums
+from rl_gate_tape.weights.saved import SavedTensor
+from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, Sampled
+
+_NUMBER = re.compile(r"(?<![^.])[0-9]+(?![^.])")
+_MOST_PARTS = 4  # as in a fused query, key, value and gate
+# A stale save leaves everything to be searched for, so the search gives up within seconds.
+_TRIES_EACH, _MOST_TRIES = 20_000, 5_000_000
+
+Route = tuple[str, tuple[str, ...]]
+"""The name of a tensor, and those of its parts on the other side, in their order."""
+
+
+class _Part(NamedTuple):
+    name: str
+    size: int
+    checksum: Callable[[str, bool], int | None]  # takes a type, and whether the save is transposed
+
+
+def rearranged(lacking: Mapping[str, Sampled], unknown: Sequence[SavedTensor]) -> tuple[list[str], list[Route]]:
+    """The names of the tensors that the unknown ones do not hold, and how they hold the others."""
+    ours = {name: _Part(name, int(it.hash.size), partial(_in_memory, it)) for name, it in lacking.items()}
+    theirs = {it.name: _Part(it.name, it.stored.size, cache(partial(_in_its_file, it))) for it in unknown}
+    ways = list(product(_kinds(lacking.values(), unknown), (False, True)))
+    routes: list[Route] = []
+    tries = iter(range(_MOST_TRIES))
+    # The simplest layouts come first, and what they explain is out of the search.
+    for count, grouping, way in product(range(1, _MOST_PARTS + 1), (_stacks, _singles), ways):
+        for wholes, parts in ((ours, theirs), (theirs, ours)):
+            near = _by_layer(grouping(parts.values()))
+            for whole in list(wholes.values()):
+                choices = zip(permutations(near(_layer_of(whole.name)), count), range(_TRIES_EACH), tries, strict=False)
+                if names := next(filter(None, (_making_up(whole, each, *way) for each, _, _ in choices)), None):
+                    routes.append((whole.name, names))
+                    del wholes[whole.name]
+                    for name in names:
+                        parts.pop(name, None)
+            if not ours:
+                return [], routes
+    return list(ours), routes
+
+
+def mixed_up(routes: Iterable[Route]) -> list[str]:
+    """The names of tensors that are out of their order, or that one layer saved otherwise than the others."""
+    alike = defaultdict(list)
+    layers: dict[int | None, dict[str, tuple[str, int]]] = defaultdict(dict)
+    names = {}
+    for name, parts in sorted(routes, key=lambda route: _numbers(route[0])):
+        alike[_pattern(name), _pattern(parts[0])].append((_numbers(parts[0]), name))
+        layers[_layer_of(name)] |= {_pattern(part): (_pattern(name), place) for place, part in enumerate(parts)}
+        names[_layer_of(name), _pattern(name)] = name
+    wrong = [one[1] for own in alike.values() for one, due in zip(own, sorted(own), strict=True) if one[0] != due[0]]
+    first: dict[object, dict[str, tuple[str, int]]] = {}
+    for layer, own in layers.items():
+        usual = first.setdefault((frozenset(own), frozenset(own.values())), own)
+        wrong += [names[layer, place[0]] for part, place in own.items() if usual[part] != place]
+    return wrong
+
+
+def _layer_of(name: str) -> int | None:
+    """The 3 of `model.layers.3.mlp.weight`."""
+    return next(iter(_numbers(name)), None)
+
+
+def _kinds(ours: Iterable[Sampled], theirs: Sequence[SavedTensor]) -> list[str]:
+    """The types in which they are saved. A wide file may also hold 16-bit values, or their float32 originals."""
+    has_16_bits = not (all(each.hash.float32 for each in ours) and all(each.hash.float32 for each in theirs))
+    return list(dict.fromkeys([*(checksums.kind_of(each.stored.dtype) for each in theirs), *HALF_TYPES * has_16_bits]))
+
+
+def _in_memory(tensor: Sampled, kind: str, _: bool) -> int | None:
+    return tensor.sums.get(kind)
+
+
+def _in_its_file(tensor: SavedTensor, kind: str, is_transposed: bool) -> int | None:
+    if not tensor.sums or checksums.kind_of(tensor.stored.dtype) not in (kind, "float32"):
+        return None
+    if is_transposed:
+        return checksums.of_transposed(tensor.stored, kind)
+    return tensor.sums[kind] if kind in tensor.sums else checksums.of_stored(tensor.stored, kind)
+
+
+def _singles(parts: Iterable[_Part]) -> list[list[_Part]]:
+    return [[each] for each in parts]
+
+
+def _stacks(parts: Iterable[_Part]) -> list[list[_Part]]:
+    """Tensors whose names differ only in their last number, in its order."""
+    series = defaultdict(list)
+    for part in sorted(parts, key=lambda each: _numbers(each.name)):
+        series[_pattern(part.name), _numbers(part.name)[:-1]].append(part)
+    return [own for own in series.values() if len(own) > 1]
+
+
+def _by_layer(stacks: list[list[_Part]]) -> Callable[[int | None], list[list[_Part]]]:
+    """A tensor of no layer may belong to any."""
+    layers = defaultdict(list)
+    for stack in stacks:
+        layers[_layer_of(stack[0].name)].append(stack)
+    return lambda layer: stacks if layer is None else layers[layer] + layers[None]
+
+
+def _making_up(whole: _Part, stacks: Sequence[list[_Part]], kind: str, is_transposed: bool) -> tuple[str, ...] | None:
+    """The names of their tensors, taken in turn as in `0.w1, 0.w3, 1.w1, 1.w3`, if that gives the whole."""
+    if sum(len(own) * own[0].size for own in stacks) != whole.size or len(set(map(len, stacks))) > 1:
+        return None
+    if len({_pattern(own[0].name) for own in stacks}) < len(stacks):  # They could be out of order.
+        return None
+    in_turn, total, start = [part for row in zip(*stacks, strict=True) for part in row], 0, 0
+    for part in in_turn:
+        own = part.checksum(kind, is_transposed)
+        if own is None or (own := checksums.moved(own, kind, start)) is None:
+            return None
+        total, start = (total + own) % checksums.MODULUS, start + part.size
+    return tuple(part.name for part in in_turn) if total == whole.checksum(kind, is_transposed) else None
+
+
+@lru_cache(1 << 16)
+def _pattern(name: str) -> str:
+    return _NUMBER.sub("#", name)
+
+
+@lru_cache(1 << 16)
+def _numbers(name: str) -> tuple[int, ...]:
+    return tuple(map(int, _NUMBER.findall(name)))
