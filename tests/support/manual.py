@@ -8,10 +8,15 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
+def blocks(page, language):
+    """The page's code in that language, with each continued line joined to the next."""
+    text = (ROOT / page).read_text().replace("\\\n", "")
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text)
+
+
 def sessions(page):
     """Each command of the page's console blocks, with the lines shown under it."""
-    blocks = "".join(re.findall(r"(?ms)^```console\n(.*?)^```", (ROOT / page).read_text()))
-    steps = re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks.replace("\\\n", ""))
+    steps = re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")))
     return [(command, shown.splitlines()) for command, shown in steps]
 
 
