@@ -113,8 +113,17 @@ class SampleReader:
             "truncated": len(tokens[-1]) >= self.max_length and tokens[-1][-1] != self.tokenizer.eos_token_id,
             "completion_hash": hashlib.sha256(b"".join(each.tobytes() for each in tokens)).hexdigest()[:16],
             "metrics": metrics,
-            "completion": self._text_of(tokens[-1]) if self.keeps_text else None,
+            "completion": self._completion_of(last, tokens[-1]) if self.keeps_text else None,
         }
+
+    def _completion_of(self, row: Row, tokens: Any) -> Any:
+        """An agent's is a list of messages. The mask says which tokens the model wrote, and no tool can forge that."""
+        is_own = np.asarray(row.get("loss_mask", row.get("response_mask", ()))) != 0
+        # verl counts the prompt as a turn. A loop that masks the model's first tokens uses the mask for something else.
+        if (row.get("num_turns") or 0) <= 2 or len(is_own) != len(tokens) or not is_own[:1].any() or is_own.all():
+            return self._text_of(tokens)
+        turns = np.split(tokens, np.flatnonzero(is_own[1:] != is_own[:-1]) + 1)
+        return [{"role": "tool" if n % 2 else "assistant", "content": self._text_of(it)} for n, it in enumerate(turns)]
 
     def _text_of(self, tokens: Any) -> Any:
         """As verl decodes it for the reward function."""

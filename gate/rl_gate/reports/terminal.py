@@ -42,7 +42,7 @@ from rl_gate.samples.excerpts import (
     lines_of,
     rewards_in_words,
 )
-from rl_gate.samples.turns import Call, Piece, Result, turns_of
+from rl_gate.samples.turns import Call, Piece, Result, blocks_of, turns_of
 from rl_gate.statistics.streaks import flat_streak
 from rl_gate.verdict import (
     BenchmarkScore,
@@ -102,7 +102,7 @@ def as_text(verdict: Verdict) -> Text:
 def _waiver_lines(saved: CheckpointList, run: str | None = None, baseline: str | None = None) -> list[Text]:
     lines = []
     for step in advice.waiver_steps(saved, run, baseline):
-        lines += [Text(), Text(step.words), *(Text(_INDENT + each, "cyan") for each in step.code.split("\n"))]
+        lines += [Text(), Text(step.words), *(Text(_INDENT + each, "cyan") for each in step.code.splitlines())]
     return lines
 
 
@@ -306,7 +306,7 @@ def _said(label: str, value: Any, limit: int | None, sought: str | None) -> list
         return []
     turns = turns_of(value) if isinstance(value, list) else []
     pieces = [each for turn in turns for piece in turn.pieces for each in _labelled(turn.speaker, piece)]
-    pieces = pieces or [(label, "" if isinstance(value, list) else value)]
+    pieces = pieces or [(label, each) for each in blocks_of("" if isinstance(value, list) else value)]
     return [line for who, words in pieces for line in _quoted(shorten(who, 9), words, limit, sought)]
 
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from rl_gate.evidence.answers import REASONING_KEYS, as_text, part_in_words
@@ -17,9 +17,19 @@ _ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "id")
 _TOOL_ROLES = ("tool", "function", "ipython")
 _CALL_KEYS = ("tool_calls", "function_call")
 _KNOWN_KEYS = ("role", "type", "content", *REASONING_KEYS, *_CALL_KEYS, *_ID_KEYS)
-# How TRL reports a tool that raised, and many tools their own failure.
-_ERROR = re.compile(r"""\{['"]error['"]: ?['"]""")
-_THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
+# How TRL and verl report a tool that raised, and many tools their own failure.
+_ERROR = re.compile(r"""\{['"]error['"]: ?['"]|Error (?:when )?executing tool""")
+# A chat template may have written the opening tag.
+_THOUGHT = re.compile(r"(?:\s*<think>)?(.*?)</think>\s*", re.DOTALL)
+# Calls and results as a chat template spells them, which is how verl has them.
+_AT_TAGS = re.compile(r"(?=<tool_(?:call|response)>)|(?<=</tool_call>)|(?<=</tool_response>)")
+_FUNCTION = re.compile(r"<function=([^>\n]{1,200})>(.*)</function>", re.DOTALL)
+_RESPONSES = re.compile(
+    r"\s*(?:(?:user|tool)\s*)?<tool_response>(.*)</tool_response>\s*(?:assistant\s*(?:<think>\s*(?:</think>\s*)?)?)?",
+    re.DOTALL,
+)
+_BETWEEN_RESPONSES = re.compile(r"</tool_response>\s*<tool_response>")
+_MOST_CUTS = 200
 
 
 @dataclass
@@ -51,7 +61,6 @@ Piece = Words | Call | Result
 
 @dataclass
 class Turn:
-    number: int  # of its message, from 1
     speaker: str
     pieces: list[Piece]
 
@@ -64,19 +73,26 @@ def turns_of(messages: list[dict[str, Any]]) -> list[Turn]:
     """A result moves to its call. One that answers no call stays where it was."""
     turns: list[Turn] = []
     waiting: list[Call] = []
-    for number, message in enumerate(messages, 1):
-        pieces, kept = list(_pieces_of(message)), []
+    for message in messages:
+        asked = len(turns[-1].calls) if turns else 0
+        pieces, kept = [each for piece in _pieces_of(message) for each in _unwrapped(piece, asked)], []
         for piece in pieces:
             if isinstance(piece, Result) and (call := _call_for(piece, waiting)):
                 call.results.append(piece)
             else:
                 kept.append(piece)
-        turn = Turn(number, as_text(message.get("role") or message.get("type") or "message"), kept)
+        turn = Turn(as_text(message.get("role") or message.get("type") or "message"), kept)
         if turn.calls:
             waiting = turn.calls + waiting
         if kept or not pieces:
             turns.append(turn)
     return turns
+
+
+def blocks_of(text: str) -> list[str]:
+    """A rollout in one string, cut before each result. A tool can write any tag, so no block stands for a turn."""
+    blocks = re.split("(?=<tool_response>)", text, maxsplit=_MOST_CUTS)
+    return [each.strip("\n") for each in blocks if each.strip()] if blocks[1:] else blocks
 
 
 def calls_in_brief(turns: list[Turn]) -> str:
@@ -97,6 +113,15 @@ def texts_in(value: Text | None) -> Iterator[str]:
             yield from (piece.name, piece.id, *(text for argument in piece.arguments for text in argument))
         else:
             yield from (piece.name, piece.id, piece.text) if isinstance(piece, Result) else (piece.text,)
+
+
+def _unwrapped(piece: Piece, calls: int) -> list[Piece]:
+    """One message can hold the results of all calls. If they are not as many, a tool may have written tags itself."""
+    if not isinstance(piece, Result) or piece.id or not (found := _RESPONSES.fullmatch(piece.text)):
+        return [piece]
+    texts = _BETWEEN_RESPONSES.split(found[1])
+    own = (each.strip("\n") for each in (texts if len(texts) == calls else [found[1]]))
+    return [replace(piece, text=each, is_error=piece.is_error or bool(_ERROR.match(each))) for each in own]
 
 
 def _call_for(result: Result, calls: list[Call]) -> Call | None:
@@ -120,7 +145,16 @@ def _pieces_of(message: dict[str, Any]) -> Iterator[Piece]:
     if role == "assistant" and isinstance(content, str) and (found := _THOUGHT.match(content)):
         yield from [Words("reasoning", found[1].strip())] if found[1].strip() else []
         content = content[found.end() :]
-    yield from map(_part, _listed(content))
+    if (
+        role == "assistant"
+        and isinstance(content, str)
+        and "</tool_call>" in content
+        and not any(map(message.get, _CALL_KEYS))
+    ):
+        blocks = filter(str.strip, _AT_TAGS.split(content, _MOST_CUTS))
+        yield from (_call_in(each) or Words("text", each.strip("\n")) for each in blocks)
+    else:
+        yield from map(_part, _listed(content))
     yield from (_call(each) for key in _CALL_KEYS for each in _listed(message.get(key)))
     if others := {key: value for key, value in message.items() if key not in _KNOWN_KEYS and value}:
         yield Words("text", _readable(others))
@@ -146,6 +180,19 @@ def _call(given: Any) -> Call:
     arguments = _parsed(function.get("arguments", function.get("input", None if name else call)))
     named = arguments.items() if isinstance(arguments, dict) else [("", arguments)] if arguments else []
     return Call(name, _id_of(call), [(key, _readable(value)) for key, value in named])
+
+
+def _call_in(block: str) -> Call | None:
+    """As JSON, or in the tags of Qwen3-Coder. One that is broken was not run, and stays text."""
+    if not (block.startswith("<tool_call>") and block.endswith("</tool_call>")):
+        return None
+    inner = block.removeprefix("<tool_call>").removesuffix("</tool_call>").strip()
+    if found := _FUNCTION.fullmatch(inner):
+        before, *given = (each.strip().removesuffix("</parameter>") for each in found[2].split("<parameter="))
+        arguments = [(name, value.strip("\n")) for name, _, value in (each.partition(">") for each in given)]
+        return None if before else Call(found[1], "", arguments)
+    call = _parsed(inner)
+    return _call(call) if isinstance(call, dict) and call.keys() == {"name", "arguments"} else None
 
 
 def _result(message: dict[str, Any]) -> Result:
