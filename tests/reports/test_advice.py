@@ -8,6 +8,7 @@ import pytest
 from rl_gate.reports import advice, html
 from support.advice import stopped_after_a_collapse
 from support.command import rl_gate
+from support.pages import with_a_fallen_eval
 from support.runs import Run
 
 
@@ -34,11 +35,43 @@ def test_the_finding_and_the_table_name_the_same_checkpoint_although_a_later_one
     assert "version 20: judge it with --checkpoint 'step 20'." in verdict.check("no-collapse").findings[0].remedy
 
 
-def test_no_waiver_is_advised_where_it_would_not_be_enough(folder):
-    run = stopped_after_a_collapse(folder).change({"grad_norm": "NaN"}, "rl_round_end", round=range(60))
-    verdict = run.judge()
+def test_so_they_do_where_only_the_last_eval_shows_the_fall():
+    verdict = with_a_fallen_eval().with_checkpoint(30, {"model.pt": b"a"}, path="out/30").judge()
+    assert (verdict.saved.best, "--checkpoint out/30" in verdict.check("no-collapse").findings[0].remedy) == (30, True)
+
+
+@pytest.mark.parametrize("later", [0, 25], ids=["listed", "too early to be listed"])
+def test_with_a_second_blocker_the_waiver_is_named_and_so_is_what_is_left(folder, later):
+    run = stopped_after_a_collapse(folder, run_id="exp").change({"truncated": True})
+    for number in range(later):
+        run.with_checkpoint(60, {"copy.pt": bytes([number])})
+    done = rl_gate("judge", run.save(folder / "run.jsonl"), "--policy", strict(folder))
+    assert "It is also blocked by truncation." in done.out
+    assert "will still be blocked by truncation, and" in done.out
+    waiver, flags = re.search(r"(\[\[waivers.*?)\n\n.*?(--policy [^\n]*)", done.out, re.DOTALL).groups()
+    for waivers, blocked in ((waiver, ["truncation"]), (f"{waiver}\n{waiver.replace('finished', 'truncation')}", [])):
+        strict(folder, waivers)
+        checks = rl_gate("judge", "run.jsonl", *shlex.split(flags), "--json").json()["checks"]
+        assert [each["id"] for each in checks if each["status"] in ("fail", "inconclusive")] == blocked
+
+
+def strict(folder, waivers=""):
+    (folder / "waiver.toml").write_text(f'[checks.truncation]\nlevel = "required"\n{waivers}')
+    return "waiver.toml"
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda run: run.drop(policy_version=3, index=1, group_index=0),
+        lambda run: run.change({"weights_hash": "ab" * 32}, "rl_publication"),
+        lambda run: run.drop("rl_checkpoint", policy_version=range(41)),
+    ],
+    ids=["samples are lost", "it never trained", "all are from after the fall"],
+)
+def test_no_waiver_is_advised_where_no_checkpoint_is_worth_promoting(folder, spoil):
+    verdict = spoil(stopped_after_a_collapse(folder)).judge()
     assert (verdict.saved.needed_waiver, "waiver" in verdict.check("finished").findings[0].remedy) == (None, False)
-    assert "No checkpoint passes" in verdict.check("no-collapse").findings[0].remedy
 
 
 def test_a_live_run_says_how_far_it_has_come(folder):

@@ -5,6 +5,7 @@ import re
 from datetime import timedelta
 from typing import NamedTuple, TypeVar
 
+from rl_gate.judging.advice import other_blockers
 from rl_gate.policy.waivers import today
 from rl_gate.verdict import CheckpointList, ListedCheckpoint, StoredVerdict, Verdict
 
@@ -30,7 +31,7 @@ Shown = TypeVar("Shown", bound=Verdict)
 
 class Step(NamedTuple):
     words: str
-    code: str  # to copy
+    code: str  # to copy, if any
 
 
 def judge_command(run: str, baseline: str | None = None, checkpoint: str | None = None) -> str:
@@ -86,6 +87,7 @@ def waiver_steps(saved: CheckpointList, run: str | None = None, baseline: str | 
                 "\n".join(["[[waivers]]", *table, f"expires = {expires}"]),
             ),
             Step("Then judge the run again with:", f"--policy waiver.toml {best.as_a_flag}"),
+            *_what_is_left(saved),
         ]
     request = (
         f'curl "$RL_GATE_SERVER/v1/runs/{run}/waivers" \\',
@@ -98,4 +100,16 @@ def waiver_steps(saved: CheckpointList, run: str | None = None, baseline: str | 
             "Then have it judged. If you give its path in the place of the digest, its tensors are checked too:",
             judge_command(run, baseline, best.digest),
         ),
+        *_what_is_left(saved),
     ]
+
+
+def _what_is_left(saved: CheckpointList) -> list[Step]:
+    """No waiver of these is written out, as nobody should paste one before reading the finding."""
+    if not (others := other_blockers(saved)):
+        return []
+    words = (
+        f"That verdict will still be blocked by {' and '.join(others)}, and will say what to do. If you accept a "
+        "finding, waive its check in the same way, with your own reason and the status that it has there."
+    )
+    return [Step(words, "")]

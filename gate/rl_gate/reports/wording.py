@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rl_gate.checks.catalog import BY_ROLE, CHECKS
 from rl_gate.checks.declaration import Role
 from rl_gate.evidence.exports import IN_WORDS
+from rl_gate.judging.advice import other_blockers
 from rl_gate.verdict import (
     CheckpointList,
     CheckResult,
@@ -83,6 +84,11 @@ def stretch_of(check: CheckResult) -> str | None:
     return f"in {unit} {first:,}" if first == last else f"from {unit} {first:,} to {last:,}"
 
 
+def question_of(check_id: str) -> str:
+    """A stored verdict may have a check that this release lacks."""
+    return CHECKS[check_id].question if check_id in CHECKS else ""
+
+
 def needing_attention(verdict: Verdict) -> list[CheckResult]:
     """The gravest first."""
     checks = sorted(verdict.checks, key=lambda check: check.waiver is None)
@@ -133,6 +139,7 @@ def checkpoint_rows(saved: CheckpointList) -> list[tuple[ListedCheckpoint, str, 
         said = [", ".join(each.blocked_by)]
         if each is best:
             said = [f"best, once {saved.needed_waiver.check} is waived" if saved.needed_waiver else "best"]
+            said += [f"also blocked by {', '.join(others)}"] if (others := other_blockers(saved)) else []
         if source := each.export_of:
             said.append(f"export of {clip(paths.get(source) or source[:19], 80)}, whose score this is")
         rows.append((each, "none" if each.score is None else f"{each.score:.4g}", "; ".join(filter(None, said))))
@@ -156,7 +163,8 @@ def _checkpoints_in_brief(saved: CheckpointList) -> str:
         )
     waived = f"with a waiver of {saved.needed_waiver.check}, " if saved.needed_waiver else ""
     place = f", at {clip(best.path, LONGEST_PATH)}" if best.path else ""
-    return f"{passing_in_words(saved)}; {waived}the best is version {best.policy_version}{place}"
+    also = f", but it is also blocked by {', '.join(others)}" if (others := other_blockers(saved)) else ""
+    return f"{passing_in_words(saved)}; {waived}the best is version {best.policy_version}{place}{also}"
 
 
 def progress_in_a_sentence(progress: Progress) -> str:
