@@ -19,7 +19,8 @@ def chart_titles(page):
 
 
 def images(page):
-    return [base64.b64decode(found).decode() for found in re.findall(r"svg\+xml;base64,([^\"]+)", page)]
+    charts = page.partition('<div class="charts">')[2]
+    return [base64.b64decode(found).decode() for found in re.findall(r"svg\+xml;base64,([^\"]+)", charts)]
 
 
 def marks_of(verdict):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # These keep the page under 1 MB, whatever the run holds.
 _MAX_BYTES, _MAX_ROWS = 1_000_000, 50
-_FINER_POINTS, _CURVES_OF_FINDINGS = (10_000, 3_000, 1_000), (None, 16, 4)
+_FINER_POINTS, _CURVES_THAT_ALWAYS_FIT = (10_000, 3_000, 1_000), 4
 _FINDING_BYTES_PER_CHECK, _FINDING_BYTES = 10_000, 60_000
 _CHARACTERS_PER_TEXT, _CHECKS_AT_FULL_LENGTH = 500, 14
 
@@ -58,12 +58,12 @@ def render(
     """`notice` says why the verdict is stale or not promotable. `finer` gives its series in up to so many points."""
     page = environment().get_template("report.html")
     words = about_verdict(advice.for_its_reader(verdict), notice, examples)
-    for most in _CURVES_OF_FINDINGS:
-        series = verdict.series.model_copy(update={"named": verdict.series.named[:most]})
-        plain = page.render(values := words | about_charts(verdict.model_copy(update={"series": series})))
-        if (room := _MAX_BYTES - len(plain.encode())) > 0:
-            break
-    detail = finer and _detail_that_fits(series, finer, room)
+    plain = page.render(values := words | about_charts(verdict))
+    if len(plain.encode()) >= _MAX_BYTES:
+        series = verdict.series.model_copy(update={"named": verdict.series.named[:_CURVES_THAT_ALWAYS_FIT]})
+        values = words | about_charts(verdict.model_copy(update={"series": series})) | {"glances": {}}
+        plain = page.render(values)
+    detail = finer and _detail_that_fits(verdict.series, finer, _MAX_BYTES - len(plain.encode()))
     return page.render(values, detail=detail) if detail else plain
 
 
@@ -107,6 +107,8 @@ def about_drawn(planned: Sequence["Chart"], series: Series, marks: Marks) -> dic
     return {
         "marks": marks,
         "charts": charts,
+        # A small copy of its first chart stands beside each finding that blocks.
+        "glances": {mark.check.id: chart for chart in reversed(charts) for mark in chart.marks if mark.check.blocks},
         "plots": interactive.as_json(charts, series, marks),
         "bundle": interactive.bundle() if charts else None,
     }
@@ -126,8 +128,10 @@ def _with_flags(text: str, pages: Callable[[str], tuple[str, str] | None] | None
             pieces.append(piece or "")
         elif pages and (page := pages(piece)):
             pieces.append(Markup('<a href="{1}">{0}</a>').format(*page))
+        elif number % 3 == 1:
+            pieces.append(Markup('<code class="whole">{}</code>').format(_with_flags(piece)))
         else:
-            pieces.append(Markup('<code class="{}">{}</code>').format("whole" if number % 3 == 1 else "flag", piece))
+            pieces.append(Markup('<code class="flag">{}</code>').format(piece))
     return Markup().join(pieces)
 
 

@@ -71,6 +71,18 @@ def test_a_drag_reaches_single_rounds_a_click_opens_one_and_back_keeps_the_zoom(
         assert page.inner_text("#zoom output") == zoom
 
 
+def test_a_comparison_zooms_to_single_rounds_too(site):
+    with site("/compare?a=fallen&b=dip") as page:
+        point(page, 0.607)
+        page.mouse.down()
+        point(page, 0.627)
+        page.mouse.up()
+        settled(page)
+        place, *values = point(page, 0.52)
+        assert re.fullmatch(r"round 1,2(3[5-9]|4[0-4])", place)
+        assert values == ["fallen", "none", "dip", "0"]
+
+
 def test_a_finger_zooms_on_what_it_tapped_and_has_a_link_to_its_samples(site, tmp_path):
     with site("/runs/dip", NARROW, has_touch=True, is_mobile=True, color_scheme="dark") as page:
         area = page.locator(".u-over").first
@@ -91,6 +103,7 @@ def test_a_finding_leads_to_its_chart_and_that_to_the_eval(site, tmp_path):
         for check, title in (("truncation", "Truncated"), ("no-collapse", "Evals")):
             page.locator(f"#{check} .where a").click()
             assert page.inner_text("figure:has(:target) b") == title
+        assert page.inner_text("#no-collapse .glance") == "Evals"
         assert fits_a_phone_in_the_dark(page, tmp_path / "run")
         assert point(page, 0.95, page.locator("figure:has(:target)"))[0] == "version 40"
         click(page)

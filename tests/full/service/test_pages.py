@@ -1,4 +1,4 @@
-"""The pages in Chromium. Every visit goes through a proxy with a path prefix, so a link that is not relative fails."""
+"""The pages in Chromium, on both databases. A proxy adds a path prefix, so a link that is not relative fails."""
 
 import re
 
@@ -58,10 +58,11 @@ def add_runs(server, folder):
     server.add(LONG_NAME, collapsed_with_text().killed_at(policy_version=25).to_bytes())
 
 
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def site(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
-    database = open_database(folder / "rl-gate.db")
+    is_sqlite = request.param == "sqlite"
+    database = open_database(folder / "rl-gate.db" if is_sqlite else request.getfixturevalue("new_address")())
     strict = {"waived": {"checks": {"truncation": {"level": "block"}}}}
     with (
         serving(database, new_token(database, name="release-team"), policy_for=strict) as server,
@@ -167,7 +168,7 @@ def test_a_runs_page_leads_with_the_cause_where_it_began_and_the_checkpoints(sit
         assert page.inner_text("#standing") == "The checkpoint of version 40 may be promoted"
         follow(page, "may be promoted")
         assert page.inner_text("#standing") == "This checkpoint may be promoted"
-        assert "version 40" in page.inner_text("p:has(#standing)")
+        assert "version 40" in page.inner_text(".banner")
 
 
 def test_one_click_leads_from_a_finding_to_its_samples_and_another_to_a_task_early_and_late(site):
@@ -189,7 +190,7 @@ def test_one_click_leads_from_a_finding_to_its_samples_and_another_to_a_task_ear
         page.get_by_role("searchbox").fill("add 17 AND")
         follow(page, "Search", "button")
         assert page.locator("mark").all_inner_texts() == ["Add 17 and"]
-        follow(page, "Back to the run")
+        follow(page, "Overview")
         assert page.title().startswith("FAIL: collapsed")
 
 
@@ -332,7 +333,7 @@ def test_a_reader_is_asked_once_for_a_text_token_and_keeps_both(site, tmp_path):
         follow(page, "Samples")
         assert "the sum is" in page.inner_text(".sample pre")
         page.goto(f"{site.url}/runs/collapsed/verdicts")
-        follow(page, "The run and its latest verdict")
+        follow(page, "Overview")
         follow(page, "Samples")
         follow(page, "All runs")
         assert page.inner_text("h1") == "Runs"

@@ -52,6 +52,34 @@ def test_the_commands_that_status_prints_keep_the_baseline(server, run, folder):
     assert server.command(*commands.pop().split()).code == 0
 
 
+def test_a_limited_token_repeats_a_comparison_with_another_teams_run_and_makes_no_new_one(server, run, folder):
+    server.add(rival := unique(), Run(30).with_eval(30, 100, 0.3).to_bytes())
+    server.add(run, stopped_after_a_collapse(folder).with_eval(20, 100, 0.9).to_bytes())
+    team = Api(server.url, new_token(server.database, runs=[run]))
+    refused, absent = (team.command("status", run, "--baseline", each) for each in (rival, "absent"))
+    assert (refused.code, refused.err, "a token that sees both" in refused.err) == (2, absent.err, True)
+    server.judge(run, baseline=rival)
+    command = re.search(r"rl-gate (status [^`\n]*)", team.command("status", run).out)[1]
+    assert (f"--baseline {rival}" in command, command in words_of(team, f"/runs/{run}")) == (True, True)
+    assert not re.search(f'href="[^"]*{rival}', team.get(f"/runs/{run}").text)
+    team.post(f"/v1/runs/{run}/waivers", json=WAIVER | {"check": "finished"}).raise_for_status()
+    assert team.command(*command.split()).code == 0
+    for grown in (run, rival):
+        server.add(grown, b"\n")
+        assert team.command(*command.split()).code == 2
+        assert "--baseline" not in words_of(team, f"/runs/{run}")
+        server.judge(run, baseline=rival)
+
+
+def test_a_run_that_was_judged_only_with_a_checkpoint_says_that_this_may_be_promoted(server, run, folder):
+    server.add(run, (tape := stopped_after_a_collapse(folder, "completed")).to_bytes())
+    server.judge(run, checkpoint=digest_at(tape, 20))
+    page = server.get(f"/runs/{run}").text
+    assert (f"<title>CHECKPOINT 20 PASSES: {run}" in page, 'role="alert"' in page) == (True, False)
+    server.add(run, b"\n")
+    assert f"<title>STALE: {run}" in server.get(f"/runs/{run}").text
+
+
 def test_all_checkpoints_are_listed_whole(server, run):
     tape, folder = Run(100, 8, chance=lambda at: 0.8 if at < 0.7 else 0.02), "/mnt/" + "long/" * 80
     for version in range(4, 101, 4):
@@ -60,6 +88,7 @@ def test_all_checkpoints_are_listed_whole(server, run):
     assert len(server.judge(run)["saved"]["checkpoints"]) < 25
     until(lambda: "17 of 25 pass" in words_of(server, f"/runs/{run}"))
     words = words_of(server, f"/runs/{run}")
+    assert re.search("pass best .* 21 more, of which 16 pass", words)
     assert all(f"{folder}{version} {digest_at(tape, version)}" in words for version in range(4, 101, 4))
 
 
@@ -97,7 +126,7 @@ def test_the_list_shows_score_profile_and_warnings(server, run):
     server.add(run, Run(30).change({"truncated": True}).with_eval(30, 50, 1).to_bytes())
     server.judge(run)
     assert re.search(
-        r"warnings?: [a-z, -]*truncation.* ended at round 30 1 eval default", words_of(server, f"/?q={run}")
+        r"warnings?, from [a-z, -]*truncation.* ended at round 30 1 eval default", words_of(server, f"/?q={run}")
     )
 
 

@@ -24,38 +24,51 @@ _CHARTED |= {"length": "Length", "entropy": "Entropy", "kl": "KL"}
 _SHARES = ("success_rate", "varying_share")
 _STYLES = ("solid", "dashed", "dotted")
 
+Sides = Sequence[Sequence[tuple[str, Series]]]  # each run's name and series
 _Drawn = list[tuple[Line, Series]]  # a line with no values yet, and its run
 
 
-def about_sides(sides: Sequence[Sequence[tuple[str, Series]]]) -> dict[str, Any]:
-    """What charts.html needs to draw each run of each side, on an axis that has the points of them all."""
+def about_sides(sides: Sides) -> dict[str, Any]:
+    """What charts.html needs to draw each run of each side."""
+    charts, axis = charts_of_sides(sides)
+    return about_drawn(charts, axis, Marks(extent_of(axis), [], [])) if axis.round else {"charts": []}
+
+
+def charts_of_sides(sides: Sides) -> tuple[list[Chart], Series]:
+    """With an axis that has the points of them all."""
     runs = [
         (Line(np.zeros(0), name, colour, style), series)
         for side, colour in zip(sides, COLOURS, strict=False)
         for (name, series), style in zip(side, cycle(_STYLES))
-        if series.round
     ]
-    if not runs:
-        return {"charts": []}
-    by_episode = all(series.episodes for _, series in runs)
-    points = sorted({each for _, series in runs for each in (series.episodes if by_episode else series.round)})
-    axis = Series(first_round=points, round=points, episodes=points if by_episode else [])
-    charts = list(_of_training(runs, axis))
+    trained = [(line, series) for line, series in runs if series.round]
+    if trained and all(series.episodes for _, series in trained):
+        points = sorted({each for _, series in trained for each in series.episodes})
+        axis = Series(first_round=points, round=points, episodes=points)
+    else:
+        spans = sorted(span for _, series in trained for span in zip(series.round, series.first_round, strict=True))
+        axis = Series(first_round=list(dict(spans).values()), round=list(dict(spans)))
+    charts = list(_of_training(trained, axis))
     charts[2:2] = _of_evals(runs)
-    return about_drawn(charts, axis, Marks(extent_of(axis), [], []))
+    return charts, axis
 
 
 def _of_training(runs: _Drawn, axis: Series) -> Iterator[Chart]:
     for key, title in _CHARTED.items():
-        recorded = ((line, it.episodes if axis.episodes else it.round, getattr(it, key)) for line, it in runs)
-        lines = [
-            line._replace(values=_along(axis.round, x, values))
-            for line, x, values in recorded
-            if any(each is not None for each in values)
-        ]
+        lines = [_on(axis, line, it, key) for line, it in runs if any(each is not None for each in getattr(it, key))]
         if lines:
             is_share = key in _SHARES and not any((line.values > 1).any() for line in lines)
             yield Chart(title, "in training", lines, is_share=is_share)
+
+
+def _on(axis: Series, line: Line, series: Series, key: str) -> Line:
+    own = series.episodes if axis.episodes else series.round
+    line = line._replace(values=_along(axis.round, own, getattr(series, key)))
+    if (extremes := series.extremes.get(key)) is None:
+        return line
+    low, high = edges = np.full((2, len(axis.round)), np.nan)
+    edges[:, np.searchsorted(axis.round, own)] = drawing.floats(extremes.low), drawing.floats(extremes.high)
+    return line._replace(extremes=(low, high))
 
 
 def _of_evals(runs: _Drawn) -> Iterator[Chart]:

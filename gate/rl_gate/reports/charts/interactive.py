@@ -39,9 +39,9 @@ def as_json(charts: Sequence[Chart], series: Series, marks: Marks) -> Markup:
     return _dumped(plots)
 
 
-def detail_as_json(series: Series, first: int = 1) -> Markup:
+def detail_as_json(series: Series, first: int = 1, charts: Sequence[Chart] | None = None) -> Markup:
     """The numbers that a zoomed chart shows. `first` is the episode at which they begin."""
-    return _dumped(_numbers(list(charts_of(series, of_a_stretch=True)), series, first))
+    return _dumped(_numbers(list(charts_of(series, of_a_stretch=True)) if charts is None else charts, series, first))
 
 
 def _dumped(value: object) -> Markup:

@@ -31,7 +31,7 @@ _SHARES = {"truncated": "Truncated", "flat_groups": "Groups that do not vary", "
 _TITLES = {"reward": "Reward", "loss": "Loss", "lr": "Learning rate", "logprob_gap": "Log-probability gap"} | _SHARES
 # What checks count: a title, and what it is a share of.
 _COUNTED = {
-    "unsound_answers": ("Blank or looping", "the rewarded answers that were read"),
+    "unsound_answers": ("Blank or looping", "rewarded answers read"),
     "commonest_answer": ("The commonest late answer", "all answers"),
     "commonest_two_answers": ("The two commonest late answers", "all answers"),
     "copied_answers": ("Copies within a group", "long answers"),

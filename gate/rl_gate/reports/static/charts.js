@@ -231,7 +231,7 @@
       },
       scales: { x: { time: false, range: () => axis.shown }, y: { range: (_, low, high) => rangeOf(plot, axis, low, high) } },
       series: [{}, ...lines, ...edges],
-      bands: plot.hasBand ? [{ series: [count + 2, count + 1], fill: `${plot.lines[0].colour}2e` }] : [],
+      bands: plot.hasBand ? [{ series: [count + 2, count + 1], fill: `${plot.lines[0].colour}1c` }] : [],
       axes: [
         { ...look, grid: { show: false }, border: { show: true, stroke: plots.ink, width: 1 }, size: 22, space: 80,
           label: axis.unit, labelFont: FONT, labelSize: 16, incrs: steps, values: (_, ticks) => ticks.map(whole) },

@@ -13,7 +13,7 @@ from rl_gate.service.routes.declaration import ABSENT, JSON, MAX_NUMBER, Guarded
 from rl_gate.service.state import service_of
 from rl_gate.verdict import Quantity, Series, Verdict
 
-_POINTS = 1000
+ZOOMED_POINTS = 1000
 _LONGEST_CURVES = 4000  # characters, as a proxy limits an address
 _CURVES = TypeAdapter(list[Quantity])
 
@@ -44,7 +44,7 @@ async def chart_points(
         raise Refusal(422, 'The parameter curves must be a JSON list, such as [{"curve": "truncated"}].') from None
     service = service_of(request)
     judged = None if verdict_id is None else await run_in_threadpool(service.as_judged, run, verdict_id)
-    series = await service.inspect(run, "series", about, Zoom(_POINTS, (first, last)), judged)
+    series = await service.inspect(run, "series", about, Zoom(ZOOMED_POINTS, (first, last)), judged)
     return Response(await service.workers.painter.call(__name__, "paint", series, max(first, 1)), media_type=JSON)
 
 

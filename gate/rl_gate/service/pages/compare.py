@@ -7,14 +7,18 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from starlette.concurrency import run_in_threadpool
 
+from rl_gate.judging.series import Zoom
 from rl_gate.judging.side_by_side import SideBySide
-from rl_gate.service.pages.templating import Visitor, fill, visitor_of
+from rl_gate.service.pages.charts import ZOOMED_POINTS, Step
+from rl_gate.service.pages.templating import Visitor, fill, query_string, visitor_of
 from rl_gate.service.pages.views import RunLinks, State, latest_of, state_of
+from rl_gate.service.refusals import Refusal
 from rl_gate.service.routes.access import caller_of, require_run
-from rl_gate.service.routes.declaration import GuardedRoute, needs
+from rl_gate.service.routes.declaration import JSON, GuardedRoute, needs
 from rl_gate.service.state import Service, service_of
 from rl_gate.service.store.listing import Paging
 from rl_gate.service.store.tokens import Caller
+from rl_gate.verdict import Series
 from rl_gate_tape.client import RUN_PATTERN
 
 # A worker keeps the scans of twice as many.
@@ -47,9 +51,7 @@ class Choice(NamedTuple):
 async def compare_page(request: Request, a: Side = "", b: Side = "") -> Response:
     """Which is better, under the policy of B. With a side missing, a form that asks for it."""
     service, caller = service_of(request), caller_of(request)
-    first, second = (tuple(side.replace(",", " ").split()) for side in (a, b))
-    for run in (*first, *second):
-        require_run(caller, run)
+    first, second = _runs_in(a, caller), _runs_in(b, caller)
     choice, basis = await run_in_threadpool(_look_up, service, caller, first, second, visitor_of(request))
     if not (first and second) or len({*first, *second}) < len(first + second):
         return HTMLResponse(await run_in_threadpool(paint, choice, None))
@@ -58,6 +60,26 @@ async def compare_page(request: Request, a: Side = "", b: Side = "") -> Response
     found = await service.recent.get((first, second, basis), work_out)
     draw = partial(service.workers.painter.call, __name__, "paint", choice, found)
     return HTMLResponse(await service.recent.get((choice, basis), draw))
+
+
+@router.get("/compare/chart", **needs("read", 404, gives=JSON))
+async def compared_points(request: Request, a: Side, b: Side, first: Step, last: Step) -> Response:
+    """The points of a comparison's zoomed charts, for the page's script. They hold no text."""
+    service, zoom = service_of(request), Zoom(ZOOMED_POINTS, (first, last))
+    sides = [_runs_in(side, caller_of(request)) for side in (a, b)]
+    if not all(sides):
+        raise Refusal(422, "Name a run on each side.")
+    # The worker that compared them has their scans.
+    series_of = partial(service.with_scan, sides[1][0], "series", service.policies.of(sides[1][0]))
+    found = [[(run, await series_of(run, (), zoom, None)) for run in side] for side in sides]
+    return Response(await service.workers.painter.call(__name__, "paint_points", found, max(first, 1)), media_type=JSON)
+
+
+def _runs_in(side: str, caller: Caller) -> tuple[str, ...]:
+    runs = tuple(side.replace(",", " ").split())
+    for run in runs:
+        require_run(caller, run)
+    return runs
 
 
 def _look_up(
@@ -84,4 +106,15 @@ def paint(choice: Choice, found: SideBySide | None) -> str:
     from rl_gate.reports.charts.comparison import about_sides
 
     sides = [[(run, found.series[run]) for run in side] for side in (choice.a, choice.b)]
+    # A stretch is of rounds or of episodes, so it cannot be asked of runs that differ in that.
+    if len({bool(series.episodes) for series in found.series.values() if series.round}) == 1:
+        values["chart_links"] = {"detail": f"compare/chart{query_string(a=','.join(choice.a), b=','.join(choice.b))}"}
     return fill("compare.html", **values, **about_sides(sides))
+
+
+def paint_points(sides: list[list[tuple[str, Series]]], first: int) -> str:
+    from rl_gate.reports.charts.comparison import charts_of_sides
+    from rl_gate.reports.charts.interactive import detail_as_json
+
+    charts, axis = charts_of_sides(sides)
+    return str(detail_as_json(axis, first, charts))

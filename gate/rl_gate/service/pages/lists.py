@@ -34,6 +34,7 @@ class ListedRun(NamedTuple):
     state: State
     profile: str
     blocked_by: list[str]
+    cause: str
     warnings: list[str]
     cleared: Row[Any] | None  # the verdict on its newest checkpoint that may be promoted
     progress: Progress | None
@@ -76,11 +77,11 @@ def _as_judged(service: Service, rows: list[Row[Any]]) -> list[ListedRun]:
     cleared, runs = service.verdicts.cleared([row.name for row in rows]), []
     for row in rows:
         if row.id is None:
-            runs.append(ListedRun(row, state_of(row), service.policies.of(row.name).profile, [], [], None, None))
+            runs.append(ListedRun(row, state_of(row), service.policies.of(row.name).profile, [], "", [], None, None))
         else:
-            profile, blocked_by, warnings, progress = service.verdicts.brief(row.id, row.created_at)
+            profile, blocked_by, cause, warnings, progress = service.verdicts.brief(row.id, row.created_at)
             now = progress if is_whole(row) else None
-            runs.append(ListedRun(row, state_of(row), profile, blocked_by, warnings, cleared.get(row.name), now))
+            runs.append(ListedRun(row, state_of(row), profile, blocked_by, cause, warnings, cleared.get(row.name), now))
     return runs
 
 

@@ -69,7 +69,7 @@ class RunView(NamedTuple):
     heard_at: str
     latest: State
     is_latest: bool
-    opens_the_gate: bool  # for its own checkpoint, where it is not the verdict that the run stands on
+    clears_a_checkpoint: bool  # whether the verdict shown lets its checkpoint be promoted, and is not the run's own
     verdict: StoredVerdict | None
     notice: str | None
     baseline: Baseline
@@ -129,21 +129,14 @@ async def _with_all_checkpoints(service: Service, view: RunView) -> RunView:
 def _look_up(service: Service, caller: Caller, run: str, verdict_id: int | None) -> tuple[RunView, bool]:
     """The view, and whether the tape goes on beyond its verdict."""
     verdicts, latest = service.verdicts, latest_of(service, caller, run)
-    standing = standing_of(latest)
     state = state_of(latest)
     row = verdicts.by_id(shown) if (shown := verdict_id or latest.id) else None
     if shown and (row is None or row.run != run):
         raise Refusal(404, f"The run {run} has no verdict {shown}.")
     verdict = None if row is None else StoredVerdict.model_validate_json(as_json(row, caller))
-    is_latest, notice, opens_the_gate = shown == latest.id, None, False
-    if row is not None and not is_latest:
-        own = verdicts.latest(run, row.asked) if row.asked else None
-        opens_the_gate = own is not None and own.id == row.id and standing_of(own).reason is None
-        notice = None if opens_the_gate else _why_not_the_latest(row, latest)
-    elif standing.stale or latest.verdict == "pass":
-        notice = standing.reason
-    elif row is not None and row.subject != Subject.RUN:
-        notice = f"This verdict is about one checkpoint, of version {row.judged_version}. Judge the run without one."
+    is_latest = shown == latest.id
+    own = verdicts.latest(run, row.asked) if row and row.asked and not (is_latest and state.is_promotable) else None
+    clears_a_checkpoint = own is not None and own.id == shown and standing_of(own).reason is None
     history = service.listing.verdicts(caller, Paging(_HISTORY), run=run)
     # A log can be pushed with the answers that its trainer logged.
     has_samples = (verdict is not None and not _is_of_a_log(verdict)) or service.tapes.state(run).has_text
@@ -153,9 +146,9 @@ def _look_up(service: Service, caller: Caller, run: str, verdict_id: int | None)
         heard_at=latest.updated_at,
         latest=state,
         is_latest=is_latest,
-        opens_the_gate=opens_the_gate,
+        clears_a_checkpoint=clears_a_checkpoint,
         verdict=verdict,
-        notice=notice,
+        notice=None if row is None or clears_a_checkpoint else _why_set_aside(row, latest),
         baseline=baseline_of(service, caller, row),
         gates={digest: _gate_of(own) for digest, own in verdicts.of_checkpoints(run).items()} if is_latest else {},
         waivers=_waivers(service, run, verdict),
@@ -170,7 +163,12 @@ def _is_of_a_log(verdict: Verdict) -> bool:
     return verdict.evidence.completeness == "metrics" and not verdict.stats.samples
 
 
-def _why_not_the_latest(row: Row[Any], latest: Row[Any]) -> str:
+def _why_set_aside(row: Row[Any], latest: Row[Any]) -> str | None:
+    if row.id == latest.id:
+        if (standing := standing_of(latest)).stale or row.verdict == "pass":
+            return standing.reason
+        on_one = f"This verdict is about one checkpoint, of version {row.judged_version}. Judge the run without one."
+        return None if row.subject == Subject.RUN else on_one
     if row.is_replaced:
         return "This is an earlier verdict. The server has since judged the run again by itself."
     if row.subject == Subject.STRANGER:

@@ -78,7 +78,8 @@ class State(NamedTuple):
 class Baseline(NamedTuple):
     name: str | None = None
     is_deleted: bool = False
-    to_beat: str | None = None  # its name, if the reader can open a run of that name
+    to_beat: str | None = None  # its name, if the reader can have the run judged against a run of that name
+    is_readable: bool = False
 
 
 class Entry(NamedTuple):
@@ -128,11 +129,14 @@ def stage_of(progress: Progress | None, heard_at: str) -> State | None:
 
 
 def baseline_of(service: Service, caller: Caller, row: Row[Any] | None) -> Baseline:
-    if row is None or row.baseline is None or not caller.may_see(row.baseline):
-        return Baseline(row.baseline if row else None)
+    if row is None or row.baseline is None:
+        return Baseline()
+    if not caller.may_see(row.baseline):
+        may_compare = service.verdicts.may_compare(caller, row.run, row.baseline)
+        return Baseline(row.baseline, to_beat=row.baseline if may_compare else None)
     if service.tapes.size(row.baseline) is None:
         return Baseline(row.baseline, is_deleted=True)
-    return Baseline(row.baseline, service.tapes.state(row.baseline).uid != row.baseline_uid, row.baseline)
+    return Baseline(row.baseline, service.tapes.state(row.baseline).uid != row.baseline_uid, row.baseline, True)
 
 
 def entries_of(service: Service, caller: Caller, page: Page, latest: Row[Any], state: State) -> list[Entry]:

@@ -26,7 +26,7 @@ from rl_gate.service.routes.declaration import (
 from rl_gate.service.state import service_of
 from rl_gate.service.store.listing import Paging
 from rl_gate.service.store.standing import standing_of
-from rl_gate.service.store.verdicts import as_json
+from rl_gate.service.store.verdicts import as_json, foreign_baseline
 from rl_gate.verdict import DIGEST_PATTERN, CurrentVerdict, StoredVerdict
 from rl_gate_tape.framing import sha256
 
@@ -63,8 +63,8 @@ async def judge_run(
         await run_in_threadpool(service.shown.report_broken, asked.checkpoint, caller)
     has_shown_more = bool(is_broken)
     try:
-        if asked.baseline is not None and not caller.may_see(asked.baseline):
-            raise Refusal(403, "The token is limited to other runs than this baseline.")
+        if asked.baseline and not await run_in_threadpool(service.verdicts.may_compare, caller, run, asked.baseline):
+            raise foreign_baseline(caller)
         if asked.baseline == run:
             raise Refusal(409, "A run cannot be its own baseline. Name another run.")
         row = await service.stored(run, asked.checkpoint)

@@ -26,6 +26,7 @@ _BASELINE_SIZE = (
     .correlate(verdicts)
     .scalar_subquery()
 )
+HAS_THE_SAME_TAPES = and_(verdicts.c.tape_size == runs.c.size, verdicts.c.baseline_size == _BASELINE_SIZE)
 
 _SINCE = "since this verdict. Judge the run again."
 _NOT_YET = "this verdict, and the server has yet to judge the run again."

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import Connection, Row, bindparam, func, insert, or_, select, update
 
+from rl_gate.service.refusals import Refusal
 from rl_gate.service.store import shown
 from rl_gate.service.store.amendments import tie_waivers
 from rl_gate.service.store.database import Database
 from rl_gate.service.store.policies import Policies
 from rl_gate.service.store.pushes import is_being_pushed
-from rl_gate.service.store.standing import OFFERED, Rule, Standing, standing_of
+from rl_gate.service.store.standing import HAS_THE_SAME_TAPES, OFFERED, Rule, Standing, standing_of
 from rl_gate.service.store.tables import Subject, runs, verdicts
 from rl_gate.service.store.tapes import lock_run
 from rl_gate.service.store.text_scope import without_quotes
@@ -67,6 +68,7 @@ class Brief(NamedTuple):
 
     profile: str
     blocked_by: list[str]
+    cause: str  # what the first of them found
     warnings: list[str]
     progress: Progress | None  # None before release 0.3
 
@@ -94,6 +96,10 @@ class Verdicts:
             return replaces  # A push began meanwhile. It stays outdated, and is judged again after the push.
         with self._database.writing() as connection:
             lock_run(connection, run, judged.uid)
+            if caller and baseline and not caller.may_see(baseline):
+                seen = {name: columns[name] for name in ("tape_size", "baseline", "baseline_uid", "baseline_size")}
+                if not connection.execute(select(verdicts.c.id).filter_by(run=run, **seen).limit(1)).first():
+                    raise foreign_baseline(caller)  # A tape has grown since `may_compare` was asked.
             tie_waivers(connection, run, judged.training)
             shown.settle(
                 connection, columns, judged.uid, judged.settled, shown.patterns_of(caller) if caller else [run]
@@ -117,11 +123,14 @@ class Verdicts:
 
     def _brief(self, verdict_id: int, created_at: str) -> Brief:
         """With its time, as a database that was restored gives an id out again."""
-        found = self._database.row(select(verdicts.c.body).filter_by(id=verdict_id, created_at=created_at))
-        body = orjson.loads(found.body) if found else {"policy": {}, "checks": []}  # It was deleted just now.
+        stored = select(verdicts.c.body, verdicts.c.judge_version).filter_by(id=verdict_id, created_at=created_at)
+        found = self._database.row(stored)  # None if it was deleted just now.
+        body = orjson.loads(without_quotes(*found)) if found else {"policy": {}, "checks": []}
+        blocking = [each for status in ("fail", "inconclusive") for each in body["checks"] if each["status"] == status]
         return Brief(
             body["policy"].get("profile", "default"),
-            [each["id"] for status in ("fail", "inconclusive") for each in body["checks"] if each["status"] == status],
+            [each["id"] for each in blocking],
+            next((each["summary"].partition(";")[0] for each in blocking), ""),
             [each["id"] for each in body["checks"] if each["status"] == "warn"],
             Progress.model_validate(body["progress"]) if body.get("progress") else None,
         )
@@ -182,11 +191,27 @@ class Verdicts:
         now = self._database.row(self._if_unchanged, id=row.id)
         return now is not None and now.is_being_pushed == row.mid_push
 
+    def may_compare(self, caller: Caller, run: str, baseline: str) -> bool:
+        """Another team's run, only to repeat a comparison: with both tapes as they were, it shows nothing new."""
+        repeated = select(verdicts.c.id).join_from(verdicts, runs).where(runs.c.name == run, HAS_THE_SAME_TAPES)
+        return caller.may_see(baseline) or bool(
+            self._database.row(repeated.where(verdicts.c.baseline == baseline).limit(1))
+        )
+
     def _has_another_baseline(self, connection: Connection, row: Row[Any], baseline: str | None) -> bool:
         """Such an answer about the run does not give way to a pass of one of its checkpoints."""
         if row.subject != Subject.RUN or row.baseline == baseline:
             return False
         return connection.execute(self._if_unchanged, {"id": row.id}).first() is not None
+
+
+def foreign_baseline(caller: Caller) -> Refusal:
+    return Refusal(
+        403,
+        f"The token is limited to the runs {', '.join(caller.runs or ())}, and the baseline is not one of them. "
+        "Have the run judged against it with a token that sees both. This token can then repeat that comparison, "
+        "until either run changes.",
+    )
 
 
 def _digests_in(row: Row[Any]) -> list[str]:
