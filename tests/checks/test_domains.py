@@ -359,6 +359,11 @@ def test_without_domains_an_eval_that_lost_many_tasks_says_to_record_them():
     assert three(lambda at: 0.4, evals=60).change({"domain": None}).judge().check("no-collapse").status == "pass"
 
 
+def test_so_does_one_whose_every_task_is_a_domain():
+    run = three(lambda at: 0.7 * (at < 1), evals=60).change({"domain": lambda it: it["task_id"]}, split="eval")
+    assert "lost many tasks" in run.judge().check("no-collapse").summary
+
+
 def test_the_table_gives_each_domains_samples_and_scores():
     run = three(evals=10).change(graded(lambda it: it["policy_version"] > 0 or it["index"] == 0), split="eval", **CHAT)
     row = run.judge().domains[0].model_dump()

@@ -158,7 +158,9 @@ def result_of(check: Check, level: Level, outcomes: Iterable[Outcome]) -> CheckR
     shown = [outcome for outcome in outcomes if statuses[outcome.kind] != "not_checked"]
     findings = [finding for outcome in shown for finding in outcome.findings]
     by_domain = {
-        it.domain: statuses[each.kind] for each in reversed(shown) for it in each.findings if it.domain is not None
+        name: statuses[each.kind]
+        for each in reversed(shown)
+        for name in (*each.domains, *(it.domain for it in each.findings if it.domain is not None))
     }
     return CheckResult(
         id=check.id,
@@ -208,6 +210,8 @@ def _on_every_slice(check: Check, rule: Rule, judged: Candidate, settings: Setti
         for each in own
         if each.kind in (*_FAULTS, Kind.WARNING)
     ]
+    if any(each.kind is Kind.VIOLATION for each in found):
+        outcomes = [each for each in outcomes if not each.domains]  # Those are for what no domain shows alone.
     # Where all domains have a fault, the whole run's finding says the most.
     return outcomes + found if 2 * len(found) > len(judged.domains) else found + outcomes
 

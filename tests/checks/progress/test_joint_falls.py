@@ -62,7 +62,7 @@ def test_small_domains_that_fell_together_block_and_are_named(fault):
     verdict = BROKEN[fault]().judge()
     assert blocking(verdict) == {"no-collapse": "fail"}
     assert "than chance explains" in verdict.check("no-collapse").findings[0].message
-    assert statuses(verdict)["large"] == "pass"
+    assert statuses(verdict)["large"] == "pass" and list(statuses(verdict).values()).count("fail") > 5
 
 
 @pytest.mark.parametrize("state", HEALTHY)

@@ -37,7 +37,15 @@ from rl_gate.statistics.falls import Fall, Limits, final_fall
 from rl_gate.statistics.lost_tasks import lost_tasks
 from rl_gate.statistics.mix import Cause, cause_of
 from rl_gate.statistics.series import Series
-from rl_gate.statistics.thresholds import ALPHA, FEW_OF_ITS_OWN, MAX_LOSS_SHARE, SMALLEST_LOSS, STANDARD_ERRORS, WINDOWS
+from rl_gate.statistics.thresholds import (
+    ALPHA,
+    FEW_OF_ITS_OWN,
+    MAX_LOSS_SHARE,
+    MIN_UNITS,
+    SMALLEST_LOSS,
+    STANDARD_ERRORS,
+    WINDOWS,
+)
 from rl_gate.verdict import Finding
 
 
@@ -74,7 +82,8 @@ def _while_training(judged: Candidate, settings: NoCollapseSettings) -> Outcomes
     risk="The model learned, and then lost it. Or one reward swamped another.",
     rule="Fails if the judged version has lost `max_loss_share` or more of the run's best score, beyond noise, or if "
     "its eval is clearly below the first. It watches reward, success, the objective and each pass-or-fail part that "
-    "adds to the reward, in training and in each eval set, on each island.\n"
+    "adds to the reward, in training and in each eval set, on each island. It also fails if more domains fell than "
+    "chance explains.\n"
     "A fall in training is only undecided if the version's evals held or sampling is adaptive, unless the score fell "
     "to next to nothing. A large fall in a log's few evals, or a fall that came with new domains, is a warning sign. "
     "In a run with no domains, an eval that lost far more tasks than chance explains warns.",
@@ -242,9 +251,10 @@ def _together(judged: Candidate, names: list[str], limits: Limits, *, in_trainin
 
 
 def _tasks_were_lost(judged: Candidate, settings: Settings) -> Outcomes:
-    """Where no domain is recorded, the loss of one shows only as a crowd of lost tasks."""
+    """Where no domain is recorded, or each has a task or two, the loss of one shows only as a crowd of lost tasks."""
     for first, *_, last in (own.evals for own in judged.eval_sets() if judged.domain is None and len(own.evals) > 1):
-        if last.version != judged.version or np.ptp(last.cohort.samples["domain"].astype(np.int16)):
+        domains = len(np.unique(last.cohort.of_groups("domain")))
+        if last.version != judged.version or 1 < domains <= len(last.cohort.group_starts) / MIN_UNITS:
             continue
         if found := lost_tasks(first, last, "success" if first.scores("success") else "reward"):
             message = (
@@ -252,7 +262,7 @@ def _tasks_were_lost(judged: Candidate, settings: Settings) -> Outcomes:
                 f"never at version {last.version}; chance explains about {found.by_chance:.0f}"
             )
             remedy = (
-                "`rl-gate tasks` lists them. If they are one kind of task, record a domain on each sample, "
+                "`rl-gate tasks` lists them. If they are one kind of task, record a domain for that kind, "
                 "and each domain is judged on its own."
             )
             kind = settings.warning_sign if len(judged.domains) > 1 else Kind.WARNING
