@@ -285,10 +285,17 @@ def test_an_eval_task_has_the_domain_that_it_has_in_training():
     assert run.judge().check("no-collapse").by_domain == {"chat": "fail"}
 
 
-def test_an_id_that_is_a_prompt_names_no_domain():
-    run = three(evals=20).change(
-        {"task_id": lambda it: f"Is {it['domain'][::-1]} secret {it['group_index']}"}, split="eval"
-    )
+@pytest.mark.parametrize(
+    "ids",
+    [
+        lambda it: f"Is {it['domain'][::-1]} secret {it['group_index']}",
+        lambda it: f"eval-{it['policy_version']}-{it['group_index']}",
+        lambda it: it["group_index"],
+    ],
+    ids=["a prompt", "a version", "a number"],
+)
+def test_other_ids_name_no_domain(ids):
+    run = three(evals=20).change({"task_id": ids}, split="eval")
     assert statuses(run.change({"domain": None}, split="eval").judge()).keys() == {"maths", "code", "chat"}
 
 

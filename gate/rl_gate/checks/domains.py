@@ -18,7 +18,7 @@ from rl_gate.statistics.mix import rests_on_enough_groups
 from rl_gate.statistics.series import Series
 from rl_gate.statistics.thresholds import ANY_DOMAIN, HARD_DOMAIN, MIN_UNITS, NEXT_TO_NOTHING
 
-MAY_FALL = "If this domain is meant to score so, set may_fall = true in its [domains] table."
+MAY_FALL = "If a domain is meant to score so, set may_fall = true in its [domains] table."
 
 
 class Standing(NamedTuple):

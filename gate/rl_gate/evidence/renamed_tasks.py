@@ -41,13 +41,18 @@ def with_renamed_tasks(whole: Slice) -> Mapping[str, Slice]:
 
 def _earlier_names(evals: Sequence[Evaluation]) -> dict[_Task, _Task]:
     """For a task of the newest eval, the one with its id that had left by the time it came."""
-    first: dict[_Task, int] = {}
-    last: dict[_Task, int] = {}
-    for each in evals:
-        if (scores := each.scores("reward")) and scores.tasks is not None and scores.domains is not None:
-            seen = dict.fromkeys(zip(scores.domains.tolist(), scores.tasks.tolist(), strict=True), each.version)
-            first, last = seen | first, last | seen
     ids = evals[0].cohort.samples.texts.get("task", ())
+    seen = [
+        (each.version, scores.domains.tolist(), scores.tasks.tolist())
+        for each in evals
+        if (scores := each.scores("reward")) and scores.tasks is not None and scores.domains is not None
+    ]
+    codes = set().union(*(tasks for *_, tasks in seen))
+    if len({ids[code] for code in codes}) == len(codes):  # An id has a code for each domain that it was in.
+        return {}
+    last, first = (
+        {task: version for version, *own in order for task in zip(*own, strict=True)} for order in (seen, seen[::-1])
+    )
     left: dict[int, dict[str, _Task]] = defaultdict(dict)
     came: dict[int, dict[str, _Task]] = defaultdict(dict)
     for task, version in last.items():

@@ -70,10 +70,15 @@ def _with_evals_named_by_id(samples: Table) -> Table:
     book.codes(names)
     codes, places = np.unique(tasks[unnamed], return_inverse=True)
     stems = [_stem_of(ids[code]) for code in codes.tolist()]
-    counts = Counter(stems)
-    common = [stem for stem, count in counts.most_common(_MOST_STEMS) if count >= _FEWEST_TASKS]
-    # A stem that all tasks have tells them from no others.
-    of_stem = {stem: book[_named_in(stem, names)] for stem in common if stem and counts[stem] < len(stems)}
+    counts, at_versions = Counter(stems), np.unique(np.stack((places, samples["version"][unnamed])), axis=1)
+    versions = Counter(stem for stem, _ in {(stems[at], version) for at, version in at_versions.T.tolist()})
+    # A stem that all tasks have tells them from no others, and one that a single version has may be that version's.
+    of_stem = {
+        stem: book[name]
+        for stem, count in counts.most_common(_MOST_STEMS)
+        if (name := _named_in(stem, names)) in names
+        or (stem and _FEWEST_TASKS <= count < len(stems) and versions[stem] > 1)
+    }
     trained = np.full(len(ids), NONE)
     trained[tasks[unnamed]] = _only_domain(tasks.astype(np.int64), np.where(samples["eval"], NONE, domains))[unnamed]
     # Both splits can be numbered from 0, so a bare number is no sign of the same task.
@@ -94,7 +99,7 @@ def _stem_of(task: str) -> str:
 def _named_in(stem: str, domains: Sequence[str]) -> str:
     """The longest name of a domain that is a word of it, or else the stem itself, as "gsm8k/*"."""
     words = f" {' '.join(_WORD.findall(stem))} "
-    named = [name for name in domains if f" {' '.join(_WORD.findall(name))} " in words]
+    named = [name for name in domains if (own := " ".join(_WORD.findall(name))) and f" {own} " in words]
     return max(named, key=len, default=f"{stem}*")
 
 
