@@ -13,7 +13,7 @@ from scipy import stats
 from rl_gate.evidence.benchmarks import LARGEST_SCORE, Score
 from rl_gate.statistics.task_scores import TaskScores
 from rl_gate.statistics.thresholds import ALPHA, EXPORT_MARGIN
-from support.benchmarks import MODEL, flipped, results, verdict_on
+from support.benchmarks import MODEL, Q8, flipped, results, verdict_on
 
 RATES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/benchmark_rates.py"))
 SAMPLED = RATES["MODELS"]["25% of tasks flip"]
@@ -87,3 +87,6 @@ def test_any_scores_that_a_server_accepts_give_a_verdict_with_finite_numbers(row
     for policy in ({}, limits):
         (row,) = verdict_on(results(MODEL, math=after), results(math=before), benchmarks=policy).benchmarks
         assert all(math.isfinite(each) for each in (row.before, row.after, row.change, row.low, row.high) if each)
+    source = results(MODEL, math=before)
+    export = verdict_on(results(Q8, math=after), source, earlier=[(source, results(math=after))], files=Q8)
+    assert export.checkpoint.export_evidence or not export.passed

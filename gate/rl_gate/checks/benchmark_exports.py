@@ -91,13 +91,11 @@ def _may_be_guessing(watched: Sequence[Watched]) -> Finding:
     if not watched:
         return unplaced("every benchmark may fall, so noise would pass too", "Give one of them a margin in the policy.")
     it = max(watched, key=lambda each: each.scores.sign * (each.scores.total - each.guessed_score))
-    remedy = "Add a benchmark that the trained model does well on."
-    if it.chance is None:
-        remedy += f" Or set chance in [benchmarks.{quote(it.benchmark, 100)}] to what guessing scores, such as 0.25."
     return unplaced(
         f"no benchmark tells it from noise: {it} is {it.scores.total:.3g}, which is not clearly better than the "
         f"{it.guessed_score:.3g} that guessing {'may score' if it.chance is None else 'scores'}",
-        remedy,
+        "Add a benchmark that the trained model does well on. If guessing scores less than that, set chance in "
+        f"[benchmarks.{quote(it.benchmark, 100)}], such as 0.25 for four choices.",
     )
 
 

@@ -36,6 +36,14 @@ def test_guessing_scores_more_among_few_choices_and_with_the_best_of_several_epo
     assert benchmark_in(changed_json(with_choices)).scores["match"].chance == 1 / 4
 
 
+@pytest.mark.parametrize(("value", "chance"), [(0.5, 1 / 16), (100, 100 / 16), (7, None), (-2, None)])
+def test_guessing_is_known_only_for_a_share_or_a_percentage(value, chance):
+    folder = changed_json(put("samples", 0, "scores", "match", value=value))
+    assert (
+        benchmark_in(edit(folder, "*.json", put("results", "scores", 0, metrics={}))).scores["match"].chance == chance
+    )
+
+
 def test_only_a_model_that_inspect_loaded_and_logged_cannot_be_stale():
     served = changed_json(put("eval", model="vllm/out/final", model_args={}))
     folders = KEPT / "inspect/json", KEPT / "inspect/no_samples", served

@@ -98,10 +98,10 @@ def share_guessed(answers: Sequence[Hashable], choices: Sequence[int]) -> float 
 
 def with_chance(score: Score, share: float | None) -> Score:
     """For a score that is a share of the tasks, or a percentage."""
-    top = max(filter(None, score.values or ()), default=1)
-    if share is None or score.higher_is_better is False or 1 < top != 100:
+    seen = {*filter(None, score.values or ()), 1}
+    if share is None or score.higher_is_better is False or min(seen) < 0 or max(seen) not in (1, 100):
         return score
-    return msgspec.structs.replace(score, chance=share * max(top, 1))
+    return msgspec.structs.replace(score, chance=share * max(seen))
 
 
 def is_close(total: float, reported: float) -> bool:
