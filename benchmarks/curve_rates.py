@@ -11,36 +11,7 @@ from rl_gate.statistics.estimates import Sides, difference
 from rl_gate.statistics.evals import Evals, shows_its_noise
 from rl_gate.statistics.falls import Limits, final_fall, gain_of
 from rl_gate.statistics.thresholds import ALPHA
-from support.curves import correlated, curve_of, groups, running_mean, series_of
-
-
-def phases(random, *skills_and_rounds, **options):
-    return np.vstack([groups(random, skill, rounds=rounds, **options) for skill, rounds in skills_and_rounds])
-
-
-LEVEL = {
-    "40 rounds of 8 groups": lambda it: groups(it, (0, 0)),
-    "6 rounds": lambda it: groups(it, (0, 0), rounds=6),
-    "lucky and unlucky rounds": lambda it: groups(it, (0, 0), luck=0.7),
-    "one task a step": lambda it: groups(it, (1, 1), rounds=200, count=1, size=4, spread=3),
-    "5% of groups vary": lambda it: groups(it, (-5, -5), spread=0),
-    "a log of 20 rows": lambda it: groups(it, (0, 0), rounds=20).mean(axis=1),
-    "300 episodes with rare failures": lambda it: it.normal(5, 1, 300) - 10 * (it.random(300) < 0.05),
-    "300 episodes, r = 0.9": lambda it: 5 + correlated(it, 0.9),
-    "the same around 0": lambda it: correlated(it, 0.9),
-    "a running mean of 1,000 episodes": lambda it: running_mean(it, 100),
-    "the same, around 0": lambda it: running_mean(it, 0),
-    "a running mean of 200 episodes": lambda it: running_mean(it, 100, episodes=1),
-    "a log of 40 rows, r = 0.8, deviation 30%": lambda it: 1 + 0.3 * correlated(it, 0.8, 40),
-}
-FALLEN = {
-    "74% to 46%, in 100 rounds of 16 groups": lambda it: groups(it, (1.2, -0.35), rounds=100, count=16),
-    "50%, 83%, then 50% for 10 rounds": lambda it: phases(it, ((0, 2), 40), ((0, 0), 10)),
-    "a steep climb and fall in 40 rounds": lambda it: phases(
-        it, ((-3, 2), 10), ((2, 2), 20), ((2, -1), 5), ((-1, -1), 5)
-    ),
-    "a second crash": lambda it: phases(it, ((1, 1), 20), ((-6, -6), 10), ((1, 1), 30), ((-1, -1), 10)),
-}
+from support.curves import FALLEN, LEVEL, curve_of, series_of, swings
 
 
 def has_fallen(values):
@@ -66,7 +37,7 @@ def row(name, trial, runs):
 
 def main(runs=1000):
     print("| Level runs | Blocked | Show a gain |\n|---|---|---|")
-    for name, make in LEVEL.items():
+    for name, make in (LEVEL | {"a log of 40 rows that swings by 30% for 9 rows at a time": swings}).items():
         row(name, lambda it, make=make: (has_fallen(v := make(it)), gain_of(series_of(v), ALPHA).low > 0), runs)
     for count in (3, 6, 10):
         row(f"a log's {count} evals of 30 tasks", lambda it, count=count: level_evals(it, count), runs)

@@ -11,22 +11,9 @@ from rl_gate.evidence.evaluations import Evaluation, Scores
 from rl_gate.statistics.evals import Evals
 from rl_gate.statistics.falls import Limits, final_fall, gain_of
 from rl_gate.statistics.thresholds import ALPHA
-from support.curves import correlated, curve_of, groups, running_mean, series_of
+from support.curves import FALLEN, LEVEL, correlated, curve_of, groups, series_of
 
 RUNS = 300
-LEVEL = {
-    "groups": lambda it: groups(it, (0, 0)),
-    "lucky and unlucky rounds": lambda it: groups(it, (0, 0), luck=0.5),
-    "a short run": lambda it: groups(it, (0, 0), rounds=6),
-    "one task a step, mostly solved or not": lambda it: groups(it, (1, 1), rounds=200, count=1, size=4, spread=3),
-    "sparse rewards": lambda it: groups(it, (-5, -5), spread=0),
-    "a log": lambda it: groups(it, (0, 0), rounds=20).mean(axis=1),
-    "episodes around 0": lambda it: it.normal(size=300),
-    "episodes that correlate at 0.9": lambda it: 5 + correlated(it, 0.9),
-    "the same around 0": lambda it: correlated(it, 0.9),
-    "rare failures": lambda it: it.normal(5, 1, 300) - 10 * (it.random(300) < 0.05),
-    "a running mean": lambda it: running_mean(it, 100),
-}
 LEARNING = {
     "groups": lambda it: groups(it, (-1, 1)),
     "saturating": lambda it: groups(it, (0, 9)),
@@ -53,6 +40,13 @@ def test_learning_runs_are_seldom_blocked_and_mostly_show_their_gain(family):
     falls, gains = rates(LEARNING[family])
     assert falls <= 0.01
     assert gains >= 0.8
+
+
+@pytest.mark.parametrize("family", FALLEN)
+def test_fallen_runs_are_mostly_blocked_as_tapes_and_as_logs(family):
+    as_a_tape, as_a_log = (rates(make)[0] for make in (FALLEN[family], lambda it: FALLEN[family](it).mean(axis=1)))
+    assert as_a_tape >= 0.94
+    assert as_a_log >= 0.85
 
 
 @pytest.mark.parametrize(("count", "tasks", "rate"), [(2, 30, 0.5), (8, 200, 0.5), (10, 30, 0.1), (40, 30, 0.5)])

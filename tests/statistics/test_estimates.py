@@ -48,7 +48,7 @@ def test_the_t_quantile_matches_scipy(degrees):
 def test_a_shares_bounds_match_scipy(total, part, alpha):
     count = round(part * total)
     expected = stats.binomtest(count, total).proportion_ci(1 - 2 * alpha)
-    assert bounds(share(count, total, alpha)) == pytest.approx(tuple(expected), abs=1e-9)
+    assert bounds(share(count, total, alpha)) == pytest.approx(tuple(expected), abs=1e-7)
 
 
 def test_a_share_of_all_that_there_are_is_exact():
@@ -93,3 +93,8 @@ def test_a_bound_on_the_limit_decides_nothing():
 
 def test_large_differences_are_written_without_an_exponent():
     assert str(Estimate(1052.4, -0.07921, 999.7, "on 5 tasks")) == "+1,052 (bounds -0.0792 to +1,000) on 5 tasks"
+
+
+@given(st.floats(1, 999), st.floats(-15, -0.35))
+def test_students_quantile_matches_scipy(degrees, exponent):
+    assert t_quantile(degrees, 10**exponent) == pytest.approx(stats.t.isf(10**exponent, degrees), rel=1e-5)

@@ -13,9 +13,17 @@ from rl_gate.evidence.evaluations import Evaluation, Scores
 from rl_gate.statistics.estimates import Estimate, Sides, allowing_for_missed_tasks, difference
 from rl_gate.statistics.evals import Evals, at_worst, shared, shows_its_noise
 from rl_gate.statistics.falls import Limits, fall_at_the_end, final_fall, gain_of, passing_fall, wipeout
-from rl_gate.statistics.series import Noise, Series, bottom_of, correlation_of, jitter_of, noise_of
+from rl_gate.statistics.series import Noise, Series, bottom_of, noise_of
 from rl_gate.statistics.streaks import flat_streak, is_a_dry_spell
-from rl_gate.statistics.thresholds import ALPHA, ANY_EVAL, FALL_CAUTION, MISSED_TASKS, RARE, SMALL_EVAL, SMALLEST_LOSS
+from rl_gate.statistics.thresholds import (
+    ALPHA,
+    ANY_EVAL,
+    MISSED_TASKS,
+    RARE,
+    SLOW_NOISE_MARGIN,
+    SMALL_EVAL,
+    SMALLEST_LOSS,
+)
 from support.curves import correlated, curve_of, noisy, running_mean, series_of
 from support.runs import Run, evidence_of
 
@@ -80,34 +88,37 @@ def test_the_units_that_would_settle_it_give_a_power_of_four_in_five(value):
 # Noise
 
 
-def test_jitter_is_from_second_differences_and_counts_the_largest_change_as_the_second_largest():
-    # The changes are 1, -1, 0, 2, -2, and their differences -2, 1, 2, -4.
-    assert jitter_of(np.cumsum([0, 1, -1, 0, 2, -50.0])) == pytest.approx(Noise(25 / 6 / 4, 2.5, 0, 2))
-
-
-def test_a_search_takes_the_correlation_one_standard_error_higher():
-    values = correlated(np.random.default_rng(0), 0.5, 1000)
-    plain, cautious = noise_of(values), noise_of(values, caution=1)
-    assert cautious.correlation == pytest.approx(plain.correlation + math.sqrt((1 - plain.correlation**2) / 1000))
-    assert plain.variance == pytest.approx(jitter_of(values).variance / (1 - plain.correlation))
-    assert plain.degrees == pytest.approx(plain.independent(1000) / 2)
+def test_jitter_is_from_the_changes_and_counts_the_largest_as_the_second_largest():
+    expected = Noise(stats.tvar([1, -1, 0, 2, -2]) / 2, 4 * 2 / 3, 1, 2)
+    assert noise_of(np.cumsum([0, 1, -1, 0, 2, -50.0])) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("point", "used"), [(5, 200), (250, 250)])
 def test_noise_is_of_the_points_before_a_tail_or_of_two_thirds_of_the_run(point, used):
     values = correlated(np.random.default_rng(0), 0.8)
-    assert series_of(values).noise_before(point) == noise_of(values[:used], FALL_CAUTION)
-
-
-def test_the_correlation_is_the_variance_ratio_of_neighbours_and_points_a_window_apart():
-    values = correlated(np.random.default_rng(0), 0.7, 400)
-    near, far = np.diff(values, 2), np.diff(values.reshape(-1, 40), 2, axis=0)
-    assert correlation_of(values) == pytest.approx(1 - (np.abs(near).mean() / np.abs(far).mean()) ** 2)
+    assert series_of(values).noise_before(point) == noise_of(values[:used], 30)
 
 
 def test_real_turns_raise_the_correlation_only_as_far_as_the_changes_allow():
     values = correlated(np.random.default_rng(0), 0.3, 10_000) + np.tile(np.repeat([0, 9], 1000), 5)
-    assert correlation_of(values) == pytest.approx(0.35, abs=0.05)
+    assert noise_of(values, 1000).memory == pytest.approx(1.38 / 0.62, rel=0.1)
+
+
+def test_the_scatter_of_points_that_are_far_apart_bounds_a_rough_correlation():
+    values = correlated(np.random.default_rng(0), 0.8, 400)
+    near, far = (np.abs(each - np.median(each)).mean() for each in (np.diff(values), values[40:] - values[:-40]))
+    assert noise_of(values, 40).memory == pytest.approx(2 * SLOW_NOISE_MARGIN * (far / near) ** 2 - 1)
+
+
+@pytest.mark.parametrize(("span", "for_a_fall", "for_a_gain"), [(None, 20, 40), (0.2, 1, 1), (1, 1, 1), (3, 5, 5)])
+def test_noise_lasts_for_a_window_or_two_at_most_or_as_long_as_the_source_says(span, for_a_fall, for_a_gain):
+    series = Series.of(curve_of(np.sin(np.arange(200) / 12)), span=span)
+    assert (series.noise_before(200).memory, series.noise.memory) == (for_a_fall, for_a_gain)
+
+
+@pytest.mark.parametrize(("count", "is_shared"), [(24, False), (25, True)])
+def test_a_short_run_cannot_tell_slow_noise_from_its_own_course(count, is_shared):
+    assert (noise_of(np.sin(np.arange(count) / 3), 4).memory > 1) == is_shared
 
 
 def test_a_noisy_earlier_stretch_sets_the_noise_of_a_change():
@@ -119,24 +130,22 @@ def test_a_noisy_earlier_stretch_sets_the_noise_of_a_change():
 def test_a_short_run_has_the_larger_of_the_noise_within_and_between_rounds():
     within, rounds = np.array([-3.0, -1, 1, 3]), np.array([0, 1.0] * 3 + [0])
     lucky, even = (series_of(within + luck * rounds[:, None]) for luck in (10, 0.1))
-    assert lucky.noise.variance == pytest.approx(jitter_of(10 * rounds).variance)
-    assert (even.noise.variance, even.noise.fluke) == pytest.approx((stats.tvar(within) / 4, 3 / 4))
+    assert lucky.noise.jitter == pytest.approx(noise_of(10 * rounds).jitter)
+    assert (even.noise.jitter, even.noise.fluke) == pytest.approx((stats.tvar(within) / 4, 3 / 4))
 
 
-def test_a_level_curve_with_one_step_has_the_noise_of_that_step():
-    assert noise_of(np.repeat([5.0, 1], 20)).variance == pytest.approx(4**2 / 2 / 40)
-
-
-def test_one_point_is_worth_one_however_its_neighbours_correlate():
-    assert Noise(4, 9, 0.9).of_mean(1) == 4
+@pytest.mark.parametrize("points", [1, 19, 190])
+def test_a_mean_of_neighbours_is_worth_one_point_at_least(points):
+    variance, correlation = 4, 0.9
+    expected = variance / max(points * (1 - correlation) / (1 + correlation), 1)
+    assert Noise(variance * (1 - correlation), 9, 19).of_mean(points) == pytest.approx(expected)
 
 
 def test_a_trend_does_not_change_slow_noise():
     values = running_mean(np.random.default_rng(0), 100)
-    noise = noise_of(values)
-    assert noise.correlation > 0.8
-    assert noise.degrees <= 10  # It spans ten windows of 100 episodes.
-    assert noise_of(values + 3 * np.arange(200)) == pytest.approx(noise)
+    noise = noise_of(values, 40)
+    assert noise.memory > 10
+    assert noise_of(values + 3 * np.arange(200), 40) == pytest.approx(noise)
 
 
 @pytest.mark.parametrize("rounds", [30, 60])
@@ -175,10 +184,11 @@ def test_an_early_gain_is_from_the_first_tenth():
     assert bounds(gain) == around(10, stats.t.isf(0.05, 50) * 10 * math.sqrt(1 / 6 + 1 / 20))
 
 
-def test_a_gain_must_stand_without_the_best_point_of_the_end():
-    gain = gain_of(steps([0, 5, 9, 5], [20, 30, 1, 9], Noise(4, 50)), 0.1)
-    assert gain.value == pytest.approx(5.2)
-    assert gain.low == pytest.approx(5 - stats.t.isf(0.05, 50) * 2 * math.sqrt(2 / 20))
+@pytest.mark.parametrize(("usual", "side"), [(1, None), (1.5, "above")])
+def test_a_gain_must_stand_without_the_best_point_of_the_end(usual, side):
+    gain = gain_of(steps([0, usual, 20, usual], [20, 30, 1, 9], Noise(4, 50)), 0.1)
+    assert gain.value > stats.t.isf(0.05, 50) * 2 * math.sqrt(2 / 20)
+    assert gain.side_of(0) == side
 
 
 def test_a_high_start_shows_no_loss():
@@ -208,13 +218,13 @@ def test_a_loss_of_exactly_the_limit_is_a_fall(end, expected):
     assert bool(final_fall(steps([100, end], 16, Noise(1, 1e6)), Limits(0.25))) == expected
 
 
-@pytest.mark.parametrize(("correlation", "expected"), [(0, True), (0.9, False)])
-def test_the_first_values_of_a_running_mean_are_no_best(correlation, expected):
-    assert bool(final_fall(steps([100, 65], [2, 198], Noise(1, 1e6, correlation)), Limits())) == expected
+@pytest.mark.parametrize(("memory", "expected"), [(1, True), (2, True), (3, False)])
+def test_the_first_values_of_a_running_mean_are_no_best(memory, expected):
+    assert bool(final_fall(steps([100, 65], [2, 198], Noise(1, 1e6, memory)), Limits())) == expected
 
 
 def test_a_running_mean_that_held_its_best_for_a_window_can_fall_at_its_last_points():
-    assert final_fall(steps([100, 60], [197, 3], Noise(1, 1e6, 0.9)), Limits()).began == 197
+    assert final_fall(steps([100, 60], [197, 3], Noise(1, 1e6, 19)), Limits()).began == 197
 
 
 def test_a_crash_in_mid_run_is_from_the_best_so_far():
@@ -405,7 +415,7 @@ def test_it_takes_two_means_to_compare_and_six_to_show_their_noise():
 )
 def test_more_means_show_their_own_noise(swing, variance):
     evals = in_a_log(0.5 + swing * np.array([0, -0.5, *[0.5, -0.5] * 3]))
-    assert evals.series.noise.variance == pytest.approx(variance)
+    assert evals.series.noise.jitter == pytest.approx(variance)
 
 
 def test_a_logs_gain_pools_the_last_third_of_its_evals():

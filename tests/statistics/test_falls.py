@@ -8,7 +8,7 @@ from scipy import stats
 
 from rl_gate.statistics.falls import Limits, chance_of_a_streak, final_fall, gain_of, onset, passing_fall, wipeout
 from rl_gate.statistics.series import Noise, Series
-from support.curves import correlated, curve_of, groups, noisy, series_of
+from support.curves import correlated, curve_of, noisy, series_of
 
 STEPS = st.lists(st.tuples(st.floats(-1e100, 1e100), st.integers(5, 40)), min_size=2, max_size=8).map(
     lambda steps: np.repeat(*map(np.array, zip(*steps, strict=True)))
@@ -108,12 +108,10 @@ def test_the_chance_of_a_streak_matches_fishers_test(streak, before, data):
 
 def test_a_fall_can_be_worked_out_from_its_words():
     series = series_of(np.repeat([100.0, 40], [8, 8]), noise=Noise(25, 10_000, fluke=10))
-    # 4 x 5 x sqrt(1/4 + 1/8) + 2 x 10 / 4 = 17.2
-    assert str(final_fall(series, Limits())) == (
-        "from 100 in rounds 0 to 3 to 40 in rounds 8 to 15: a change of -60 (bounds -77.2 to -42.8: "
-        "each 4 standard errors of 3.06 away, and 5 for flukes), "
-        "which is 60% of 100"
-    )
+    fall = final_fall(series, Limits())
+    assert str(fall) == "from 100 in rounds 0 to 3 to 40 in rounds 8 to 15, 60% of the way down to 0"
+    # 4 x 5 x sqrt(1/4 + 1/8) + 10 / 4 = 14.7
+    assert fall.change.bounded() == "-60 (bounds -74.7 to -45.3; standard error 3.06, times 4, plus 2.5 for flukes)"
 
 
 @pytest.mark.parametrize(
@@ -153,11 +151,10 @@ def test_a_wipeout_is_a_streak_that_chance_does_not_explain(lows, streak, expect
     assert (wipeout(series_of(np.append(before, [0] * streak)), Limits()) is not None) == expected
 
 
-def test_a_steep_climb_does_not_hide_the_fall_after_it():
+@pytest.mark.parametrize("correlation", [0.5, 0.7, 0.9])
+def test_slow_noise_does_not_hide_a_fall_that_is_far_larger(correlation):
     random = np.random.default_rng(0)
-    phases = [((-3, 2), 10), ((2, 2), 20), ((2, -1), 5), ((-1, -1), 5)]
-    runs = (np.vstack([groups(random, skill, rounds=rounds) for skill, rounds in phases]) for _ in range(50))
-    assert sum(has_fallen(each.mean(axis=1)) for each in runs) >= 32
+    assert all(has_fallen(np.repeat([12, 4], [200, 100]) + correlated(random, correlation)) for _ in range(20))
 
 
 @pytest.mark.parametrize(

@@ -7,20 +7,19 @@ from support.curves import correlated, curve_of, noisy, series_of
 
 
 @pytest.mark.parametrize("correlation", [0, 0.5, 0.9])
-def test_noise_gives_the_variance_of_a_mean_of_neighbours(correlation):
+def test_noise_gives_the_variance_of_a_mean_of_neighbours_with_room_to_spare(correlation):
     values = correlated(np.random.default_rng(0), correlation, 40_000)
-    noise = noise_of(values)
-    assert noise.correlation == pytest.approx(stats.pearsonr(values[1:], values[:-1]).statistic, abs=0.04)
-    assert noise.of_mean(200) == pytest.approx(values.reshape(-1, 200).mean(axis=1).var(), rel=0.35)
+    actual = values.reshape(-1, 200).mean(axis=1).var()
+    assert 0.8 * actual < noise_of(values, 100).of_mean(200) < 2.5 * actual
 
 
 @pytest.mark.parametrize("shape", [np.linspace(0, 500, 300), np.repeat([0, 50], 150), np.repeat([50, 0, 50], 100)])
 def test_a_trend_a_fall_and_a_crash_are_no_slow_noise(shape):
-    assert noise_of(shape + noisy([0], 300, 1)).correlation == 0
+    assert noise_of(shape + noisy([0], 300, 1), 30).memory == 1
 
 
 def test_a_trend_and_one_fall_do_not_add_to_the_noise():
-    assert noise_of(np.linspace(0, 500, 300) + noisy([50, 0], 150, 1)).variance == pytest.approx(1, rel=0.15)
+    assert noise_of(np.linspace(0, 500, 300) + noisy([50, 0], 150, 1)).jitter == pytest.approx(1, rel=0.15)
 
 
 def test_a_change_between_stretches_matches_students_test():
@@ -33,7 +32,7 @@ def test_a_change_between_stretches_matches_students_test():
 
 def test_the_noise_within_rounds_matches_an_analysis_of_variance():
     rounds = np.random.default_rng(0).normal(size=(5, 6))
-    ratio = rounds.mean(axis=1).var(ddof=1) / noise_within_rounds(curve_of(rounds)).variance
+    ratio = rounds.mean(axis=1).var(ddof=1) / noise_within_rounds(curve_of(rounds)).jitter
     assert ratio == pytest.approx(stats.f_oneway(*rounds).statistic)
 
 

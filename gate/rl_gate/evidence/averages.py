@@ -10,7 +10,9 @@ from rl_gate.evidence.parts import PartRole, part_roles
 from rl_gate.evidence.series import EVAL, RoundSeries
 from rl_gate.evidence.table import PART, Array, Table
 
-__all__ = ["EVAL", "eval_of", "roles_of_means"]
+__all__ = ["EVAL", "OF_A_BATCH", "eval_of", "roles_of_means"]
+
+OF_A_BATCH = ("flat_groups", "reward_std", "batch_spread")  # the series that say how a step's own rewards varied
 
 _MOST_LEVELS = 900
 _ACCURACY = re.compile(r"(?i)accuracy|(?<![a-z])(?:acc|correct|correctness|success)(?![a-z])")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from statistics import NormalDist
 from typing import Literal
 
@@ -10,7 +11,7 @@ import numpy as np
 from rl_gate.evidence.table import Array
 from rl_gate.statistics.thresholds import ALPHA, MISSED_TASKS
 
-# From here on the normal quantile is within 0.1% of Student's, and scipy need not be loaded.
+# From here on the normal quantile is within 0.1% of Student's.
 _NORMAL_DEGREES = 1000
 
 
@@ -23,7 +24,7 @@ class Estimate:
     high: float
     evidence: str = ""  # what it rests on, such as "from rounds 0 to 4 to rounds 40 to 49"
     units: int = 0  # the tasks, points or answers of its smaller side
-    working: str = ""  # how the bounds come about, such as "each 1.66 standard errors of 0.02 away"
+    working: str = ""  # how the bounds come about, such as "standard error 0.02, times 1.66"
 
     def side_of(self, limit: float) -> Literal["above", "below"] | None:
         return "above" if self.low > limit else "below" if self.high < limit else None
@@ -43,7 +44,7 @@ class Estimate:
         """The value with its bounds, and how those come about."""
         if not math.isfinite(self.high):
             return f"{_signed(self.value)} (no variance to test it against)"
-        working = self.working and f": {self.working}"
+        working = self.working and f"; {self.working}"
         return f"{_signed(self.value)} (bounds {_signed(self.low)} to {_signed(self.high)}{working})"
 
     def __str__(self) -> str:
@@ -60,7 +61,7 @@ def percent(share: float) -> str:
 
 
 def width_in_words(errors: float, error: float) -> str:
-    return f"each {errors:.3g} standard errors of {error:.3g} away"
+    return f"standard error {error:.3g}, times {errors:.3g}"
 
 
 def _signed(value: float) -> str:
@@ -72,9 +73,20 @@ def t_quantile(degrees: float, alpha: float = ALPHA) -> float:
     """What Student's t exceeds with the chance `alpha`."""
     if degrees >= _NORMAL_DEGREES:
         return -NormalDist().inv_cdf(alpha)
-    from scipy.special import stdtrit
+    return math.sqrt(degrees / _beta_odds(degrees / 2, 0.5, 2 * alpha)) if alpha < 0.5 else 0.0
 
-    return -float(stdtrit(degrees, alpha))
+
+@lru_cache(maxsize=4096)
+def _beta_odds(a: float, b: float, chance: float) -> float:
+    """x/(1 - x), for the x that Beta(a, b) is under with this chance.
+
+    It sums the density of the log odds on a grid, because importing SciPy takes longer than judging a small tape.
+    """
+    edges = math.log(a / b) + math.sqrt(1 / a + 1 / b) * np.sinh(np.linspace(-5, 5, 2**15))
+    middles = (edges[1:] + edges[:-1]) / 2
+    log_density = a * middles - (a + b) * np.logaddexp(0, middles)
+    below = np.cumsum(np.exp(log_density - log_density.max()) * np.diff(edges))
+    return math.exp(np.interp(chance * below[-1], below, edges[1:]))
 
 
 def t_bounds(value: float, error: float, degrees: float, alpha: float, units: int) -> Estimate:
@@ -129,7 +141,7 @@ def allowing_for_missed_tasks(sides: Sides, score_range: float, alpha: float = A
     mean = (float(changes.sum()) - MISSED_TASKS * score_range) / count
     variance = (float(((changes - mean) ** 2).sum()) + MISSED_TASKS * (score_range + mean) ** 2) / (count - 1)
     padded = t_bounds(mean, math.sqrt(variance / count), count - 1, alpha, sides.units)
-    working = f"the lower is {padded.working} under {mean:.3g}, the mean with {MISSED_TASKS:g} more tasks lost"
+    working = f"the lower is from {mean:.3g}, the mean if {MISSED_TASKS:g} more tasks were lost; {padded.working}"
     return replace(difference(sides, alpha), low=padded.low if variance else mean, working=working)
 
 
@@ -137,10 +149,8 @@ def share(count: float, total: int, alpha: float = ALPHA, *, of: float = math.in
     """Clopper and Pearson's exact bounds, for `total` that were drawn from `of`. Counting them all leaves no doubt."""
     low = high = value = count / total
     if total < of:
-        from scipy.special import betaincinv
-
-        low = float(betaincinv(count, total - count + 1, alpha)) if count else 0.0
-        high = float(betaincinv(count + 1, total - count, 1 - alpha)) if count < total else 1.0
+        low = 1 / (1 + 1 / _beta_odds(count, total - count + 1, alpha)) if count else 0.0
+        high = 1 / (1 + _beta_odds(total - count, count + 1, alpha)) if count < total else 1.0
     return Estimate(value, low, high, f"{count:,.0f} of {total:,}", total)
 
 

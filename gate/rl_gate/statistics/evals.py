@@ -79,7 +79,7 @@ class Evals:
 
     def _as_a_series(self, limits: Limits, alpha: float, degrees: float) -> Fall | None:
         errors = t_quantile(degrees, alpha / limits.family)
-        return fall_at_the_end(self.series, limits.share, lambda _: errors) if self.series.noise.variance else None
+        return fall_at_the_end(self.series, limits.share, lambda _: errors) if self.series.noise.jitter else None
 
     def _below(self, at: int, alpha: float, share: float) -> Fall | None:
         series, count = self.series, len(self.series)
@@ -124,9 +124,9 @@ def _noise_of_means(means: Array) -> Noise:
         return small
     # Most of a gain often comes before the second eval, and that is no noise.
     shown = Noise(float(changes_of(means[1:]).var(ddof=1)) / 2, len(means) - 3)
-    if not shown.variance or shown.variance > 2 * small.variance:
-        return shown if shown.variance else small
-    return min(shown, small, key=lambda it: t_quantile(it.degrees, RARE) ** 2 * it.variance)
+    if not shown.jitter or shown.jitter > 2 * small.jitter:
+        return shown if shown.jitter else small
+    return min(shown, small, key=lambda it: t_quantile(it.degrees, RARE) ** 2 * it.jitter)
 
 
 def shows_its_noise(means: Curve) -> bool:

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rl_gate.evidence.cohort import varies
 from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import Estimate, percent, t_quantile
-from rl_gate.statistics.series import Noise, Series, jitter_of, lengths_up_to
+from rl_gate.statistics.series import Noise, Series, lengths_up_to
 from rl_gate.statistics.thresholds import (
     BEST_WINDOWS,
     CRASH_SHARE,
@@ -49,6 +50,7 @@ class Limits(NamedTuple):
 
 class Fall(NamedTuple):
     change: Estimate
+    best: float
     size: float  # what the loss is a share of
     curve: Curve
     began: int
@@ -58,7 +60,7 @@ class Fall(NamedTuple):
     def of(cls, change: Estimate, size: float, curve: Curve, best: float, since: int, end: int) -> "Fall":
         """It began where the curve was a third of the way down for good."""
         began = since + onset(best + change.value / 3 - curve.values[since:end])
-        return cls(change, max(size, -change.value), curve, began, end)
+        return cls(change, best, max(size, -change.value), curve, began, end)
 
     @property
     def share(self) -> float:
@@ -69,8 +71,8 @@ class Fall(NamedTuple):
         return self.share >= 1 - NEXT_TO_NOTHING
 
     def __str__(self) -> str:
-        of_size = f"which is {percent(self.share)} of {self.size:.4g}"
-        return f"{self.change.evidence}: a change of {self.change.bounded()}, {of_size}"
+        bottom = self.best - self.size if varies(*sorted((self.best, self.size))) else 0
+        return f"{self.change.evidence}, {percent(self.share)} of the way down to {bottom:.4g}"
 
 
 def size_of(series: Series, best: float, end: int) -> float:
@@ -109,7 +111,7 @@ def _falls_of_a_tail(series: Series, start: int, share: float, errors: Errors, a
         if level >= best or (size := size_of(series, best, start)) <= 0 or best - level < share * size:
             continue
         noise = noise or series.noise_before(start)
-        if start < series.window and noise.correlation and noise.independent(start) == 1:
+        if start < min(noise.memory, series.window):
             continue  # The first rows of a running mean are no level that the run held.
         # A tail is no lower than it is without its flukes, or than its own end clearly is: the run may have come back.
         ends = [(count - length, count) for length in lengths_up_to(count - start) if length >= fewest]
@@ -118,15 +120,10 @@ def _falls_of_a_tail(series: Series, start: int, share: float, errors: Errors, a
         if best - now < share * size or (across is not None and not now < across <= best):
             continue
         # Slow noise takes no score to its floor. Public GRPO logs of 40 rows that crash look slow by their own turns.
-        is_a_crash = noise.correlation and best - now >= CRASH_SHARE * size and _has_a_floor(series, count)
-        against = jitter_of(series.values_before(start)) if is_a_crash else noise
+        is_a_crash = best - now >= CRASH_SHARE * size and series.has_a_floor
+        against = noise._replace(memory=1) if is_a_crash else noise
         if (change := series.change_within(before, (start, count), errors(against), against)).high < 0:
             yield Fall.of(change, size, series.curve, best, before[0] + 1, count)
-
-
-def _has_a_floor(series: Series, end: int) -> bool:
-    """A known bottom, or else 0. An end that goes below 0 is only worse, so the last third does not count."""
-    return series.bottom is not None or bool(series.values_before(0)[:end].min() >= 0)
 
 
 def passing_fall(series: Series, limits: Limits) -> Fall | None:
@@ -142,7 +139,9 @@ def passing_fall(series: Series, limits: Limits) -> Fall | None:
         # A dip early in the climb is small beside what the run reached soon after.
         top = float(means[: start + series.window].max())
         if best - level >= limits.share * (size := max(size_of(series, top, count), top - level)) > 0:
-            change = series.change_within(before, after, errors, series.noise_before(start))
+            noise = series.noise_before(start)
+            # Anywhere in a run, flukes have many more chances to come together than at its end.
+            change = series.change_within(before, after, errors, noise._replace(fluke=FLUKES * noise.fluke))
             fall = Fall.of(change, size, series.curve, best, before[0] + 1, after[1])
             end = count - onset((best + level) / 2 - series.curve.values[fall.began :][::-1])
             falls += [fall._replace(end=end)] if change.high < 0 and end < count else []
@@ -157,9 +156,8 @@ def wipeout(series: Series, limits: Limits) -> Fall | None:
     curve, bottom = series.groups or series.curve, series.bottom or 0.0
     values = curve.values
     highs = np.flatnonzero(values - bottom > NEXT_TO_NOTHING * (values.max() - bottom))
-    if not len(highs) or (streak := len(values) - (began := int(highs[-1]) + 1)) <= FLUKES:
-        return None
-    if not _has_a_floor(series, began):
+    began = int(highs.max(initial=-1)) + 1
+    if not began or (streak := len(values) - began) <= FLUKES or not (series.has_a_floor or values[:began].min() >= 0):
         return None
     streaks = np.diff(highs, prepend=-1) - 1
     for width in reversed(lengths_up_to(began)):
@@ -177,7 +175,7 @@ def wipeout(series: Series, limits: Limits) -> Fall | None:
             )
             size = best - min(bottom, level)
             change = Estimate(level - best, -size, 0, evidence, streak, f"Fisher's exact test, p = {chance:.2g}")
-            return Fall(change, size, curve, began, len(curve))
+            return Fall(change, best, size, curve, began, len(curve))
     return None
 
 
@@ -208,10 +206,9 @@ def gain_of(series: Series, alpha: float) -> Estimate:
         end = count - min(series.window, rounds_since if series.groups else count - fall.began), count
     starts = {_before_a_crash(series, longest) for longest in (third, series.window)}
     gain = max((series.change((0, each), end, alpha / 2) for each in starts), key=lambda it: it.low)
-    # One lucky round among independent ones is no gain, so it must stand without the highest point of the end.
     late = series.curve.values[end[0] :]
-    if not series.noise.correlation and (luck := float(late.max() - late.mean()) / max(len(late) - 1, 1)):
-        gain = replace(gain, low=gain.low - luck, working=f"{gain.working}, and {luck:.3g} less for its best point")
+    if 0 < gain.low <= (luck := float(late.max() - late.mean()) / max(len(late) - 1, 1)):
+        gain = replace(gain, low=gain.low - luck, working=f"{gain.working}, and {luck:.3g} is one lucky point's")
     # A start that was picked for being high cannot show a loss.
     plain = series.change((0, third), end, alpha / 2)
     return gain if max(gain.low, plain.low) > 0 else plain

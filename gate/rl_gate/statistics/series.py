@@ -13,16 +13,10 @@ from rl_gate.evidence.table import Array, read_only
 from rl_gate.statistics.estimates import Estimate, t_quantile, width_in_words
 from rl_gate.statistics.thresholds import (
     ENDS,
-    FALL_CAUTION,
-    FLUKES,
-    GAIN_CAUTION,
-    LIKELY_SHARED,
     MIN_UNITS,
     NEXT_TO_NOTHING,
-    ROUGH,
     SHORT_RUN,
-    SMOOTH,
-    SPANS_OF_NOISE,
+    SLOW_NOISE_MARGIN,
     STANDS_OUT,
     USUAL_CHANGES,
     WINDOWS,
@@ -32,17 +26,16 @@ Stretch = tuple[int, int]  # from one point up to another
 
 
 class Noise(NamedTuple):
-    variance: float  # of one point
+    """First-order autoregression."""
+
+    jitter: float  # half the variance of a change between neighbours: that of a point, if they are independent
     degrees: float
-    correlation: float = 0.0  # of neighbours
+    memory: float = 1.0  # how many neighbours are worth one independent point: (1 + r)/(1 - r)
     fluke: float = 0.0  # how far one episode, group or row has moved a point
 
-    def independent(self, points: int) -> float:
-        """How many independent points so many neighbours are worth: n(1 - r)/(1 + r), and at least one."""
-        return max(points * (1 - self.correlation) / (1 + self.correlation), 1)
-
     def of_mean(self, points: int) -> float:
-        return self.variance / self.independent(points)
+        """The variance of a mean of so many neighbours."""
+        return self.jitter * (self.memory + 1) / 2 / max(points / self.memory, 1)
 
 
 def changes_of(values: Array) -> Array:
@@ -53,45 +46,31 @@ def changes_of(values: Array) -> Array:
     return clipped
 
 
-def jitter_of(values: Array) -> Noise:
-    """Of independent points, from second differences, which leave out a trend and overlap by half."""
-    changes = changes_of(values)
-    if not changes.any():  # A single step is all that it shows of how far a point can be out.
-        return Noise(float(np.ptp(np.diff(values))) ** 2 / (2 * len(values)), len(changes))
-    variance = float((np.diff(changes) ** 2).mean()) / 6  # A second difference has 1 + 4 + 1 times a point's.
-    return Noise(variance, len(changes) / 2, fluke=float(np.abs(changes).max()))
+def noise_of(values: Array, longest_memory: float = 1) -> Noise:
+    """From the changes between neighbours, which the run's own course hardly affects."""
+    changes, memory = changes_of(values), 1.0
+    if longest_memory > 1 and len(values) >= SHORT_RUN and (shared := _shared_by_changes(changes)):
+        # The first estimate is rough, and the second takes real turns for noise, so the lower one counts.
+        shared = min(shared, _shared_by_scatter(values, min(math.ceil(longest_memory), len(values) // ENDS)))
+        memory = min((1 + shared) / (1 - shared), longest_memory) if shared < 1 else longest_memory
+    # Neighbouring changes overlap, so each is worth two thirds.
+    return Noise(float(changes.var(ddof=1)) / 2, (len(changes) - 1) * 2 / 3, memory, float(np.abs(changes).max()))
 
 
-def noise_of(values: Array, caution: float = 0, span: float = math.inf) -> Noise:
-    """First-order autoregression, with the correlation taken `caution` standard errors above its estimate."""
-    jitter, count = jitter_of(values), len(values)
-    if not (shared := correlation_of(values)):
-        return jitter
-    shared = min(shared + caution * math.sqrt((1 - shared**2) / count), 1 - MIN_UNITS / count)
-    shared = min(shared, 1 - 1 / (SPANS_OF_NOISE * max(span, 1)))
-    noise = jitter._replace(variance=jitter.variance / (1 - shared), correlation=shared)
-    return noise._replace(degrees=max(noise.independent(count) / 2, MIN_UNITS))
-
-
-def correlation_of(values: Array) -> float:
-    """Of neighbours: the lower of two estimates, as the first is rough and the second takes real turns for noise."""
-    if (count := len(values)) < SHORT_RUN:
-        return 0.0
-    # A run climbs, holds and falls, so each third has its own trend.
-    changes = np.concatenate([each - np.median(each) for each in np.array_split(np.diff(values), ENDS)])
+def _shared_by_changes(changes: Array) -> float:
+    """Each change undoes (1 - r)/2 of the one before it. This is r at its upper bound, or 0 unless it stands out."""
     if not (usual := np.quantile(np.abs(changes), USUAL_CHANGES)):
-        return 0.0
-    # Among independent points, each change undoes half of the last. Among ones that correlate at r, (1 - r)/2.
-    changes = changes.clip(-usual, usual)
-    by_changes, error = 1 + 2 * float(changes[1:] @ changes[:-1] / (changes @ changes)), 1 / math.sqrt(count)
-    if by_changes < min(STANDS_OUT * error, LIKELY_SHARED):
-        return 0.0
-    # The variance ratio: neighbours scatter 1 - r times as much as points that are a window apart.
-    near, far = (
-        float(np.abs(values[2 * lag :] - 2 * values[lag:-lag] + values[: -2 * lag]).mean())
-        for lag in (1, max(count // WINDOWS, MIN_UNITS))
-    )
-    return min(by_changes + ROUGH * error, 1 - (near / far) ** 2) if far > near else 0.0
+        return 0
+    changes, margin = changes.clip(-usual, usual), STANDS_OUT * math.sqrt(2 / len(changes))
+    shared = 1 + 2 * float(changes[1:] @ changes[:-1] / (changes @ changes))
+    return shared + margin if shared > margin else 0
+
+
+def _shared_by_scatter(values: Array, far_apart: int) -> float:
+    """The variance ratio: neighbours scatter 1 - r times as much as points that are far apart."""
+    apart = (values[lag:] - values[:-lag] for lag in (1, far_apart))
+    near, far = (float(np.abs(each - np.median(each)).mean()) for each in apart)
+    return 1 - (near / max(far, near)) ** 2 / SLOW_NOISE_MARGIN
 
 
 def noise_within_rounds(groups: Curve) -> Noise | None:
@@ -128,17 +107,20 @@ class Series:
     known_noise: Noise | None = None  # of evals and short runs; other points show their own
     bottom: float | None = None  # of the grader's scale, where samples show it
     groups: Curve | None = None  # if each point is a round of them
-    span: float = math.inf  # the points that a running mean is known to span
+    span: float | None = None  # the points that each one averages over, where the source tells
 
     @classmethod
     def of(cls, curve: Curve, bottom: float | None = None, span: float | None = None) -> "Series | None":
-        """Of any slice of training. Groups share their round's luck, so a round is one point. None if too short."""
+        """Of any slice of training. None if it is too short."""
         curve = replace(curve, values=without_outliers(curve.values))
-        points, groups = (curve.by_round, curve) if curve.unit == "group" else (curve, None)
-        if groups and len(points) < SHORT_RUN and (within := noise_within_rounds(groups)):
-            luck = jitter_of(points.values).variance if len(points) > MIN_UNITS else 0
-            return cls(points, within._replace(variance=max(within.variance, luck)), bottom, groups)
-        return cls(points, None, bottom, groups, span or math.inf) if len(points) >= WINDOWS else None
+        if curve.unit != "group":
+            return cls(curve, None, bottom, None, span) if len(curve) >= WINDOWS else None
+        # Groups share their round's luck, so a round is one point. Each round draws its own tasks.
+        rounds = curve.by_round
+        if known := noise_within_rounds(curve) if len(rounds) < SHORT_RUN else None:
+            luck = noise_of(rounds.values).jitter if len(rounds) > MIN_UNITS else 0
+            known = known._replace(jitter=max(known.jitter, luck))
+        return cls(rounds, known, bottom, curve, span=1) if known or len(rounds) >= WINDOWS else None
 
     def __len__(self) -> int:
         return len(self.curve)
@@ -151,25 +133,27 @@ class Series:
     def third(self) -> int:
         return max(len(self) // ENDS, 1)
 
+    @property
+    def has_a_floor(self) -> bool:
+        """A known bottom, or else 0. An end that goes below 0 is only worse, so the last third does not count."""
+        return self.bottom is not None or bool(self.curve.values[: -self.third].min() >= 0)
+
     @cached_property
     def noise(self) -> Noise:
-        is_smooth = self.noise_before(len(self), caution=0).correlation > SMOOTH
-        return self.noise_before(len(self), FALL_CAUTION if is_smooth else GAIN_CAUTION)
+        """For a gain. It may last longer than for a fall, so that the doubt counts against the run in both."""
+        return self.noise_before(len(self), windows=2)
 
-    def values_before(self, point: int) -> Array:
-        """All but the last third at least, as fewer show too little of their noise."""
-        return self.curve.values[: max(point, len(self) - self.third, WINDOWS)]
-
-    def noise_before(self, point: int, caution: float = FALL_CAUTION) -> Noise:
-        """What came after cannot widen it, so a fall cannot hide itself."""
+    def noise_before(self, point: int, windows: int = 1) -> Noise:
+        """What came after cannot widen it, so a fall cannot hide itself. A swing that outlasts `windows` is real."""
         if self.known_noise:
             return self.known_noise
-        values = self.values_before(point)
+        values = self.curve.values[: max(point, len(self) - self.third, WINDOWS)]
+        # Neighbours in a running mean of m points correlate at 1 - 1/m.
+        noise = noise_of(values, 2 * self.span - 1 if self.span else windows * self.window)
         if not self.groups:
-            return noise_of(values, caution, self.span)
-        # Each round draws its own tasks, so neighbours share nothing. A fluke is one group, a part of its round.
+            return noise
         groups = self.groups.values[: np.append(self.groups.round_starts, len(self.groups))[len(values)]]
-        return jitter_of(values)._replace(fluke=float(np.abs(changes_of(groups)).max()) * len(values) / len(groups))
+        return noise._replace(fluke=noise_of(groups).fluke * len(values) / len(groups))
 
     @cached_property
     def _sums(self) -> Array:
@@ -206,16 +190,16 @@ class Series:
         return self.change_within(before, after, t_quantile(self.noise.degrees, alpha), self.noise._replace(fluke=0))
 
     def change_within(self, before: Stretch, after: Stretch, errors: float, noise: Noise) -> Estimate:
-        """The bounds are so many standard errors, and what flukes in the shorter stretch could add."""
+        """The bounds are so many standard errors, and what one fluke in the shorter stretch could add."""
         if not self.known_noise:
             # Noise is not even: it grows as a run learns, and the first rows of a running mean are of few episodes.
             around = self.curve.values[min(before[0], max(before[1] - SHORT_RUN, 0)) : max(before[1], SHORT_RUN)]
-            noise = noise._replace(variance=max(noise.variance, jitter_of(around).variance / (1 - noise.correlation)))
+            noise = noise._replace(jitter=max(noise.jitter, noise_of(around).jitter))
         old, new, lengths = self.mean(*before), self.mean(*after), (before[1] - before[0], after[1] - after[0])
         value, error = new - old if varies(*sorted((old, new))) else 0.0, math.sqrt(sum(map(noise.of_mean, lengths)))
-        flukes = FLUKES * noise.fluke / min(lengths)
-        reach, evidence = errors * error + flukes, f"from {self.in_words(*before)} to {self.in_words(*after)}"
-        working = width_in_words(errors, error) + (f", and {flukes:.3g} for flukes" if flukes else "")
+        fluke = noise.fluke / min(lengths)
+        reach, evidence = errors * error + fluke, f"from {self.in_words(*before)} to {self.in_words(*after)}"
+        working = width_in_words(errors, error) + (f", plus {fluke:.3g} for flukes" if fluke else "")
         return Estimate(value, value - reach, value + reach, evidence, min(lengths), working)
 
     def in_words(self, start: int, end: int) -> str:

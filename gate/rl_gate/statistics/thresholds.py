@@ -15,25 +15,14 @@ HALF = 0.5
 # What is this many standard errors out is taken as real: an end that came back, or noise that neighbours share.
 STANDS_OUT = 2.0
 
-# Noise that neighbours share
+# Noise
 
-# Fewer points than this cannot tell their own shape from it, or from the luck of a round.
+# Fewer rounds or rows than this show too little of their own noise.
 SHORT_RUN = 25
-# In a short log even a strong correlation may not stand out, so an estimate of this much counts. At 0.1, a public
-# GRPO log of 40 rows would pass, whose reward stepped from 0.85 down to 0.5.
-LIKELY_SHARED = 0.2
-# Changes are clipped at this quantile, so that a few real steps do not outweigh the rest.
+# To tell whether neighbours share noise, changes are clipped at this quantile, so that a few real steps do not decide.
 USUAL_CHANGES = 0.8
-# The estimate from changes is rough, and the correlation may be this many times 1/sqrt(n) above it.
-ROUGH = 3.0
-# Standard errors that are added to a correlation. A search for a fall would find where it was guessed too low.
-GAIN_CAUTION, FALL_CAUTION = 0.5, 1.5
-# Over this correlation, as in a running mean, a gain takes a fall's caution.
-# Public logs of 40 rows that learned are under it.
-SMOOTH = 0.7
-# A running mean of independent episodes is as noisy as an autoregression with a memory of this many of its spans.
-# Slower swings are the policy's own. With no such limit, five public collapses pass as progress.csv.
-SPANS_OF_NOISE = 1.5
+# A run holds few of its slow swings, so their variance is known only roughly, and is taken this many times as large.
+SLOW_NOISE_MARGIN = 1.5
 
 # A fall
 
@@ -45,7 +34,7 @@ BEST_WINDOWS = (1, 2, 4)
 STANDARD_ERRORS = 4.0
 # A curve of few independent points needs Student's t, and has this many times fewer pairs of stretches.
 FEWER_LOOKS = 30
-# Rare failures fool a standard error, so a fall in training must stand if this many of its points were flukes.
+# Rare failures fool a standard error, so a fall in training must be more than this many low points.
 FLUKES = 2
 # For tests that look once at each eval or streak, and block a run by default.
 RARE = 1e-3

@@ -9,6 +9,7 @@ from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.domains import is_sure, share_in
 from rl_gate.checks.findings import curve_finding, saying_when, with_extremes
 from rl_gate.checks.outcome import Kind, Outcomes, holds, no_data, not_applicable, one
+from rl_gate.checks.progress.watched import span_of
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.series import Curve
@@ -85,7 +86,7 @@ def truncation(judged: Candidate, settings: TruncationSettings) -> Outcomes:
 def _rise(judged: Candidate, curve: Curve, limit: float) -> Fall | None:
     """A fall in the share of whole answers, from within the limit to beyond it."""
     if not np.isfinite(curve.values).all() or not (
-        whole := Series.of(at_one_mix(replace(curve, values=1 - curve.values)), 0.0)
+        whole := Series.of(at_one_mix(replace(curve, values=1 - curve.values)), 0.0, span_of(judged))
     ):
         return None
     fall = fall_at_the_end(whole, _SMALLEST_RISE, Limits().among(judged.family).errors, across=1 - limit)

@@ -9,7 +9,7 @@ import numpy as np
 from rl_gate.checks.domains import share_in
 from rl_gate.checks.findings import curve_finding, saying_when, with_extremes
 from rl_gate.checks.objective import in_words
-from rl_gate.evidence.averages import EVAL, eval_of
+from rl_gate.evidence.averages import EVAL, OF_A_BATCH, eval_of
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import is_scored
 from rl_gate.evidence.series import Curve
@@ -62,8 +62,14 @@ def series_of(judged: Candidate, name: str, curve: Curve | None) -> Series | Non
     """At one mix of domains."""
     if curve and judged.run.averages and (points := by_domain(judged, name, curve)):
         curve = replace(curve, values=at_one_mix(points).round_means)
-    span = judged.run.averages.span if judged.run.averages else None
-    return Series.of(at_one_mix(curve), bottom(judged, name), span) if curve else None
+    return Series.of(at_one_mix(curve), bottom(judged, name), span_of(judged)) if curve else None
+
+
+def span_of(judged: Candidate) -> float | None:
+    """How many rows a log's means reach over. One that describes each row's groups is of that row's alone."""
+    if (log := judged.run.averages) is None:
+        return None
+    return log.span or (1 if any(judged.run.series.curve(name) for name in OF_A_BATCH) else None)
 
 
 def by_domain(judged: Candidate, name: str, curve: Curve) -> Curve | None:
@@ -139,4 +145,4 @@ def part_of(name: str) -> str | None:
 
 def fall_in_words(judged: Candidate, island: int | None, what: str, fall: Fall, limit: float) -> str:
     who = "" if island is None else judged.run.name_island(island)
-    return f"{who}{what} fell {fall}; the limit is {percent(limit)}"
+    return f"{who}{what} fell {fall}; the limit is {percent(limit)}; the change is {fall.change.bounded()}"
