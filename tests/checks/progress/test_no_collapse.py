@@ -268,4 +268,4 @@ def test_a_first_eval_from_late_in_the_climb_is_not_where_the_run_began():
 def test_the_series_of_all_islands_share_one_error_rate(islands, errors):
     runs = [level(200, 2, islands=islands, seed=n).change({"island_id": n}, None) for n in range(islands)]
     tapes = (each.change({"reward": 0.0, "success": False}, policy_version=range(180, 200)).to_bytes() for each in runs)
-    assert f": each {errors} standard errors" in judge_bytes(*tapes).check("no-collapse").findings[0].message
+    assert f", times {errors}, " in judge_bytes(*tapes).check("no-collapse").findings[0].message

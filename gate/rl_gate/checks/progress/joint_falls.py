@@ -53,7 +53,7 @@ class Together(NamedTuple):
         (before, after), looks = self.means, self.looks.values()
         began = int(curve.rounds.searchsorted(median_low(each.began for each in looks)).clip(1, len(curve) - 1))
         size = max(fmean(each.change.size for each in looks), before - after)
-        return Fall(Estimate(after - before, -math.inf, 0), size, curve, began, len(curve))
+        return Fall(Estimate(after - before, -math.inf, 0), before, size, curve, began, len(curve))
 
     def __str__(self) -> str:
         before, after = self.means
