@@ -94,7 +94,7 @@ def _may_be_guessing(watched: Sequence[Watched]) -> Finding:
     return unplaced(
         f"no benchmark tells it from noise: {it} is {it.scores.total:.3g}, which is not clearly better than the "
         f"{it.guessed_score:.3g} that guessing {'may score' if it.chance is None else 'scores'}",
-        "Add a benchmark that the trained model does well on. If guessing scores less than that, set chance in "
+        "Add a benchmark that the trained model does well on. If guessing does worse than that, set chance in "
         f"[benchmarks.{quote(it.benchmark, 100)}], such as 0.25 for four choices.",
     )
 
@@ -108,7 +108,7 @@ def _outside_the_margin(held: Sequence[Watched]) -> Iterator[Finding]:
     for each in telling:
         if each.scores.share_lost * each.scores.point > MARGINS_LOST * each.margin * POINT:
             yield unplaced(
-                f"it scores as its source does, but on other tasks, so it may be another model: {each.change_in_words}",
+                f"it fails many tasks that its source solves, so it may be another model: {each.change_in_words}",
                 f"{_EXPORT_AGAIN} If answers are sampled, evaluate both greedily or with more tries. "
                 "A gain over the base model's results counts too.",
             )

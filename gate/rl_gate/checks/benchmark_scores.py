@@ -42,8 +42,8 @@ class Watched:
     rules: BenchmarkRules
     chance: float | None  # the score of guessing, if the policy or the harness gives it
     general_margin: float | None = None
-    share: float = 1  # of the error rate that all scores share
-    limits: int = 1  # how many scores have a `min` or a `max`, which share another
+    share: float = 1  # its part of the error rate for all scores together
+    limits: int = 1  # how many scores have a `min` or a `max`. They divide an error rate of their own.
 
     def __str__(self) -> str:
         metric = "" if self.metric == "score" else f" ({shorten(self.metric, 100)})"
@@ -219,16 +219,14 @@ def _of_each_benchmark(
 def _scores_of(
     name: str, after: Benchmark, before: Benchmark | None, rules: BenchmarkRules
 ) -> Iterator[Watched | Doubt]:
-    if doubts := [Doubt(name, *each) for each in _why_not_whole(after, before)]:
-        yield from doubts
+    places = None if before is None else after.places_in(before)
+    causes = list(_why_not_whole(after, before))
+    if before and places and not causes:
+        causes = [(each, _RUN_ALIKE) for each in _differences(after, before, places)]
+    if causes:
+        yield from (Doubt(name, *each) for each in causes)
         return
-    order = None
-    if before is not None:
-        order = np.array(places := after.places_in(before))
-        if differences := [Doubt(name, each, _RUN_ALIKE) for each in _differences(after, before, places)]:
-            yield from differences
-            return
-    signs = set()
+    order, signs = None if places is None else np.array(places), set()
     for metric in [rules.metric] if rules.metric else sorted({*after.scores, *(before.scores if before else ())}):
         if cause := _why_not_a_score(name, metric, after, before):
             yield Doubt(name, *cause, metric)
@@ -257,7 +255,7 @@ def _too_few_tasks(watched: Watched) -> Iterator[tuple[str, str]]:
             yield f"has a valid score for only {count:,} of {plural(scores.tasks, 'task')}{where}", RUN_ERRORS_AGAIN
     if earlier < MIN_UNITS and (watched.is_compared or watched.limit is not None):
         yield (
-            f"has {plural(earlier, 'task')} to compare, not counting errors, and needs {MIN_UNITS}",
+            f"has {plural(earlier, 'task')} to compare, errors aside, and needs {MIN_UNITS}",
             "Evaluate on more tasks.",
         )
 
@@ -283,11 +281,9 @@ def is_lower_better(score: Score, rules: BenchmarkRules) -> bool:
 
 
 def _why_not_whole(after: Benchmark, before: Benchmark | None) -> Iterator[tuple[str, str]]:
-    for benchmark, whose in ((after, ""), (before, f"in the {_side(is_before=True)} ")):
-        if benchmark is not None:
-            is_empty = not (benchmark.tasks and benchmark.scores)
-            causes = benchmark.incomplete or ["has no per-task results"] * is_empty
-            yield from ((whose + cause, _RUN_WHOLE) for cause in causes)
+    for side, whose in ((after, ""), (before, f"in the {_side(is_before=True)} ")):
+        if side and (side.incomplete or not (side.tasks and side.scores)):
+            yield from ((whose + cause, _RUN_WHOLE) for cause in side.incomplete or ["has no per-task results"])
 
 
 def _differences(after: Benchmark, before: Benchmark, order: Sequence[int]) -> Iterator[str]:
