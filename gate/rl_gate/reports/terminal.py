@@ -185,7 +185,7 @@ def check_lines(check: CheckResult) -> list[Text]:
             lines.append(Text.assemble(_INDENT, *place, gap, printable(finding.message)))
         lines.append(Text(f"{_INDENT}-> {printable(remedy)}", "italic"))
     if check.findings_total > len(shown):
-        lines.append(Text(f"{_INDENT}and {check.findings_total - len(shown):,} more", "dim"))
+        lines.append(Text(f"{_INDENT}and {plural(check.findings_total - len(shown), 'more finding')}", "dim"))
     return lines
 
 

@@ -279,8 +279,9 @@ def figures(verdict: Verdict) -> list[tuple[str, str]]:
     if stats.reward_mean is not None:
         means = [mean for mean in verdict.series.reward_mean if mean is not None]
         edge = max(len(means) // 10, 1)
-        trend = f"; from {sum(means[:edge]) / edge:.4g} to {sum(means[-edge:]) / edge:.4g}" if len(means) > 1 else ""
-        spread = "" if stats.reward_std is None else f", std {stats.reward_std:.4g}"
+        trend = f"; {sum(means[:edge]) / edge:.4g} early, {sum(means[-edge:]) / edge:.4g} late" if means[1:] else ""
+        # Equal rewards leave a rounding error, such as 1e-17.
+        spread = "" if stats.reward_std is None else f", std {round(stats.reward_std, 12):.4g}"
         rows.append(("reward", f"mean {stats.reward_mean:.4g}{spread}{trend}"))
     if stats.success_rate is not None:
         at_k = [f"pass@{k} {rate:.1%}" for k, rate in stats.pass_at_k.items() if k != "1"]

@@ -94,9 +94,8 @@ def answers_sound(judged: Candidate, settings: AnswersSoundSettings) -> Steps:
             continue
         kinds = " or ".join(sorted({str(faults[row]) for row in unsound}))
         summary = f"{percent(paid.value)} of {which} rewarded answers {kinds}"
-        message = (
-            f"that is {paid.as_a_share} of those read in {window.words}; the limit is {percent(settings.max_share)}"
-        )
+        limit = percent(settings.max_share)
+        message = f"that is {paid.as_a_share} of the answers read in {window.words}; the limit is {limit}"
         began = yield from where_it_began(samples, so_far, _fault, settings.max_share or paid.value / 2)
         rounds = window.rounds and (int(samples["round"][began]), window.rounds[1])
         finding = judged.finding(

@@ -19,7 +19,7 @@ from rl_gate.statistics.streaks import could_miss_the_tail, flat_streak, is_a_dr
 
 _LONGER = "Train for longer, or do not require this check."
 _DEAD_SIGNAL = (
-    "The grader is stuck, or the policy gives one answer only: promote a checkpoint from before this. "
+    "Check whether the grader is stuck, or the policy gives only one answer. An earlier checkpoint may still pass. "
     "If the tasks are all solved, record success or give --success-threshold."
 )
 
@@ -104,7 +104,7 @@ def signal_alive(judged: Candidate, settings: SignalAliveSettings) -> Outcomes:
         kind, summary, remedy = (
             Kind.WARNING,
             "every late sample succeeds",
-            "There is nothing left to learn from these tasks.",
+            "Read some late answers. If they are right, these tasks have nothing left to teach.",
         )
     elif varies(means.min(), means.max()) and means.mean() > early.mean():
         kind, summary, remedy = (

@@ -239,7 +239,7 @@ def _why_flat(curve: Curve, began: int, *, is_sparse: bool) -> tuple[Kind, str, 
     if is_sparse:
         remedy = "The signal is so sparse that this can be chance. Use easier tasks or larger groups."
         return Kind.UNDECIDED, "too few rounds have a group that varies to tell", remedy
-    remedy = "The grader is stuck, or the policy gives one answer only: promote a checkpoint from before this."
+    remedy = "Check whether the grader is stuck, or the policy gives only one answer."
     return Kind.VIOLATION, "the learning signal died", remedy
 
 

@@ -54,7 +54,7 @@ router = APIRouter(route_class=GuardedRoute)
 async def judge_run(
     request: Request, run: Run, if_changed: IfChanged = ABSENT, is_broken: WeightsBroken = ABSENT
 ) -> Response:
-    """Judge the run under the server's policy, and store the verdict. `promotable` is for the checkpoint named."""
+    """Judge the run under the server's policy, and store the verdict."""
     service, caller = service_of(request), caller_of(request)
     asked = await bodies.read_json(request, models.JudgeRequest)
     if is_broken:
@@ -82,7 +82,7 @@ async def judge_run(
 
 @router.get("/v1/runs/{run}/verdict", response_model=CurrentVerdict, **needs("read", 404))
 async def latest_verdict(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
-    """The latest verdict on the run or on `checkpoint`, with 200 whatever it says. `promotable` is what `gate` says."""
+    """The latest verdict on the run or on `checkpoint`, with 200 whatever it says. Act on its `promotable`."""
     row, standing = await service_of(request).latest(run, checkpoint)
     if row.id is None:
         progress = await service_of(request).progress(run, row.uid, row.size)
@@ -93,7 +93,7 @@ async def latest_verdict(request: Request, run: Run, checkpoint: Checkpoint = AB
 
 @router.get("/v1/runs/{run}/gate", response_model=CurrentVerdict, **needs("read", 404, 412))
 async def gate(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
-    """200 only if the latest verdict is a pass on this tape and policy, for `checkpoint` or the last version."""
+    """200 if `checkpoint`, or else the run's last version, may be promoted. Otherwise 412, with the reason."""
     row, standing = await service_of(request).latest(run, checkpoint)
     if standing.reason is not None:
         raise Refusal(412, standing.reason)
@@ -102,7 +102,7 @@ async def gate(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> R
 
 @router.get("/v1/runs/{run}/attestation", response_model=dict[str, Any], **needs("read", 404, 412))
 async def read_attestation(request: Request, run: Run, checkpoint: Checkpoint = ABSENT) -> Response:
-    """A signed pass for the checkpoint, for `rl-gate verify`. 412 whenever `gate` is; 404 with no signing key."""
+    """A signed pass for `rl-gate verify`. 412 if the gate is closed, and 404 if the server has no signing key."""
     service = service_of(request)
     if service.signing_key is None:
         raise Refusal(404, "This server signs nothing. Start it with --signing-key.")
@@ -148,6 +148,6 @@ def read_verdict(request: Request, id: Annotated[int, Path(ge=1, le=MAX_NUMBER)]
 
 @router.delete("/v1/broken-weights/{digest}", status_code=204, **needs("delete", 404))
 def withdraw_broken_weights(request: Request, digest: Annotated[str, Path(pattern=DIGEST_PATTERN)]) -> None:
-    """Take back a `Weights-Broken` that was sent by mistake. The runs that hold them have to be judged again."""
+    """Take back a mistaken report of broken weights. Judge their runs again afterwards."""
     if not service_of(request).shown.withdraw_report(digest, caller_of(request)):
         raise Refusal(404, "These weights were not reported as broken for the runs of this token.")
