@@ -16,8 +16,8 @@ from rl_gate.evidence.benchmarks import Benchmarked, Results
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.exports import ExportEvidence, evidence_of, lineage
 from rl_gate.evidence.weights import MIN_KEPT, too_little_left
-from rl_gate.statistics.task_scores import MARGINS_LOST, is_nearer_to_the_other
-from rl_gate.statistics.thresholds import EXPORT_MARGIN, GAIN_KEPT, POINT
+from rl_gate.statistics.task_scores import is_nearer_to_the_other
+from rl_gate.statistics.thresholds import EXPORT_MARGIN, GAIN_KEPT, MARGINS_LOST, POINT
 from rl_gate.verdict import Finding
 from rl_gate_tape.text import quote
 

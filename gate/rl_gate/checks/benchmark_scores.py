@@ -13,8 +13,8 @@ from rl_gate.checks.outcome import unplaced
 from rl_gate.checks.settings import BenchmarkRules, Terms
 from rl_gate.evidence.benchmarks import Benchmark, Benchmarked, Score
 from rl_gate.statistics.estimates import Estimate
-from rl_gate.statistics.task_scores import LUCKY_GUESSING, TaskScores
-from rl_gate.statistics.thresholds import ALPHA, MIN_UNITS, POINT
+from rl_gate.statistics.task_scores import TaskScores
+from rl_gate.statistics.thresholds import ALPHA, LUCKY_GUESSING, MIN_UNITS, POINT
 from rl_gate.verdict import Finding, Status
 from rl_gate_tape.text import plural, printable, quote, shorten
 

@@ -13,9 +13,7 @@ import numpy as np
 from rl_gate.evidence.benchmarks import LARGEST_SCORE, Score
 from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import Estimate, Sides, allowing_for_missed_tasks, difference, share
-from rl_gate.statistics.thresholds import GUESSING, MIN_UNITS, POINT
-
-LUCKY_GUESSING, MARGINS_LOST, RESEMBLANCE_ALPHA = 0.1, 2, 0.001
+from rl_gate.statistics.thresholds import GUESSING, MIN_UNITS, POINT, RESEMBLANCE_ALPHA
 
 
 class _Tasks(NamedTuple):

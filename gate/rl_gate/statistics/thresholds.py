@@ -80,8 +80,12 @@ EXPORT_MARGIN = 5 * POINT
 GAIN_KEPT = 0.5
 # Guessing scores at most this share, as it does on questions with two answers.
 GUESSING = 0.5
-# Two models that guess agree on the tasks by so many standard errors about once in 700 times.
-AGREEMENT_ERRORS = 3
+# Noise does a little better than chance, as it prefers short answers: by up to this share of the chance score.
+LUCKY_GUESSING = 0.1
+# Rounding flips tasks both ways. An export that loses more than this many margins' worth of them is another model.
+MARGINS_LOST = 2
+# An earlier version may be all but the source, and an honest export then resembles either one by chance.
+RESEMBLANCE_ALPHA = 0.001
 
 # Graders
 
