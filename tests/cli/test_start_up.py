@@ -11,7 +11,8 @@ from support.runs import Run
 # Each with the modules in it.
 ONLY_FOR_OTHER_WORK = (
     *("alembic", "cryptography", "fastapi", "fsspec", "google", "httpx", "jinja2", "matplotlib", "prometheus_client"),
-    *("pyarrow", "rich", "safetensors", "sqlalchemy", "tenacity", "uvicorn", "yaml", "multiprocessing"),
+    *("pyarrow", "rich", "safetensors", "scipy", "sqlalchemy", "tenacity", "uvicorn", "yaml"),
+    *("multiprocessing", "numpy.random"),
     *("rl_gate.audit", "rl_gate.client", "rl_gate.demo", "rl_gate.samples", "rl_gate.service", "rl_gate.weights"),
     *("rl_gate.ingest.benchmarks", "rl_gate.ingest.tables", "rl_gate.promotion.attestation"),
     *("rl_gate.reports.charts", "rl_gate.reports.terminal", "rl_gate.reports.wording"),

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
+from msgspec import Struct, field
 
 from rl_gate.evidence.columns import NONE
 from rl_gate.evidence.table import Table, concat
@@ -22,8 +22,7 @@ from rl_gate_tape.privacy import without_text
 _EVENTS_AT_ONCE = 4096
 
 
-@dataclass
-class Piece:
+class Piece(Struct):
     summary: Summary
     # By path: how many of its stored bytes this piece read, and the hashes of their blocks.
     hashed: dict[str, tuple[int, list[bytes]]]
@@ -44,8 +43,7 @@ class Task(Protocol):
     def run(self) -> Piece: ...
 
 
-@dataclass(frozen=True)
-class RangeTask:
+class RangeTask(Struct, frozen=True):
     """Hashes the bytes of a range, and scans the lines that start in it."""
 
     path: str
@@ -97,8 +95,7 @@ class RangeTask:
         return storage.read_range(self.path, start, end)
 
 
-@dataclass(frozen=True)
-class StreamTask:
+class StreamTask(Struct, frozen=True):
     """Scans a whole file that cannot be split: it is compressed, in a wide encoding, or a pipe."""
 
     source: Stream
@@ -128,8 +125,7 @@ class StreamTask:
         return self.source.text()
 
 
-@dataclass(frozen=True)
-class ImportTask:
+class ImportTask(Struct, frozen=True):
     """Turns foreign files into tape lines, and scans those."""
 
     part: Part
