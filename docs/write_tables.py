@@ -23,6 +23,8 @@ PAGES = [Path(__file__).with_name(f"{name}.md") for name in ("checks", "commands
 COMMANDS = parser_for().commands
 _BLOCK = re.compile(r"(<!-- generated: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 _WIDTH = 110
+# The page says once what PATH is.
+_AS_FOR_JUDGE = ("What `judge` takes", "The run's tape, or its parts")
 # Only the Recorder and the adapters call these.
 _INTERNAL = ("Round", "end_if_empty", "of_kind", "of_value")
 
@@ -139,7 +141,8 @@ def commands(*names):
         usage = "\n".join(_usage(words, each) for words, each in inner.items())
         purpose = " ".join(each.help.partition("\n\n")[0] for each in inner.values())
         rows = {_row(it): it.opts[0] for each in inner.values() for it in each.params}
-        own, others = [row for row in rows if row not in shared], [flag for row, flag in rows.items() if row in shared]
+        own = [row for row in rows if row not in shared and not row[1].startswith(_AS_FOR_JUDGE)]
+        others = [flag for row, flag in rows.items() if row in shared]
         own += [("[Shared](#shared-options)", f"{_code(others)}.")] if others else []
         parts += [f"### {name}\n", f"```\n{usage}\n```\n", _wrapped(purpose), _items(own)]
     return "\n".join(filter(None, parts))
@@ -209,13 +212,11 @@ def api(module, *names):
 def adapters(*names):
     """In brief, as the page explains the options that they share."""
     modules = {name: f"rl_gate_adapters.{name}" for name in names}
-    return _items(
-        [
-            (f"`{name}.{signature}`", paragraphs[0])
-            for name, module in modules.items()
-            for signature, paragraphs in _described(module, _public_names(module))
-        ]
-    )
+    by_purpose = defaultdict(list)
+    for name, module in modules.items():
+        for signature, paragraphs in _described(module, _public_names(module)):
+            by_purpose[paragraphs[0]].append(f"{name}.{signature}")
+    return _items([(_code(signatures), purpose) for purpose, signatures in by_purpose.items()])
 
 
 def routes(kind):

@@ -65,9 +65,8 @@ def _lost_or_won(judged: Candidate, settings: BenchmarksSettings) -> Outcomes:
     question="Do these very files hold up on their benchmarks?",
     risk="Training cost the model a skill that the run never measured, or the scores are another model's.",
     rule="With `--benchmarks`, it fails if the receipt is for other files or the results were changed. It also fails "
-    "if a score is clearly past its `min` or `max`, or clearly worse than `--benchmarks-before` by a point or more. "
-    "A point is 0.01 of a score from 0 to 1, and otherwise 1% of the earlier score. Scores are paired by task, with "
-    "an error rate of 5% over all benchmarks together.\n"
+    "if a score is clearly past its `min` or `max`, or clearly worse than `--benchmarks-before` by a point or more. A "
+    "point is 0.01 of a score from 0 to 1, and otherwise 1% of the earlier score.\n"
     "It is inconclusive if:\n"
     "- there is no receipt, or the earlier results are of the same files;\n"
     "- a served model scores exactly as another model did on every task, as a stale server would;\n"
@@ -76,9 +75,7 @@ def _lost_or_won(judged: Candidate, settings: BenchmarksSettings) -> Outcomes:
     "- the two sides differ in benchmarks, scores, scales, tasks, prompts or settings, or have under 4 tasks;\n"
     "- the results lack what the policy names, or a score such as BLEU cannot be worked out from its tasks;\n"
     "- a limit in the policy is a share where the score is a percentage, or the reverse;\n"
-    "- a score is not shown to be within its `margin`.\n"
-    "On a server, a fall counts in every later verdict on that version, until results against a model that "
-    "scores no worse rule it out.",
+    "- a score is not shown to be within its `margin`.",
     remedy="Run the harness through `rl-gate evaluate`. After a fall, promote another checkpoint, or set `may_fall` "
     "in `[benchmarks.NAME]`.",
 )

@@ -34,14 +34,12 @@ class ExportFaithfulSettings(Settings):
     question="Is the export the model that was trained?",
     risk="Merging, converting or quantising lost the training, or changed the tokenizer.",
     rule="When `--checkpoint` is an export, it is inconclusive unless one of these holds:\n"
-    "- `export-of` showed that its tensors are its source's, or the base model's with the adapter merged in, and "
-    "that its configuration, tokenizer and chat template agree;\n"
+    "- `export-of` showed that its tensors are its source's, or the base model's with the adapter merged in, and that "
+    "its configuration, tokenizer and chat template agree;\n"
     "- its own benchmarks pass and show a gain;\n"
-    "- they pass and are shown to be within `margin` of its source's (5 points, unless set). It may lose at most two "
-    "margins' worth of the tasks that its source solves, and may not be more like an earlier model.\n"
-    "To count, some benchmark must be clearly better than guessing. "
-    "Each export that it was made from needs the same, back to the model that its benchmarks were compared with. The "
-    "check can be waived, but not skipped or lowered.",
+    "- they pass and are shown to be within `margin` of its source's, with no sign that it is another model.\n"
+    "Its benchmarks count only if one is clearly better than guessing. An export of an export needs evidence for each "
+    "step. The check can be waived, but not skipped or lowered.",
     remedy="Fix the export and run `rl-gate export-of` again, or benchmark it with `rl-gate evaluate`.",
 )
 def export_faithful(judged: Candidate, settings: ExportFaithfulSettings) -> Outcomes:
