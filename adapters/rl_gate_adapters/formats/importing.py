@@ -4,15 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from rl_gate_tape.errors import InputError
 from rl_gate_tape.events import Event
 from rl_gate_tape.files.streams import Stream
 
 Fields = dict[str, Any]
-
-
-class NoReward(InputError):
-    """The logs have no reward, which a table beside them may have."""
 
 
 class Located(NamedTuple):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rl_gate_adapters import logs
 from rl_gate_adapters.formats.averages import STEP
-from rl_gate_adapters.formats.importing import Located, NoReward, Part
+from rl_gate_adapters.formats.importing import Located, Part
 from rl_gate_adapters.formats.paths import is_of_the_run
 from rl_gate_adapters.formats.rows import first_keys, is_keyed_by_number
 from rl_gate_adapters.logs.blanks import lost_from
@@ -26,7 +26,7 @@ from rl_gate_tape.files.streams import Stream
 from rl_gate_tape.metric_names import update_quantity
 from rl_gate_tape.text import printable, quote
 
-__all__ = ["LOG_FORMATS", "Log", "Wishes", "detect", "faults_in", "read_log"]
+__all__ = ["LOG_FORMATS", "Log", "NoReward", "Wishes", "detect", "faults_in", "is_of_the_run", "read_log"]
 
 _MODULES = [
     import_module(module.name)
@@ -43,6 +43,10 @@ LOG_FORMATS = {each.name: each for each in sorted(_FORMATS, key=lambda each: _LA
 _PREFERENCE = {"trainer-state": 0, "jsonl": 2, "csv": 3, "console": 4}
 _ANYONES = ("jsonl", "csv")
 _MOST_LISTED = 30
+
+
+class NoReward(InputError):
+    """The logs have none, and a table beside them may."""
 
 
 class Log(NamedTuple):

@@ -1,25 +1,21 @@
 """A CSV with a row for each step, and W&B's export of a chart, which has a column for each run."""
 
 import csv
-import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import groupby, islice
-from operator import itemgetter
 
 from rl_gate_adapters.formats.importing import Located, flaw
 from rl_gate_adapters.formats.rows import MAX_BAD_LINES, too_many_bad_lines, torn
-from rl_gate_adapters.formats.spreadsheets import Header, Layout, decimal_mark, names_in, possible_headers
+from rl_gate_adapters.formats.spreadsheets import Layout, has_a_number, names_in, sheet_in
 from rl_gate_adapters.logs.reading import LogFormat, LoggedRun, Row, Status, step_and_plan, step_key
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.files import storage
 from rl_gate_tape.files.streams import LineSplitter, Stream
 from rl_gate_tape.text import plural, quote
 
-_ROWS_TO_LOOK_AT = 40
 _FEWEST_FOR_A_HABIT = 3
 
 _EXPORTED = re.compile(r"(.+) - (.+)__MIN")
@@ -27,28 +23,11 @@ _ONE_ROW_A_STEP = "Keep one row for each step under the header, and nothing else
 
 
 def layout_of(head: bytes) -> Layout | None:
-    """The header is the first row that names a column of steps, or else the first with names above numbers."""
-    if b"\0" in head or head.lstrip().startswith((b"{", b'"{')):
+    """None unless there are numbers under the header."""
+    if b"\0" in head or (sheet := sheet_in(head, lambda name: step_key([name]))) is None:
         return None
-    lines = [line for line in head.decode(errors="replace").splitlines() if line.strip()][:_ROWS_TO_LOOK_AT]
-    found = [each for _, own in groupby(possible_headers(lines), itemgetter(0)) for each in islice(_layouts(own), 5)]
-    with_steps = [each for each in found if step_key(each.header)]
-    return max(with_steps or found, key=lambda each: sum(map(bool, each.header)), default=None)
-
-
-def _layouts(headers: Iterable[Header]) -> Iterator[Layout]:
-    for delimiter, cells, rows in headers:
-        header, below = names_in(cells), list(map(names_in, rows))
-        if sum(map(bool, header)) < 2:
-            continue
-        layout = Layout(delimiter, header, decimal_mark(below, delimiter))
-        values = (cell for row in below[:3] if len(row) > 1 for cell in row)
-        if not any(_is_number(layout, cell) for cell in header) and any(_is_number(layout, cell) for cell in values):
-            yield layout
-
-
-def _is_number(layout: Layout, cell: str) -> bool:
-    return (value := layout.number(cell)) is not None and not math.isnan(value)
+    values = (cell for row in [row for row in sheet.rows if any(row)][:3] if len(row) > 1 for cell in names_in(row))
+    return sheet.layout if has_a_number(values, sheet.layout) else None
 
 
 def _claims(path: str, head: bytes) -> bool:

@@ -12,6 +12,7 @@ from rl_gate_adapters.formats.averages import LOG, STEP
 from rl_gate_adapters.formats.importing import Located
 from rl_gate_adapters.formats.paths import name_of, require_one_run
 from rl_gate_adapters.logs.blanks import lost_from
+from rl_gate_adapters.logs.catalog import detect
 from rl_gate_adapters.logs.mapping import reward_among
 from rl_gate_adapters.logs.reading import step_key
 from rl_gate_adapters.tables import advice
@@ -105,19 +106,19 @@ def _are_samples(rows: Rows, columns: Columns, *, named: bool) -> bool:
 
 
 def logs_among(tables: Sequence[Stream], given: Mapping[str, str]) -> list[Stream]:
-    """Those that are logs too: JSON Lines with a row for each step, which keeps some of the step's answers."""
+    """Those that are logs too: they have a row for each step, which keeps some of the step's answers."""
     logs = {
         read_name(stream.path).series
-        for stream, rows, columns, is_lines in _with_a_row_for_each_step(tables, given)
-        if is_lines and (columns.has_a_loss or _says_more_than_its_samples(rows, columns))
+        for stream, rows, columns, is_readable in _with_a_row_for_each_step(tables, given)
+        if is_readable and (columns.has_a_loss or _says_more_than_its_samples(rows, columns))
     }
     return [stream for stream in tables if read_name(stream.path).series in logs]
 
 
 def refuse_unread_logs(tables: Sequence[Stream], given: Mapping[str, str]) -> None:
-    """No reader of logs takes the other kinds of file, and their samples alone could hide a fault."""
-    for stream, rows, columns, is_lines in _with_a_row_for_each_step(tables, given):
-        if not is_lines and _says_more_than_its_samples(rows, columns):
+    """Such as a file for each step. Their samples alone could hide a fault."""
+    for stream, rows, columns, is_readable in _with_a_row_for_each_step(tables, given):
+        if not is_readable and _says_more_than_its_samples(rows, columns):
             raise InputError(
                 f"{stream.name} has figures for each step that its samples do not show. To judge both, save the run "
                 "as one file of JSON Lines. To judge the samples alone, give --format table."
@@ -127,13 +128,12 @@ def refuse_unread_logs(tables: Sequence[Stream], given: Mapping[str, str]) -> No
 def _with_a_row_for_each_step(
     tables: Sequence[Stream], given: Mapping[str, str]
 ) -> Iterator[tuple[Stream, Rows, Columns, bool]]:
-    """The first file of each such series, its first rows and their columns, and whether those are lines of JSON."""
+    """The first file of each such series, its first rows and their columns, and whether a reader of logs takes it."""
     for stream in {read_name(each.path).series: each for each in reversed(tables)}.values():
-        container = _container_of(stream) or JsonLines()
-        columns = choose(rows := _first_rows(stream, container), given)
+        columns = choose(rows := _first_rows(stream, _container_of(stream) or JsonLines()), given)
         step = step_key(_numeric(rows)) if columns.nested_in or columns.spread_by else None
         if step and 2 * len(set(map(str, rows[step]))) > rows.size:
-            yield stream, rows, columns, isinstance(container, JsonLines) and rows.size > 1
+            yield stream, rows, columns, rows.size > 1 and detect(stream, named=False) is not None
 
 
 def _says_more_than_its_samples(steps: Rows, columns: Columns) -> bool:

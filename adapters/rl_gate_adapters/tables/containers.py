@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,23 +16,31 @@ from typing import Any, ClassVar
 import msgspec
 import numpy as np
 
-from rl_gate_adapters.formats.rows import MAX_BAD_LINES, RESTORE, is_keyed_by_number, too_many_bad_lines
-from rl_gate_adapters.formats.spreadsheets import Header, Layout, decimal_mark, names_in, possible_headers
+from rl_gate_adapters.formats.rows import MAX_BAD_LINES, RESTORE, first_keys, is_keyed_by_number, too_many_bad_lines
+from rl_gate_adapters.formats.spreadsheets import (
+    Layout,
+    first_lines,
+    has_a_number,
+    names_in,
+    possible_headers,
+    sheet_in,
+)
+from rl_gate_adapters.logs.reading import step_key
 from rl_gate_adapters.tables.columns import LISTS, is_usual
 from rl_gate_adapters.tables.delimiters import brackets_in, cells_in
-from rl_gate_adapters.tables.rows import PLAIN, Array, Rows, no_rows, of_cells, of_lists, of_objects
+from rl_gate_adapters.tables.rows import Array, Rows, no_rows, of_cells, of_lists, of_objects
 from rl_gate_tape import framing
 from rl_gate_tape.decoding import BadLine, parse_object
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.events import Flaw
 from rl_gate_tape.files import storage
 from rl_gate_tape.files.streams import MAX_LINE_BYTES
+from rl_gate_tape.metric_names import update_quantity
 
 # Small enough that a block's cells stay in the processor's cache until they are columns.
 _BLOCK_BYTES = 1 << 19
 _PARQUET_ROWS, _PARQUET_BYTES = 1 << 13, 1 << 22
 _MOST_GUESSES = 100
-_LINES_FOR_HEADER, _MOST_TITLE_ROWS = 200, 10
 
 _DECODER = msgspec.json.Decoder()
 _DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -125,6 +132,20 @@ class JsonLines(TextFile):
 
 
 @dataclass(frozen=True)
+class JsonObject(TextFile):
+    """One step's row, with its loss and its samples, as a file of its own."""
+
+    def again(self, spans: Sequence[bytes]) -> Rows:
+        return self.first(spans[0])
+
+    def _block(self, block: bytes, *, is_last: bool, has_begun: bool) -> tuple[Rows, int]:
+        if not is_last:
+            return no_rows(), 0
+        objects, places, flaws = _one_by_one([block], np.array([[1, 0, len(block)]]))
+        return replace(of_objects(objects, places), flaws=flaws, last_line=1), len(block)
+
+
+@dataclass(frozen=True)
 class JsonArray(TextFile):
     """Of objects, or of lists under the names in `header`, as W&B's table has. In an object, it begins at `start`."""
 
@@ -183,14 +204,13 @@ class JsonArray(TextFile):
 @dataclass(frozen=True)
 class Csv(TextFile):
     layout: Layout
-    is_padded: bool  # Elsewhere a space at the start of a cell is a part of the answer.
 
     def again(self, spans: Sequence[bytes]) -> Rows:
         return self._block(b"".join(spans), is_last=True, has_begun=True)[0]
 
     def _block(self, block: bytes, *, is_last: bool, has_begun: bool) -> tuple[Rows, int]:
-        header = self.layout.header
-        found = cells_in(block, self.layout.delimiter, len(header)) if has_begun and not self.is_padded else None
+        delimiter, header, _, is_padded = self.layout
+        found = cells_in(block, delimiter, len(header)) if has_begun and not is_padded else None
         if found is not None and (not is_last or found[1][-1] == len(block)):
             cells, ends, lines = found
             if self._are_data(set(cells[:: len(header)])):
@@ -227,7 +247,7 @@ class Csv(TextFile):
     def _records(self, lines: Sequence[bytes]) -> tuple[list[list[str]], list[int]]:
         """Each with the number of its last line."""
         texts = chain(map(bytes.decode, lines, repeat("utf-8"), repeat("replace")), ["\n"])
-        reader = csv.reader(texts, delimiter=self.layout.delimiter, skipinitialspace=self.is_padded)
+        reader = csv.reader(texts, delimiter=self.layout.delimiter, skipinitialspace=self.layout.is_padded)
         limit = csv.field_size_limit(2 * MAX_LINE_BYTES)
         try:
             flat: list[Any] = list(
@@ -309,7 +329,8 @@ def container_of(name: str, head: bytes) -> Container | None:
         with suppress(ValueError, RecursionError):
             return JsonArray(tuple(map(str, json.loads(found[1]))), found.end())
     if name.endswith(".json") and b"}\n{" not in head and (found := _WRAPPED_ARRAY.search(head)):
-        return JsonArray(start=found.end())
+        keys = first_keys(head)[0]
+        return JsonObject() if step_key(keys) and any(map(update_quantity, keys)) else JsonArray(start=found.end())
     return JsonLines()
 
 
@@ -319,9 +340,9 @@ def why_no_table(name: str, head: bytes) -> str | None:
         return 'has its rows under their numbers. Save it with to_json(orient="records").'
     if (late := _LATE_JSON.match(head)) and (late[1] or name.endswith(".json")):  # A job can print objects too.
         return "has other text before its JSON, such as a comment or a Markdown fence. Keep only the JSON."
-    for _, own in groupby(possible_headers(_first_lines(head)), itemgetter(0)):
+    for _, own in groupby(possible_headers(first_lines(head)), itemgetter(0)):
         _, cells, below = next(own)
-        if below and len(below[0]) == len(cells) and _has_a_number(cells):
+        if below and len(below[0]) == len(cells) and has_a_number(cells):
             return (
                 'has no header: its first row holds values. Add a first row that names each column, with "step" and '
                 '"reward" among the names.'
@@ -332,29 +353,8 @@ def why_no_table(name: str, head: bytes) -> str | None:
 
 
 def _csv_in(head: bytes, fewest_usual: int) -> Csv | None:
-    """The header is the row with the most usual names, and else the first that is as wide as the rows below it."""
-
-    def rank(header: Header) -> tuple[int, bool]:
-        alike = [len(row) == len(header.cells) for row in header.below if any(row)]
-        return sum(map(is_usual, names_in(header.cells))), 2 * sum(alike) >= len(alike)
-
-    lines = _first_lines(head)
-    by_delimiter = (islice(own, _MOST_TITLE_ROWS) for _, own in groupby(possible_headers(lines), itemgetter(0)))
-    named = (each for each in chain.from_iterable(by_delimiter) if sum(map(bool, names_in(each.cells))) > 1)
-    best = max((each for each in named if not _has_a_number(each.cells)), key=rank, default=None)
-    if best is None or not any(rank(best)) or rank(best)[0] < fewest_usual or lines[0].lstrip().startswith(("{", '"{')):
-        return None
-    layout = Layout(best.delimiter, names_in(best.cells), decimal_mark(best.below, best.delimiter))
-    is_padded = any(f"{best.delimiter} {best.cells[-1] or best.cells[1]}" in line for line in lines[:_MOST_TITLE_ROWS])
-    return Csv(layout, is_padded)
-
-
-def _first_lines(head: bytes) -> list[str]:
-    return [line.decode(errors="replace") for line in head.splitlines(keepends=True)[:_LINES_FOR_HEADER]]
-
-
-def _has_a_number(cells: Iterable[str]) -> bool:
-    return any(number is not None and not math.isnan(number) for number in map(PLAIN.number, cells))
+    sheet = sheet_in(head, is_usual)
+    return Csv(sheet.layout) if sheet and sum(map(is_usual, sheet.layout.header)) >= fewest_usual else None
 
 
 def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_gate_adapters.formats.spreadsheets import ROUNDED_TO_ZERO, Layout
+from rl_gate_adapters.formats.spreadsheets import PLAIN, ROUNDED_TO_ZERO, Layout
 from rl_gate_tape.events import Flaw
 
 Array = NDArray[Any]
 Cells = Sequence[Any]
 
-PLAIN = Layout(",", [], ".")
 # An object with more keys is data, such as a count of votes, and no set of columns.
 _MOST_INNER_NAMES = 64
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}

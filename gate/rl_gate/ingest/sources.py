@@ -9,17 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, NoReturn
 
 from rl_gate.evidence.table import Table, concat
-from rl_gate.ingest.logs import (
-    TABLE,
-    LogChoices,
-    faults_in,
-    find_log,
-    has_events,
-    holds_events,
-    log_formats,
-    may_be_a_tape,
-    search,
-)
+from rl_gate.ingest.logs import TABLE, LogChoices, has_events, holds_events, may_be_a_tape, search
 from rl_gate.ingest.lost_parts import empty_tapes, lost_parts, ruined_tables
 from rl_gate.ingest.rereading import Again, PlainFile, ReadBytes, Replay, RowTexts, Spool
 from rl_gate.ingest.scanning.scanner import Scanner
@@ -28,8 +18,6 @@ from rl_gate.ingest.tasks import ImportTask, Piece, RangeTask, StreamTask, Task
 from rl_gate.ingest.workers import Workers
 from rl_gate.verdict import Source
 from rl_gate_adapters.formats.catalog import engine_formats, is_job_log
-from rl_gate_adapters.formats.importing import NoReward
-from rl_gate_adapters.formats.paths import is_of_the_run
 from rl_gate_tape.errors import DamagedFile, InputError
 from rl_gate_tape.events import Flaw
 from rl_gate_tape.files import storage
@@ -113,9 +101,8 @@ def plan(
     columns: Mapping[str, str] = MappingProxyType({}),
 ) -> Plan:
     """`format_name` overrides detection for `paths`. Files named in `tapes` are tapes, whatever they look like."""
-    is_a_log = format_name not in (None, TAPE, TABLE) and format_name not in engine_formats()
-    if is_a_log and format_name not in log_formats():
-        raise InputError(f"there is no format {quote(str(format_name))}. The formats are: {_format_names()}.")
+    if format_name not in (None, TAPE) and format_name not in _formats():
+        raise InputError(f"there is no format {quote(str(format_name))}. The formats are: {', '.join(_formats())}.")
     result, ignored, seen = Plan(), [], set()
     foreign: dict[str, dict[str, Stream]] = {}
     undetected, unknown_paths = [], []
@@ -142,26 +129,21 @@ def plan(
                 result.tapes.append(stream)
             else:
                 foreign.setdefault(name, {})[stream.path] = stream
-    # Samples know more than averages, so a log is looked for only where there are none.
-    is_unclaimed = not foreign and result.tapes == undetected
-    choices = log or LogChoices({})
-    if tables := _tables_among(undetected, ignored if is_unclaimed else [], format_name, columns):
-        result.tapes = [stream for stream in result.tapes if stream not in tables]
-        if not is_unclaimed or any(map(holds_events, result.tapes)):
-            raise _several_formats({TABLE: tables[0], **_one_of_each(result, foreign)})
-        ignored = [stream for stream in ignored if stream not in tables]
-        _plan_tables(result, tables, ignored, format_name, choices, columns)
-    elif is_unclaimed and (is_a_log or format_name is None) and not any(map(holds_events, undetected)):
-        _plan_log(result, ignored, format_name, choices)
+    if (undetected or (ignored and not (foreign or result.tapes))) and format_name != TAPE:
+        ignored = _plan_logs_and_tables(
+            result, foreign, undetected, ignored, format_name, log or LogChoices({}), columns
+        )
     if result.format is None and unknown_paths:
         _refuse_if_misshapen(ignored, named=False)
-        raise InputError(f"{storage.shown(unknown_paths[0])} holds no file of a known format: {_format_names()}.")
+        raise InputError(f"{storage.shown(unknown_paths[0])} holds no file of a known format: {', '.join(_formats())}.")
     if result.format in (None, TABLE) and log and log.run is not None and not log.run_may_be_new:
         raise InputError("--run picks one run among logs of step averages, and these paths hold a tape or samples.")
     # The readers of logs judge their own ruined files, and a run's other checkpoints and ranks are no parts of it.
     unrecognised = [] if result.format else list(ignored)
     _plan_imports(result, foreign, ignored)
     if foreign and ignored and format_name is None:
+        from rl_gate.ingest.logs_and_tables import faults_in
+
         result.imports[-1] = replace(result.imports[-1], from_logs=faults_in(ignored, "console"))
     _find_lost_parts(result, unrecognised)
     if result.format and not (foreign or format_name):
@@ -178,10 +160,11 @@ def plan(
 
 def plan_to_show(paths: Sequence[str]) -> Plan | None:
     """Whatever tables the paths hold, even with no reward or of several runs. They can be shown, and prove nothing."""
+    from rl_gate.ingest.logs_and_tables import is_a_table
     from rl_gate_adapters.tables import catalog
 
     found = [(Stream(file), named) for files, named in map(storage.find, paths) for file in files]
-    streams = [stream for stream, named in found if stream.size is not None and _is_a_table(stream, {}, named=named)]
+    streams = [stream for stream, named in found if stream.size is not None and is_a_table(stream, {}, named=named)]
     planned = catalog.plan(streams, [], {}, "show")
     return planned and Plan(format=TABLE, tables=planned)
 
@@ -227,8 +210,11 @@ def _format_of(stream: Stream, wanted: str | None, columns: Mapping[str, str], *
         candidates = [wanted] if wanted else engine_formats()
         detected = next((name for name in candidates if engine_formats()[name].claims(stream.path, head)), None)
     stream.rewind()
-    if (wanted or detected) is None and b'"event"' in head and _is_a_table(stream, columns, named=named):
-        return _UNDETECTED if named else None
+    if (wanted or detected) is None and b'"event"' in head:
+        from rl_gate.ingest.logs_and_tables import is_a_table
+
+        if is_a_table(stream, columns, named=named):
+            return _UNDETECTED if named else None
     if not named:
         if detected is None and b'"event"' in head and _JSON_LINES.fullmatch(stream.path):
             detected = TAPE  # It can open with any number of events that mean nothing here.
@@ -241,87 +227,39 @@ def _format_of(stream: Stream, wanted: str | None, columns: Mapping[str, str], *
     return wanted or detected or _UNDETECTED
 
 
-def _is_a_table(stream: Stream, columns: Mapping[str, str], *, named: bool) -> bool:
-    from rl_gate.ingest import tables
-
-    return tables.holds_samples(stream, columns, named=named)
-
-
-def _tables_among(
-    named: Sequence[Stream], in_folders: Sequence[Stream], format_name: str | None, columns: Mapping[str, str]
-) -> list[Stream]:
-    if format_name not in (None, TABLE):
-        return []
-    found = [stream for stream in named if format_name or _is_a_table(stream, columns, named=True)]
-    # In a folder, `columns` make a table of a file only where no file is one without them.
-    for given in ({}, columns):
-        if own := [stream for stream in in_folders if _is_a_table(stream, given, named=False)]:
-            return [*found, *own]
-        if not columns:
-            break
-    return found
-
-
-def _plan_tables(
+def _plan_logs_and_tables(
     result: Plan,
-    found: list[Stream],
-    ignored: list[Stream],
+    foreign: dict[str, dict[str, Stream]],
+    named: list[Stream],
+    in_folders: list[Stream],
     format_name: str | None,
     choices: LogChoices,
     columns: Mapping[str, str],
-) -> None:
-    """A table may be a selection, and a log beside it covers the whole run. So the run is the log's."""
-    from rl_gate.ingest import tables
-    from rl_gate_adapters.tables import catalog
+) -> list[Stream]:
+    """Gives the files that stay unread. A tape and an engine's dumps know more, so beside those none is looked for."""
+    from rl_gate.ingest.logs_and_tables import plan_log, plan_tables, tables_among
 
-    found, others, problems = tables.as_files(found), [*result.tapes, *ignored], []
-    both = [] if format_name else tables.logs_among(found, columns)
-    try:
-        if not format_name:
-            _find_log(result, ignored, None, choices, both)
-    except NoReward as problem:
-        if choices.metrics or choices.run:
-            raise
-        problems.append(str(problem))
-    if result.format is not None:
-        _plan_beside_log(result, found, ignored, choices, columns)
-        return
-    try:
-        if not format_name:
-            catalog.refuse_unread_logs(found, columns)
-        result.tables = catalog.plan(found, others, columns, "judge")
-    except InputError as problem:
-        raise InputError("\n".join([*problems, str(problem)])) from None
-    if result.tables is None:
-        ignored += found
-        _plan_log(result, ignored, None, choices)
-        if result.format is None:
-            _refuse_unknown(found[0], None)
-        return
-    read = {file.name for file in result.tables.files}
-    ignored[:] = [stream for stream in (*others, *found) if stream.name not in read]
-    result.format, result.tapes = TABLE, []
-    if not format_name:  # A trainer may log its losses in one file, and its rewards only with the answers.
-        result.tables = result.tables._replace(from_logs=faults_in([*ignored, *both]))
-        telling = {each.file for each in result.tables.from_logs}
-        ignored[:] = [stream for stream in ignored if stream.name not in telling]
-    result.notes += ["--metric and [metrics] are for logs. For a table, give --column."] if choices.metrics else []
-
-
-def _plan_beside_log(
-    result: Plan, found: list[Stream], ignored: list[Stream], choices: LogChoices, columns: Mapping[str, str]
-) -> None:
-    from rl_gate_adapters.tables import catalog
-
-    own, log = found, result.imports[0].streams[0].path
-    if (run := choices.run) is not None:
-        own = [each for each in found if is_of_the_run(each.path, run, log)] or (found * choices.run_may_be_new)
-    result.tables = catalog.plan(own, ignored, columns, "beside a log")
-    read = {file.name for file in result.tables.files} if result.tables else set()
-    ignored[:] = [stream for stream in (*ignored, *found) if stream.name not in read]
-    if result.tables:
-        result.notes.append("The figures are the log's. The table of samples beside it was searched for faults.")
-        result.notes += [printable(f"In that table: {note}") for note in result.tables.notes]
+    if format_name in engine_formats():
+        return in_folders
+    is_unclaimed, files = not foreign and result.tapes == named, [*named, *in_folders]
+    tables = []
+    if format_name in (None, TABLE):
+        tables = tables_among(named, in_folders if is_unclaimed else [], format_name, columns)
+    result.tapes, named, others = ([it for it in own if it not in tables] for own in (result.tapes, named, in_folders))
+    if not is_unclaimed or any(map(holds_events, named)):
+        if tables:
+            raise _several_formats({TABLE: tables[0], **_one_of_each(result, foreign)})
+        return in_folders
+    if tables:
+        found = plan_tables(tables, named, others, format_name, choices, columns)
+    else:
+        found = None if format_name == TABLE else plan_log(named, others, format_name, choices)
+    if found is None:
+        for stream in (*tables, *(each for each in named if format_name or not may_be_a_tape(each))):
+            _refuse_unknown(stream, None if tables else format_name)
+        return in_folders
+    result.tapes, (result.format, result.imports, result.tables, result.notes, read) = [], found
+    return [stream for stream in files if stream.name not in read]
 
 
 def _logs_that_start_late(formats: Mapping[Stream, str | None]) -> list[Stream]:
@@ -343,23 +281,6 @@ def _is_a_job_log(stream: Stream) -> bool:
         return True  # Reading it reports the damage.
 
 
-def _find_log(
-    result: Plan, ignored: list[Stream], format_name: str | None, choices: LogChoices, tables: Sequence[Stream] = ()
-) -> bool:
-    if found := find_log(result.tapes, [*ignored, *tables], format_name, choices):
-        read = {stream.path for stream in found.read}
-        ignored[:] = [stream for stream in (*result.tapes, *ignored) if stream.path not in read]
-        result.tapes, result.format, result.imports, result.notes = [], found.format, [found.task], found.notes
-    return found is not None
-
-
-def _plan_log(result: Plan, ignored: list[Stream], format_name: str | None, choices: LogChoices) -> None:
-    if not _find_log(result, ignored, format_name, choices):
-        for stream in result.tapes:
-            if format_name or not may_be_a_tape(stream):
-                _refuse_unknown(stream, format_name)
-
-
 def _refuse_if_misshapen(streams: Sequence[Stream], *, named: bool) -> None:
     from rl_gate_adapters.tables.catalog import refuse_if_misshapen
 
@@ -372,7 +293,7 @@ def _refuse_unknown(stream: Stream, format_name: str | None) -> NoReturn:
     cause = (
         f"has no step in the {format_name} format" if format_name else "is in no known format, or logs no training step"
     )
-    raise InputError(f"{stream.name} {cause}. Check the path. The formats are: {_format_names()}.")
+    raise InputError(f"{stream.name} {cause}. Check the path. The formats are: {', '.join(_formats())}.")
 
 
 def _find_lost_parts(result: Plan, unrecognised: list[Stream]) -> None:
@@ -465,5 +386,7 @@ def _rereader(tasks: Sequence[Task], pieces: Sequence[Piece]) -> ReadBytes | Non
     return Replay(parts)
 
 
-def _format_names() -> str:
-    return ", ".join([TAPE, *engine_formats(), TABLE, *log_formats()])
+def _formats() -> list[str]:
+    from rl_gate_adapters.logs.catalog import LOG_FORMATS
+
+    return [TAPE, *engine_formats(), TABLE, *LOG_FORMATS]

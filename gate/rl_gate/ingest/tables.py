@@ -20,7 +20,7 @@ from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.run import WITHOUT_THE_TABLE
 from rl_gate.evidence.table import METRIC, NULL_PART, PART, Array, Table, concat, narrow
 from rl_gate.ingest import table_order
-from rl_gate.ingest.logs import TABLE, holds_events
+from rl_gate.ingest.logs import TABLE
 from rl_gate.ingest.rereading import PlainFile, ReadBytes, Replay, RowTexts
 from rl_gate.ingest.scanning.columns import ColumnMaker, as_stored_scores
 from rl_gate.ingest.summary import Summary, merge
@@ -43,27 +43,10 @@ _IF_ONE_NAME = "If all are of one run, give them one name."
 _FIRST_POSITION = 3  # after the start, and the description
 
 
-def as_files(tables: Sequence[Stream]) -> list[Stream]:
-    return [each if each.size is not None else _copied(each) for each in tables]
-
-
-def logs_among(tables: Sequence[Stream], columns: Mapping[str, str]) -> list[Stream]:
-    """Those that are logs too, each opened anew."""
-    again = {each: Stream(each.path) for each in catalog.logs_among(tables, columns)}
-    for table, log in again.items():
-        log.name = table.name
-    return list(again.values())
-
-
-def holds_samples(stream: Stream, columns: Mapping[str, str], *, named: bool) -> bool:
-    """A tape can open with any number of events that mean nothing here, and those can look like a table's rows."""
-    may_hold_events = b'"event"' in stream.head
-    stream.rewind()
-    return catalog.holds_samples(stream, columns, named=named) and not (may_hold_events and holds_events(stream))
-
-
-def _copied(pipe: Stream) -> Stream:
+def as_file(pipe: Stream) -> Stream:
     """A table's rows are read again by their places, and a pipe has none."""
+    if pipe.size is not None:
+        return pipe
     folder = tempfile.mkdtemp(prefix="rl-gate-")
     path = Path(folder, "pipe", "table")
     try:

@@ -441,9 +441,21 @@ def test_a_steps_mean_counts_where_its_samples_are_only_some(tmp_path):
     rows = in_each_step(LONG, lambda rows: {"samples": rows})
     rows = renamed(logs.changed(rows, 25, reward=0.0), loss=None, grad_norm=None)
     assert judge(save(tmp_path, "log.jsonl", rows)).check("no-collapse").status == "fail"
+    assert judge(save(tmp_path, "log.json", json.dumps(rows))).check("no-collapse").status == "fail"
+
+
+def test_a_file_for_each_step_keeps_its_loss(tmp_path):
+    def write(change):
+        for row in as_objects(ROWS, "samples", "step"):
+            fields = {"loss": 0.1, "mean_reward": mean_of(row["samples"])} | change(row["step"]) | row
+            save(tmp_path, f"step_{row['step']}.json", json.dumps(fields, indent=1))
+        return tmp_path
+
+    assert judge(write(lambda step: {})).passed and shown(tmp_path) == saved(ROWS)
+    assert judge(write(lambda step: {"loss": math.nan} if step > 9 else {})).check("metrics-finite").status == "fail"
     with pytest.raises(InputError, match="one file of JSON Lines"):
-        judge(array := save(tmp_path, "log.json", json.dumps(rows)))
-    assert judge(array, format="table").stats.samples == len(LONG) // 2
+        judge(write(lambda step: {"mean_reward": 9}))
+    assert judge(tmp_path, format="table").passed
 
 
 def test_naming_a_column_does_not_hide_the_log(tmp_path):
