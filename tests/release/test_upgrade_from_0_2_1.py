@@ -56,6 +56,19 @@ def test_what_that_release_forgot_counts_again(upgraded, run, check):
     assert (upgraded.gate(run), upgraded.gate("broken", checkpoint=digest(np.nan))) == (412, 412)
 
 
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_comparison_that_it_stored_as_lost_follows_the_model(tmp_path, monkeypatch, is_deleted):
+    monkeypatch.setattr("rl_gate.service.state.Service.catch_up", lambda _: None)  # So `lost` is never judged again.
+    database = open_database(shutil.copy(OLD, tmp_path))
+    with serving(database, new_token(database)) as server:
+        tape = server.tape("lost")
+        if is_deleted:
+            server.http.delete("/v1/runs/lost").raise_for_status()
+        server.add("copy", tape)
+        assert [each["id"] for each in server.judge("copy")["checks"] if each["status"] == "fail"] == ["baseline"]
+        assert server.judge("copy", baseline="weak")["promotable"]
+
+
 def test_a_waiver_covers_the_status_that_its_author_saw(upgraded):
     seen = [upgraded.get(f"/v1/runs/{run}/waivers").json()["items"][0]["status"] for run in ("waived", "small-audit")]
     assert seen == ["fail", "inconclusive"]

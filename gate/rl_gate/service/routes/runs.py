@@ -127,4 +127,7 @@ async def read_versions(request: Request, run: Run, digest: Annotated[str, Path(
 @router.delete("/v1/runs/{run}", status_code=204, **needs("delete", 404))
 async def delete_run(request: Request, run: Run) -> None:
     """Delete the run for good, with its tape, verdicts, audits, benchmark results and waivers."""
-    await run_in_threadpool(service_of(request).pushes.delete_run, run)
+    service = service_of(request)
+    if await run_in_threadpool(service.shown.of_unknown_models):
+        await service.with_scan(run, "name_models")
+    await run_in_threadpool(service.pushes.delete_run, run)

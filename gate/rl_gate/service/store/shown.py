@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, and_, delete, exists, insert, literal, or_, select, update
 
-from rl_gate.checks.catalog import CHECKS
+from rl_gate.checks.catalog import BY_ROLE, CHECKS
+from rl_gate.checks.declaration import Role
 from rl_gate.evidence.run import Evidence
 from rl_gate.service.store.database import Database
 from rl_gate.service.store.policies import matches, matches_in_sql
@@ -86,6 +87,24 @@ class Shown:
         rows = self._database.rows(select(broken_weights.c.digest, broken_weights.c.runs))
         return frozenset(row.digest for row in rows if matches(run, row.runs))
 
+    def of_unknown_models(self) -> list[tuple[str, str, int]]:
+        """The name, uid and version of each run with a loss from release 0.2. The uid stands in for its model."""
+        own = select(runs.c.name, runs.c.uid, settled.c.version).join(settled, settled.c.model == runs.c.uid)
+        return [(row.name, row.uid, row.version) for row in self._database.rows(own)]
+
+    def name_model(self, uid: str, version: int, model: str) -> None:
+        """From now on the loss counts under any name, as that release did not store which runs the token could see.
+
+        Another run that it judged, on a tape that is no copy, stands on its own verdicts as before.
+        """
+        size = select(runs.c.size).filter_by(uid=uid).correlate(None).scalar_subquery()
+        is_old = exists().where(verdicts.c.run == runs.c.name, verdicts.c.judge_version < "0.3")
+        lost = {"check_id": BY_ROLE[Role.BASELINE].id, "version": version, "model": model, "runs": "*"}
+        with self._database.writing() as connection:
+            if connection.execute(update(settled).filter_by(model=uid, version=version).values(lost)).rowcount:
+                others = select(runs.c.uid, *map(literal, lost.values())).where(is_old, runs.c.size != size)
+                connection.execute(insert(settled).from_select(["uid", *lost], others))
+
     def failures(self, run: str, uid: str, evidence: Evidence) -> dict[int | None, dict[str, dict[str, str]]]:
         """By version, check and topic."""
         stands = _failure_stands(literal(run), literal(uid), is_sqlite=self._database.is_sqlite)
@@ -100,7 +119,6 @@ class Shown:
 def settle(connection: Connection, columns: dict[str, Any], uid: str, failures: Settled, reach: Sequence[str]) -> None:
     """Keep what the verdict with these columns settled."""
     own = {"uid": uid, "version": columns["judged_version"], "model": columns["model"]}
-    connection.execute(update(settled).filter_by(**own | {"model": uid}).values(own))
     for (check_id, topic), failure in failures.items():
         key = own | {"check_id": check_id, "topic": topic}
         replaced = [] if failure is None else [settled.c.runs.in_(reach)]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -68,6 +68,7 @@ def judge(
     database: str, policy: Policy, run: str, checkpoint: str | None, baseline: str | None, is_repeat: bool = False
 ) -> Judged:
     """A repeat is the server's own. Nobody named its baseline anew, so it cannot undo a comparison lost since."""
+    name_models(database)
     with _case(database, policy, run, checkpoint, baseline, is_repeat) as case:
         judged, state, theirs = case.judged, case.snapshot.state, case.baseline
         verdict = assess(judged, case.policy)
@@ -104,6 +105,15 @@ def judge(
     }
     begins = _where_training_begins(judged.run)
     return Judged(columns, state.uid, case.snapshot.scanned_bytes, failures, begins)
+
+
+def name_models(database: str) -> None:
+    """So that a comparison which was lost under release 0.2 follows its model, past a new name and a delete."""
+    _, scans, pushes, _, shown = _opened(database)
+    for run, uid, version in shown.of_unknown_models():
+        with suppress(Refusal, InputError):  # Until its tape can be read, the loss counts for that run alone.
+            evidence = scans.snapshot(pushes.state(run), Policy().success_threshold).evidence
+            shown.name_model(uid, version, model_key(evidence, version))
 
 
 def preview(database: str, policy: Policy, run: str) -> Verdict:
