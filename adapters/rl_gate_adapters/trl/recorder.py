@@ -87,6 +87,11 @@ class _Observer(Observer):
         if self._advantages.has_kl_in_reward:
             intercept(self._trainer, "_get_per_token_logps_and_entropies", self._advantages.keep_logps)
 
+    def train(self, train: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._writes:  # Sharding the model and loading a checkpoint come first, and can get the job killed.
+            self.recording.announce()
+        return super().train(train, *args, **kwargs)
+
     def calculate_rewards(self, calculate: Callable[..., Any], *batch: Any) -> Any:
         matrix, rows = self._samples.score(calculate, *batch)
         self._scores.append(matrix)
