@@ -91,6 +91,8 @@ class Publication(Event, tag="rl_publication"):
     kept_in_16_bits: Annotated[dict[str, float] | None, ADDED] = None
     # One for all tensors of each size, for the sizes of those that training has moved.
     hashes_by_size: Annotated[list[str] | None, ADDED] = None
+    # The names of a few tensors that are all zero, and were not when this attempt began.
+    zeroed_tensors: Annotated[list[str] | None, ADDED] = None
 
 
 class RunStart(Event, tag="rl_run_start"):

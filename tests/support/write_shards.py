@@ -32,12 +32,18 @@ def model(change=0.0):
 def wide_model():
     """Its tensors are larger than their samples, and shards begin at odd places."""
     torch.manual_seed(0)
-    return torch.nn.Sequential(torch.nn.Linear(67, 84), torch.nn.Linear(84, 41), torch.nn.Linear(41, 4))
+    return torch.nn.Sequential(
+        torch.nn.Linear(68, 84), torch.nn.Linear(84, 44), torch.nn.Linear(44, 3, bias=False), torch.nn.Linear(3, 5)
+    )
+
+
+def by_columns_if_even(parameter):
+    return Shard(0 if parameter.shape[-1] % 4 else parameter.ndim - 1)
 
 
 def evaluated(module):
     with torch.no_grad():
-        module(torch.zeros(67))
+        module(torch.zeros(68))
     return module
 
 
@@ -66,7 +72,7 @@ def main(folder, rank, ranks):
     in_memory = {
         "fsdp2": lambda it: fully_shard(it, mesh=line),
         "hybrid": lambda it: fully_shard(it, mesh=grid),
-        "columns": lambda it: fully_shard(it, mesh=line, shard_placement_fn=lambda of: Shard(of.ndim - 1)),
+        "columns": lambda it: fully_shard(it, mesh=line, shard_placement_fn=by_columns_if_even),
         "tensor-parallel": lambda it: fully_shard(parallelize_module(it, grid["fsdp"], PLAN), mesh=grid["copies"]),
         "after-a-forward-pass": lambda it: evaluated(fully_shard(it, mesh=line, mp_policy=IN_16_BITS)),
         "fsdp1": lambda it: FullyShardedDataParallel(it, device_id=torch.device("cpu")),

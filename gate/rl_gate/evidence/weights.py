@@ -9,6 +9,7 @@ from rl_gate.evidence.islands import Island
 from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.text import quote
 from rl_gate_tape.weights.checkpoints import FIRST_RULES, checkpoint_digest
+from rl_gate_tape.weights.tensor_hashes import look_for
 from rl_gate_tape.weights.tensor_roles import Role
 
 # RL moves weights little, and a cast to 16 bits drops each change that is under half a step. On real LoRA runs, a merge
@@ -106,6 +107,23 @@ class Offered:
     def beyond(self, rules: int | None) -> list[str]:
         """The model's files that these rules left out of a record."""
         return [name for name, since in self.model_files.items() if since > (rules or FIRST_RULES)]
+
+
+def holds_version(island: Island, saved: Checkpoint, version: int, offered: Offered | None) -> bool | None:
+    """Whether the files have the version's tensors, and none of their names with other values. None if unknown."""
+    if (mark := island.publications.get(version)) is None:
+        return None
+    published = mark.event
+    # The Recorder applied the rule to all of the tensors. The tape has a few.
+    if saved.unsaved_tensors and version == saved.policy_version:
+        return False
+    if published.tensor_hashes and saved.tensor_hashes is not None:
+        found = look_for(published.tensor_hashes, saved.tensor_hashes)
+        return found.same > 0 and not found.replaced
+    if saved.hashes_by_size and version == saved.policy_version:  # as for a learner that ran ahead of its version
+        return True
+    # An earlier release hashed only the whole. That changes with any name or type, so a mismatch shows nothing.
+    return (offered and published.weights_hash in offered.state_hashes and not offered.differences(saved)) or None
 
 
 def kept_in_16_bits(island: Island, version: int) -> dict[str, float]:

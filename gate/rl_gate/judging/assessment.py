@@ -8,11 +8,10 @@ from rl_gate.checks.benchmark_evidence import current_results, is_against_anothe
 from rl_gate.checks.benchmark_exports import export_evidence
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Role
-from rl_gate.checks.weights.checkpoint_matches import what_is_not_shown
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.exports import ExportEvidence, evidence_of, is_export, lineage, source_digest
 from rl_gate.evidence.run import Evidence
-from rl_gate.evidence.weights import what_is_left
+from rl_gate.evidence.weights import holds_version, what_is_left
 from rl_gate.judging.advice import checkpoints_of, with_the_way_back
 from rl_gate.judging.benchmarks import scores_of
 from rl_gate.judging.domains import domains_of
@@ -85,7 +84,7 @@ def assess(
         "not_established": [
             *_of_an_export(judged, faithful_by),
             *_of_benchmarks(judged),
-            *what_is_not_shown(judged),
+            *_of_the_checkpoint(judged),
             *_not_established(sampled, checks),
         ]
         if decide(checks) == "pass"
@@ -160,6 +159,17 @@ def _of_an_export(judged: Candidate, shown: Sequence[ExportEvidence] | None) -> 
         yield "that the export does as well as its source on what its benchmarks do not test"
     if ExportEvidence.BENCHMARKS_WITHIN_MARGIN in shown:
         yield "that the export kept what training gained: that may be less than the margin that it is held to"
+
+
+def _of_the_checkpoint(judged: Candidate) -> Iterator[str]:
+    """A hash of the trainer's own cannot be compared with files, so a pass on it must say so."""
+    if record := judged.recorded_checkpoint:
+        saved = lineage(record, judged.run.checkpoints)[-1].event
+        if not holds_version(judged.run.islands[saved.island_id], saved, saved.policy_version, judged.checkpoint):
+            yield (
+                f"that the checkpoint holds the weights of version {saved.policy_version}: the tape has no hashes of "
+                "that version's tensors, which publish(weights=) records"
+            )
 
 
 def _of_benchmarks(judged: Candidate) -> Iterator[str]:

@@ -178,7 +178,7 @@ class Recorder:
         base = of_frozen(frozen or {}) or list(of_base) or self._tensors.under_a_lora() or None
         self._sampled_since = None
         finite = None if finite is None else bool(finite)
-        hashes = (_learned_hash, moved, base, kept, self._tensors.by_size(only_trained=True))
+        hashes = (_learned_hash, moved, base, kept, self._tensors.by_size(only_trained=True), self._tensors.zeroed())
         self._write(Publication(self._version, weights_hash, finite, *hashes, island_id=self._island))
 
     def round(

@@ -47,8 +47,8 @@ class PublishedTensors:
         """Returns a few hashes that tell this version from the one before. A frozen tensor would fit any version."""
         before = {name: each.hash for name, each in self._last.items()}
         moved = [name for name, it in tensors.items() if name not in before or not it.hash.has_values_of(before[name])]
-        barely = [name for name, it in tensors.items() if name in before and it.hash.differs_in_float32(before[name])]
-        barely = [name for name in barely if before[name].all_float32]
+        wide = (name for name, old in before.items() if old.all_float32 and name in tensors)
+        barely = [name for name in wide if tensors[name].hash.differs_in_float32(before[name])]
         self._trained.update(before.keys() & moved, barely)
         self._picked = spread(sorted(moved or barely), _ON_THE_TAPE) or self._picked
         self.version, self._first, self._last = version, self._first or tensors, tensors
@@ -66,6 +66,15 @@ class PublishedTensors:
     def kept_in_16_bits(self) -> dict[str, float] | None:
         pairs = [(self._first[name], each) for name, each in self._last.items() if name in self._first]
         return kept_in_16_bits(pairs) if pairs else None
+
+    def zeroed(self) -> list[str] | None:
+        def is_zero(tensor: Sampled) -> bool:
+            # A product with zero keeps the signs, and a sign is the top bit of its word or half word.
+            return bool(tensor.sums) and not (tensor.values.any() or any(it % (1 << 15) for it in tensor.sums.values()))
+
+        now = (name for name, each in self._last.items() if is_zero(each) and each.hash.size != "1")
+        names = sorted(name for name in now if name in self._first and not is_zero(self._first[name]))
+        return list(map(encodable, names[:_ON_THE_TAPE])) or None
 
     def under_a_lora(self) -> list[str]:
         """Those that peft has wrapped, if the whole model was published. Empty once training has begun."""

@@ -266,6 +266,22 @@ def test_a_pass_says_when_nothing_ties_the_files_to_the_weights(is_own):
     assert verdict.passed and ("holds the weights of version 4" in str(verdict.not_established)) == is_own
 
 
+@pytest.mark.parametrize(
+    ("since", "is_evaluated", "status"), [(4, False, "inconclusive"), (4, True, "pass"), (0, False, "pass")]
+)
+def test_a_layer_that_has_become_zero_needs_an_eval(since, is_evaluated, status):
+    def weights(version):
+        return model(version) | {NAMES[7]: model(version)[NAMES[7]] * (version < since)}
+
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, weights=weights(each)))
+        if is_evaluated:
+            with tape.round(4, split="eval") as current:
+                current.add_group([0.0, 1.0], successes=[False, True])
+        tape.checkpoint(write({MODEL: weights(4)}))
+    assert matches().status == status
+
+
 LATE = {
     "whole": (model(4), "pass"),
     "cast and renamed": (cast(renamed(model(4), "layers", "module.layers")), "pass"),

@@ -1,6 +1,6 @@
 """The files up for promotion, against those that the run recorded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from rl_gate.evidence.exports import is_export, lineage, weight_hashes
 from rl_gate.evidence.islands import Island, same_weights
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.run import Evidence
-from rl_gate.evidence.weights import MIN_KEPT, Offered, Weights, kept_in_16_bits, too_little_left
+from rl_gate.evidence.weights import MIN_KEPT, Offered, Weights, holds_version, kept_in_16_bits, too_little_left
 from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.text import quote
 from rl_gate_tape.weights import tensor_roles
@@ -60,7 +60,8 @@ def _finds_broken_weights(judged: Candidate) -> bool:
     risk="The files that you promote are stale, untrained, incomplete or from another run.",
     rule="The files of `--checkpoint` must be exactly those of a current checkpoint on the tape, and hold the "
     "tensors that their version was published with. Their learned tensors must differ from `--adapter-before`. It is "
-    "inconclusive if the weights cannot be read, or if an older record left out a model file. Without "
+    "inconclusive if the weights cannot be read, if an older record left out a model file, or if a tensor has become "
+    "all zero and the version was not evaluated. Without "
     "`--checkpoint`, it fails if the tape shows that no save of the last saved version holds that version.\n"
     "Broken weights fail at any level and under any waiver: a damaged or missing file, tensors that are not finite "
     "or all zero, or a LoRA whose B matrices are zero.",
@@ -93,17 +94,6 @@ def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
         unchecked = [name for name in offered.beyond(match.event.file_rules) if name not in match.event.files]
         yield from left_out_of_the_record(unchecked, partial(judged.finding, position=match.position))
         yield holds(f"these are the files recorded for version {match.event.policy_version}")
-
-
-def what_is_not_shown(judged: Candidate) -> Iterator[str]:
-    """A hash of the trainer's own cannot be compared with files, so a pass on it must say so."""
-    if record := judged.recorded_checkpoint:
-        saved = lineage(record, judged.run.checkpoints)[-1].event
-        if not _holds(judged, saved, saved.policy_version):
-            yield (
-                f"that the checkpoint holds the weights of version {saved.policy_version}: the tape has no hashes of "
-                "that version's tensors, which publish(weights=) records"
-            )
 
 
 def _changed(judged: Candidate, before: Weights, weights: Weights) -> Outcomes:
@@ -149,25 +139,12 @@ def _last_save(judged: Candidate) -> Outcomes:
 def _holds_its_version(judged: Candidate, saved: Mark[Checkpoint]) -> Outcomes:
     """`saved` is a record by the run itself, and no export. Only the first fault is reported."""
     island = judged.run.islands[saved.event.island_id]
-    rules = (_not_saved_again, _other_tensors, _second_model, _not_compared, _rounded_away)
+    rules = (_not_saved_again, _other_tensors, _second_model, _not_compared, _rounded_away, _zeroed)
     yield from next(filter(None, (list(rule(judged, island, saved)) for rule in rules)), [])
 
 
 def _holds(judged: Candidate, saved: Checkpoint, version: int) -> bool | None:
-    """The rule: the files have the version's tensors, and none of their names with other values. None if unknown."""
-    if (mark := judged.run.islands[saved.island_id].publications.get(version)) is None:
-        return None
-    published, offered = mark.event, judged.checkpoint
-    # The Recorder applied the rule to all of the tensors. The tape has a few.
-    if saved.unsaved_tensors and version == saved.policy_version:
-        return False
-    if published.tensor_hashes and saved.tensor_hashes is not None:
-        found = look_for(published.tensor_hashes, saved.tensor_hashes)
-        return found.same > 0 and not found.replaced
-    if saved.hashes_by_size and version == saved.policy_version:  # as for a learner that ran ahead of its version
-        return True
-    # An earlier release hashed only the whole. That changes with any name or type, so a mismatch shows nothing.
-    return (offered and published.weights_hash in offered.state_hashes and not offered.differences(saved)) or None
+    return holds_version(judged.run.islands[saved.island_id], saved, version, judged.checkpoint)
 
 
 def _other_tensors(judged: Candidate, island: Island, saved: Mark[Checkpoint]) -> Outcomes:
@@ -225,6 +202,15 @@ def _rounded_away(judged: Candidate, island: Island, saved: Mark[Checkpoint]) ->
         if (kept := min(shares.get(kind, 1.0) for kind in kinds)) < MIN_KEPT:
             finding = judged.finding(too_little_left(kept), "Save the model in float32.", saved.position)
             yield one(Kind.UNDECIDED, "rounding has erased most of the training", finding)
+
+
+def _zeroed(judged: Candidate, island: Island, saved: Mark[Checkpoint]) -> Outcomes:
+    """Training does not make a whole tensor zero. Pruning can, and then the model's own scores decide."""
+    published = island.publications.get(saved.event.policy_version)
+    if published and (names := published.event.zeroed_tensors) and not judged.was_observed:
+        message = f"{quote(names[0], 120)} has become all zero, and nothing was sampled from this version since"
+        remedy = "Find what overwrote it, and promote an earlier checkpoint. If it is meant, evaluate this version."
+        yield one(Kind.UNDECIDED, "a layer was wiped", judged.finding(message, remedy, published.position))
 
 
 class _Saves(NamedTuple):
