@@ -42,11 +42,12 @@ def test_evidence_cannot_be_changed():
 def test_each_island_has_its_own_series():
     low = Run(3, 2, chance=lambda _: 0, islands=2)
     high = Run(3, 2, chance=lambda _: 1, islands=2).change({"island_id": 1}, None)
-    series = evidence_of(low.to_bytes(), high.to_bytes()).series
-    assert [series.curve("reward", island).mean for island in (0, 1, None)] == [0, 1, 0.5]
-    assert series.curve("reward").rounds.tolist() == [0] * 4 + [1] * 4 + [2] * 4
-    assert series.curve("grad_norm", 1).values.tolist() == [0.5] * 3
-    assert series.curve("entropy") is None
+    whole = evidence_of(low.to_bytes(), high.change({"truncated": True}).to_bytes()).whole
+    for name in ("reward", "truncated"):
+        assert [each.series.curve(name).mean for each in (*whole.islands, whole)] == [0, 1, 0.5]
+    assert whole.series.curve("reward").rounds.tolist() == [0] * 4 + [1] * 4 + [2] * 4
+    assert whole.islands[1].series.curve("grad_norm").values.tolist() == [0.5] * 3
+    assert whole.series.curve("entropy") is None
 
 
 def test_a_series_can_be_given_where_there_are_no_samples():

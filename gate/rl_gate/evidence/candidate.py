@@ -73,6 +73,16 @@ class Candidate:
         family = max(sum(each.can_be_judged for each in slices.values()), 1)
         return {name: replace(self, narrowed=(each, self), family=family) for name, each in slices.items()}
 
+    @cached_property
+    def islands(self) -> Sequence["Candidate"]:
+        """This version as each island sees it."""
+        return [self if it is self.slice else replace(self, narrowed=(it, self.whole)) for it in self.slice.islands]
+
+    @property
+    def with_islands(self) -> Sequence["Candidate"]:
+        """All islands together, and each if there are several."""
+        return [self, *(each for each in self.islands if each is not self)]
+
     def without(self, domains: Collection[str]) -> "Candidate":
         found = self.slice.domains.keys() & domains
         return replace(self, narrowed=(self.slice.without(found), self)) if found else self
@@ -158,11 +168,11 @@ class Candidate:
     @cached_property
     def evals(self) -> Sequence[Evaluation]:
         """Of this version or an earlier one, oldest first."""
-        return tuple(each for each in self.slice.evals[None] if each.version <= (self.version or 0))
+        return tuple(each for each in self.slice.evals if each.version <= (self.version or 0))
 
-    def eval_sets(self, island: int | None = None) -> list["Candidate"]:
+    def eval_sets(self) -> list["Candidate"]:
         """This version as each set of evals sees it that had begun by then."""
-        views = (replace(self, narrowed=(each, self.whole)) for each in self.slice.eval_sets[island])
+        views = (replace(self, narrowed=(each, self.whole)) for each in self.slice.eval_sets)
         return [each for each in views if each.evals]
 
     def eval_scores(self, name: str) -> list[tuple[Evaluation, Scores]]:
@@ -184,13 +194,13 @@ class Candidate:
             (self.slice.scored.samples["version"] == self.version).any()
         )
 
-    def curve(self, name: str, island: int | None = None) -> Curve | None:
-        """A series over the rounds that went into this version, on one island or on all."""
-        return self._until(self.slice.series.curve(name, island), (self.version or 0) + self.run.eval_only)
+    def curve(self, name: str) -> Curve | None:
+        """A series over the rounds that went into this version."""
+        return self._until(self.slice.series.curve(name), (self.version or 0) + self.run.eval_only)
 
-    def performance(self, name: str, island: int | None = None) -> Curve | None:
+    def performance(self, name: str) -> Curve | None:
         """The same with what was drawn from this version too, which says the most about it."""
-        return self._until(self.slice.series.curve(name, island), (self.version or 0) + 1)
+        return self._until(self.slice.series.curve(name), (self.version or 0) + 1)
 
     def _until(self, curve: Curve | None, version: int) -> Curve | None:
         return curve if curve is None or self.version is None or self.is_last else curve.where(curve.versions < version)

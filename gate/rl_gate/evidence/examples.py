@@ -52,7 +52,7 @@ def rows_of(run: Evidence, keys: Iterable[SampleKey]) -> list[int]:
 
 def examples_of(part: Slice, position: int | None, rounds: tuple[int, int] | None) -> list[SampleKey]:
     """For a finding on a slice that names none: its samples in the eval on that line, or its last in those rounds."""
-    for samples in (each.cohort.samples for each in part.evals[None] if each.position == position):
+    for samples in (each.cohort.samples for each in part.evals if each.position == position):
         return keys_of(samples, np.arange(samples.size))
     numbers, (first, last) = part.training.samples["round"], rounds or (-np.inf, np.inf)
     return keys_of(part.training.samples, np.flatnonzero((numbers >= first) & (numbers <= last))[::-1])

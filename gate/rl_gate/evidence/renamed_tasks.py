@@ -21,7 +21,7 @@ _Task = tuple[int, int]  # the codes of its domain and its id
 
 def with_renamed_tasks(whole: Slice) -> Mapping[str, Slice]:
     """Each domain that tasks have left, with their later evals as its own."""
-    evals = whole.evals[None]
+    evals = whole.evals
     if not (earlier := _earlier_names(evals) if evals and len(whole.domains) > 1 else {}):
         return {}
     samples = evals[0].cohort.samples
@@ -35,7 +35,7 @@ def with_renamed_tasks(whole: Slice) -> Mapping[str, Slice]:
             own = own.with_column(name, np.where(old == NONE, own[name], old))
         return replace(each, cohort=Cohort(own))
 
-    followed = replace(whole, evals={None: list(map(as_before, evals))}).domains
+    followed = replace(whole, evals=list(map(as_before, evals))).domains
     return {name: followed[name] for name in {domain_name(samples, domain) for domain, _ in earlier.values()}}
 
 

@@ -143,11 +143,13 @@ class Evidence:
 
     @cached_property
     def whole(self) -> Slice:
-        evals: dict[int | None, Sequence[Evaluation]] = {None: self._evals_among(self.rounds)}
-        for island in self.islands if len(self.islands) > 1 else ():
-            evals[island] = self._evals_among([each for each in self.rounds if each.island == island])
+        by_time: dict[tuple[int, int], list[RoundRecord]] = {}
+        for each in self.rounds:
+            if each.eval and each.version is not None:
+                by_time.setdefault((each.version, each.number), []).append(each)
+        evals = tuple(Evaluation(key[0], own[0].position, self.samples_of(own)) for key, own in sorted(by_time.items()))
         training = self.samples_of([each for rounds in self.trained_rounds.values() for each in rounds])
-        return Slice(training, MappingProxyType(evals), self.trained_rounds)
+        return Slice(training, evals, self.trained_rounds)
 
     @property
     def training(self) -> Cohort:
@@ -169,15 +171,7 @@ class Evidence:
     @property
     def evals(self) -> Sequence[Evaluation]:
         """Oldest first, each with its islands' rounds together."""
-        return self.whole.evals[None]
-
-    def _evals_among(self, rounds: Sequence[RoundRecord]) -> Sequence[Evaluation]:
-        by_time: dict[tuple[int, int], list[RoundRecord]] = {}
-        for each in rounds:
-            if each.eval and each.version is not None:
-                by_time.setdefault((each.version, each.number), []).append(each)
-        ordered = sorted(by_time.items())
-        return tuple(Evaluation(version, own[0].position, self.samples_of(own)) for (version, _), own in ordered)
+        return self.whole.evals
 
     def samples_of(self, rounds: Sequence[RoundRecord]) -> Cohort:
         if sum(each.samples for each in rounds) == self.everything.size:
@@ -189,9 +183,9 @@ class Evidence:
                 spans.append((spans.pop()[0] if follows_on else each.first_group, each.first_group + each.groups))
         return self.everything.of_spans(spans)
 
-    def name_island(self, island: int) -> str:
+    def name_island(self, island: int | None) -> str:
         """A prefix for messages, empty in the usual run of one island."""
-        return f"island {island}, " if len(self.islands) > 1 else ""
+        return f"island {island}, " if island is not None and len(self.islands) > 1 else ""
 
     def name_round(self, island: int, is_eval: bool, number: int) -> str:
         return f"{self.name_island(island)}{'eval ' if is_eval else ''}round {number}"

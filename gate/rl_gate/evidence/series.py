@@ -115,17 +115,14 @@ class RoundSeries:
 
     _scored: Cohort
     _rounds: Mapping[int, Sequence[RoundRecord]]
-    _curves: dict[tuple[str, int | None], Curve | None] = field(default_factory=dict)
+    _is_an_island: bool = False
+    _curves: dict[str, Curve | None] = field(default_factory=dict)
 
-    def curve(self, name: str, island: int | None = None) -> Curve | None:
-        """On one island, or on all. None if it was never recorded."""
-        if (name, island) not in self._curves:
-            if island is None:
-                curve = (found := self._computed(name) or self._given(name)) and replace(found, name=name)
-            else:
-                curve = (pooled := self.curve(name)) and pooled.where(pooled.islands == island)
-            self._curves[name, island] = curve
-        return self._curves[name, island]
+    def curve(self, name: str) -> Curve | None:
+        """None if it was never recorded."""
+        if name not in self._curves:
+            self._curves[name] = (found := self._computed(name) or self._given(name)) and replace(found, name=name)
+        return self._curves[name]
 
     def called(self, name: str) -> list[str]:
         """The recorded series that a user may mean by this name: a metric, a reward part or a built-in one."""
@@ -171,7 +168,7 @@ class RoundSeries:
             if name.startswith(METRIC)
             else column != NONE
         )
-        if name == "truncated" and known.any():
+        if name == "truncated" and (known.any() or self._is_an_island):
             known, column = np.ones(scored.size, bool), column == 1  # Many loops flag only the samples that were.
         if known.all():
             sizes = scored.group_sizes

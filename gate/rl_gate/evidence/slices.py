@@ -1,10 +1,10 @@
-"""A slice of a run: all of it, one domain, all but some domains, or one set of its evals.
+"""A slice of a run: all of it, one domain, all but some domains, one island, or one set of its evals.
 
 Whatever is judged over time is one score of one slice, such as its reward or a reward part, in training or in evals.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
@@ -22,6 +22,7 @@ from rl_gate.evidence.series import EVAL, RoundSeries
 from rl_gate.evidence.table import Table
 
 Derived = TypeVar("Derived")
+Key = TypeVar("Key")
 
 # For the samples that name none, where others of their split do.
 NO_DOMAIN = "(no domain)"
@@ -34,11 +35,11 @@ _NOTHING = Cohort(Table(0, {"position": np.zeros(0, np.int8)}))
 @dataclass(frozen=True, eq=False)
 class Slice:
     training: Cohort  # scored or not
-    # Oldest first: of all islands together, under None, and of each if there are several.
-    evals: Mapping[int | None, Sequence[Evaluation]]
+    evals: Sequence[Evaluation]  # oldest first
     rounds: Mapping[int, Sequence[RoundRecord]]  # by island: the training rounds that give values for it
     domain: str | None = None
     draws_new_tasks: bool = False  # of a set of evals
+    island: int | None = None  # one of several
     _derived: dict[object, Any] = field(default_factory=dict, init=False)
 
     def derived(self, compute: Callable[["Slice"], Derived]) -> Derived:
@@ -54,47 +55,55 @@ class Slice:
 
     @cached_property
     def series(self) -> RoundSeries:
-        return RoundSeries(self.scored, self.rounds)
+        return RoundSeries(self.scored, self.rounds, self.island is not None)
 
     @cached_property
-    def eval_sets(self) -> Mapping[int | None, Sequence["Slice"]]:
-        """By island, as `evals` is. Nothing names them, so they are told apart by their tasks."""
-        sets = {
-            island: [Slice(_NOTHING, {None: evals}, {}, self.domain, is_new) for evals, is_new in in_sets(own)]
-            for island, own in self.evals.items()
-        }
-        return MappingProxyType(sets)
+    def eval_sets(self) -> Sequence["Slice"]:
+        """Nothing names them, so they are told apart by their tasks."""
+        return [Slice(_NOTHING, evals, {}, self.domain, is_new) for evals, is_new in in_sets(self.evals)]
 
     def eval_scores(self, name: str, until: int | None) -> list[tuple[Evaluation, Scores]]:
         """Of a set of evals, up to a version or all of them."""
-        evals = [each for each in self.evals[None] if until is None or each.version <= until]
+        evals = [each for each in self.evals if until is None or each.version <= until]
         return comparable_scores(evals, name, new_tasks=self.draws_new_tasks)
 
     @cached_property
     def can_be_judged(self) -> bool:
         """Whether it has the groups, eval tasks or logged steps for any statistic."""
-        cohorts = [self.training, *(each.cohort for each in self.evals[None])]
+        cohorts = [self.training, *(each.cohort for each in self.evals)]
         has_groups = any(each.size and len(each.group_starts) >= _FEWEST_GROUPS for each in cohorts)
         return has_groups or any(self.rounds.values())
 
     @cached_property
     def domains(self) -> Mapping[str, "Slice"]:
         """By name, in order."""
-        training, rounds = dict(_by_domain(self.training)), _given_by_domain(self.rounds)
-        evals: dict[str, dict[int | None, list[Evaluation]]] = defaultdict(lambda: {key: [] for key in self.evals})
-        for island, own in self.evals.items():
-            for each in own:
-                for name, cohort in _by_domain(each.cohort):
-                    evals[name][island].append(_narrowed(each, cohort))
+        training, evals = self._split(_by_domain)
+        rounds = _given_by_domain(self.rounds)
         names = sorted({*training, *evals, *rounds})
-        return MappingProxyType({it: Slice(training.get(it, _NOTHING), evals[it], rounds[it], it) for it in names})
+        return MappingProxyType({it: Slice(training[it], evals[it], rounds[it], it) for it in names})
+
+    @cached_property
+    def islands(self) -> Sequence["Slice"]:
+        """In order. With only one, that is this slice itself."""
+        if len(self.rounds) < 2:
+            return [self]
+        training, evals = self._split(lambda cohort: cohort.split_by("island") if cohort.size else ())
+        return [
+            Slice(training[it], evals[it], {it: self.rounds[it]}, self.domain, island=it) for it in sorted(self.rounds)
+        ]
+
+    def _split(
+        self, pieces_of: Callable[[Cohort], Iterable[tuple[Key, Cohort]]]
+    ) -> tuple[dict[Key, Cohort], dict[Key, list[Evaluation]]]:
+        evals = defaultdict(list)
+        for each in self.evals:
+            for key, cohort in pieces_of(each.cohort):
+                evals[key].append(_narrowed(each, cohort))
+        return defaultdict(lambda: _NOTHING, pieces_of(self.training)), evals
 
     def without(self, domains: Collection[str]) -> "Slice":
         if (key := frozenset(domains)) not in self._derived:
-            evals = {
-                island: [_narrowed(each, left) for each in own if (left := _outside(each.cohort, key)).size]
-                for island, own in self.evals.items()
-            }
+            evals = [_narrowed(each, left) for each in self.evals if (left := _outside(each.cohort, key)).size]
             rounds = {island: [_given_without(each, key) for each in own] for island, own in self.rounds.items()}
             self._derived[key] = Slice(_outside(self.training, key), evals, rounds)
         rest: Slice = self._derived[key]

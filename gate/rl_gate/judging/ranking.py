@@ -160,7 +160,7 @@ def _eval_scores(judged: Candidate, objective: str) -> dict[int | None, float]:
     versions = {mark.event.policy_version for mark in judged.run.checkpoints}
     by_set = [
         {each.version: scores for each, scores in own.eval_scores(objective, None) if each.version in versions}
-        for own in judged.slice.eval_sets[None]
+        for own in judged.slice.eval_sets
     ]
     most = max(by_set, key=len, default={})
     if not most or (len(most) < len(versions) and (len(most) < 2 or 2 * max(most) < max(versions))):

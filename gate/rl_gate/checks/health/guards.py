@@ -41,8 +41,8 @@ def guards(judged: Candidate, settings: Settings) -> Outcomes:
         if not (found := judged.run.series.called(name)):
             yield _missing(judged, name)
         for series in found:
-            for island in judged.run.islands:
-                yield from _held_to(judged, name, series, island, guard)
+            for own in judged.islands:
+                yield from _held_to(own, name, series, guard)
     yield holds(f"{plural(len(settings.terms.guards) + limited, 'guard holds', 'guards hold')}")
 
 
@@ -91,10 +91,10 @@ def _missing(judged: Candidate, name: str) -> Outcome:
     return no_data(f"the run does not record {quote(name)}", remedy)
 
 
-def _held_to(judged: Candidate, name: str, series: str, island: int, guard: Guard) -> Outcomes:
-    who, curve = judged.run.name_island(island), judged.performance(series, island)
+def _held_to(judged: Candidate, name: str, series: str, guard: Guard) -> Outcomes:
+    who, curve = judged.run.name_island(judged.slice.island), judged.performance(series)
     # The window is the run's, so that a metric which stopped being recorded is not judged on its old values.
-    whole = judged.performance("reward", island) or curve
+    whole = judged.performance("reward") or curve
     start = 0
     if curve and whole and whole.unit == curve.unit == "episode" and len(whole.round_starts) == 1:
         start = int(curve.positions.searchsorted(whole.positions[whole.last_window_start]))

@@ -192,9 +192,9 @@ def _failed_evals(judged: Candidate, settings: ScorerHealthSettings) -> Outcomes
     cut: list[tuple[Evaluation, int]] = []
     # A domain's share must be over its limit beyond noise, so it has the same limit as in training.
     max_share = settings.max_round_share if judged.domain is None else settings.max_run_share
-    for own in (own for island in judged.slice.eval_sets for own in judged.eval_sets(island)):
+    for own in (own for view in judged.with_islands for own in view.eval_sets()):
         evals, last = own.evals, own.evals[-1]
-        if last.version != version and last is not own.slice.evals[None][-1]:
+        if last.version != version and last is not own.slice.evals[-1]:
             continue
         unscored = float((_badly_scored(last.cohort.samples, ()) | ~is_scored(last.cohort.samples)).mean())
         if unscored and share_in(judged, unscored, last.cohort.size, _tasks(last)).low > max_share:

@@ -113,7 +113,7 @@ def _from_evals(judged: Candidate, objective: str, alpha: float) -> _Answer | No
     # Keys that are not known to be scores show no gain, and each can speak against one.
     is_guessed = judged.run.averages and judged.run.averages.guessed_eval
     parts = [judged, *(judged.domains.values() if is_guessed else ())]
-    sets = [each for part in parts for each in eval_series(part, objective) if each.island is None]
+    sets = [each for part in parts for each in eval_series(part, objective)]
     limits = Limits().among(len(sets))
     for evals, what in ((each.evals, each.what) for each in sets if each.evals.version != judged.version):
         fall = evals.fall(limits) or evals.below_the_first(limits)

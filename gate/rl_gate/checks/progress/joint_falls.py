@@ -101,7 +101,7 @@ def _in_evals(own: Candidate, name: str, share: float) -> list[Look]:
     """The last against the first, the middle one and the one before. A version with no eval answers for the next."""
     if own.run.averages:
         return _along(own, name, own.curve(eval_of(name)), share)
-    sets = (each.eval_scores(name, None) for each in own.slice.eval_sets[None])
+    sets = (each.eval_scores(name, None) for each in own.slice.eval_sets)
     scored, version = max(sets, key=len, default=[]), own.version or 0
     at = next((at for at, (each, _) in enumerate(scored) if each.version >= version), len(scored) - 1)
     if at < 1:

@@ -139,26 +139,24 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
 def _distinct_evals(judged: Candidate, names: list[str]) -> list[InEvals]:
     """Success often only repeats the reward."""
     found: dict[tuple[int | None, bytes, bytes], InEvals] = {}
-    for each in (each for name in names for each in eval_series(judged, name)):
+    for each in (each for name in names for own in judged.with_islands for each in eval_series(own, name)):
         curve = each.evals.series.curve
-        found.setdefault((each.island, curve.positions.tobytes(), curve.values.tobytes()), each)
+        found.setdefault((each.own.slice.island, curve.positions.tobytes(), curve.values.tobytes()), each)
     return list(found.values())
 
 
 def _in_training(judged: Candidate, names: list[str], limits: Limits) -> Iterator[_Found]:
-    family = training_series(judged, names)
+    family = training_series([] if judged.repeats_training else judged.with_islands, names)
     own = limits.among(len(family))
-    falls = [
-        (it, fall) for it in family if (fall := _sure_fall(judged, it.series, own) or _fall_under_way(judged, it, own))
-    ]
+    falls = [(it, fall) for it in family if (fall := _sure_fall(judged, it.series, own) or _fall_under_way(it, own))]
     counts = Counter(watched.name for watched, _ in falls)
-    for watched, fall in sorted(falls, key=lambda it: it[0].island is None):
-        if watched.island is not None and counts[watched.name] > len(judged.run.islands):
+    for watched, fall in sorted(falls, key=lambda it: it[0].own is judged):
+        if watched.own is not judged and counts[watched.name] > len(judged.run.islands):
             continue  # They all fell, which is said once.
-        excuse, what = _excuse(judged, watched.name, watched.island, fall, limits), in_words(watched.name)
+        excuse, what = _excuse(watched.own, watched.name, fall, limits), in_words(watched.name)
         kind, summary = (Kind.UNDECIDED, f"training {what} fell") if excuse else (Kind.VIOLATION, f"{what} collapsed")
         last_good = int(fall.curve.versions[fall.began]) - 1
-        yield _Found(kind, summary, watched.finding(judged, fall, limits, excuse), last_good)
+        yield _Found(kind, summary, watched.finding(fall, limits, excuse), last_good)
 
 
 def _sure_fall(judged: Candidate, series: Series, limits: Limits) -> Fall | None:
@@ -174,8 +172,8 @@ def _in_the_plain_total(judged: Candidate, names: list[str], limits: Limits, set
         series = Series.of(curve, bottom(judged, name))
         if not series or not (fall := final_fall(series, limits.among(len(names)))):
             continue
-        watched, cause = InTraining(name, None, series, in_words(name)), cause_of(points, fall)
-        if cause is Cause.THE_MIX or _excuse(judged, name, None, fall, limits):
+        watched, cause = InTraining(name, judged, series, in_words(name)), cause_of(points, fall)
+        if cause is Cause.THE_MIX or _excuse(judged, name, fall, limits):
             continue
         if cause is Cause.NO_DOMAINS or (cause is Cause.THE_SCORES and fall.is_total):
             kind, summary, advice = Kind.VIOLATION, f"{watched.what} collapsed", ""
@@ -185,7 +183,7 @@ def _in_the_plain_total(judged: Candidate, names: list[str], limits: Limits, set
         else:
             continue
         last_good = int(fall.curve.versions[fall.began]) - 1
-        yield _Found(kind, summary, watched.finding(judged, fall, limits, advice), last_good)
+        yield _Found(kind, summary, watched.finding(fall, limits, advice), last_good)
         return
 
 
@@ -195,7 +193,7 @@ def _in_the_next_eval(own: Candidate, names: list[str], limits: Limits) -> Itera
         return
     version = own.version or 0
     for part in (each.slice for each in own.eval_sets() if each.evals[-1].version < version):
-        following = next((each.version for each in part.evals[None] if each.version > version), None)
+        following = next((each.version for each in part.evals if each.version > version), None)
         for name in names if following is not None else ():
             scored = part.eval_scores(name, following)
             evals = Evals.of_scores(scored, bottom(own, name)) if scored else None
@@ -204,7 +202,7 @@ def _in_the_next_eval(own: Candidate, names: list[str], limits: Limits) -> Itera
             if (series := series_of(own, name, own.slice.series.curve(name))) and _sure_fall(own, series, limits):
                 return  # Training shows when it began.
             what = f"eval {in_words(name)}"
-            message = fall_in_words(own, None, what, fall, limits.share)
+            message = fall_in_words(own, what, fall, limits.share)
             advice = f"If version {version} is from before the fall, an eval of it would show that."
             finding = own.finding(message, advice, int(fall.curve.positions[-1]))
             last_good = int(fall.curve.versions[fall.began - 1])
@@ -238,7 +236,7 @@ def _together(judged: Candidate, names: list[str], limits: Limits, *, in_trainin
             finding = in_evals(finding, own, found.name, (last_good, clearest.began))
         elif in_training and (curve := own.performance(found.name)):
             fall = found.along(curve)
-            excuse = _excuse(own, found.name, None, fall, limits)
+            excuse = _excuse(own, found.name, fall, limits)
             advice = excuse or "If their tasks only got harder, evaluate versions from before and after on them."
             kind = Kind.UNDECIDED if excuse else kind
             finding = curve_finding(own, curve, fall.began, fall.end, str(found), advice)
@@ -269,11 +267,11 @@ def _tasks_were_lost(judged: Candidate, settings: Settings) -> Outcomes:
             yield one(kind, "the eval lost many tasks", judged.finding(message, remedy, last.position))
 
 
-def _excuse(judged: Candidate, name: str, island: int | None, fall: Fall, limits: Limits) -> str:
+def _excuse(judged: Candidate, name: str, fall: Fall, limits: Limits) -> str:
     """Why a fall in training may only mean that the tasks got harder. Nothing excuses a total one."""
     if fall.is_total:
         return ""
-    sets = [it.evals for it in eval_series(judged, name) if it.island == island]
+    sets = [it.evals for it in eval_series(judged, name)]
     own = [each for each in sets if each.version == judged.version]
     is_guessed = judged.run.averages and judged.run.averages.guessed_eval
     if own and not is_guessed and all(each.has_held(limits) and _could_have_shown(each, fall) for each in own):
@@ -292,12 +290,10 @@ def _could_have_shown(evals: Evals, fall: Fall) -> bool:
     return was_high or (versions[0] < fall.curve.versions[fall.began] and evals.since_the_first(ALPHA).low > 0)
 
 
-def _fall_under_way(judged: Candidate, watched: InTraining, limits: Limits) -> Fall | None:
+def _fall_under_way(watched: InTraining, limits: Limits) -> Fall | None:
     """For a version with few samples of its own: a fall that had begun by then, and that the next ones show."""
-    whole, so_far = (
-        judged.slice.series.curve(watched.name, watched.island),
-        watched.series.groups or watched.series.curve,
-    )
+    judged, so_far = watched.own, watched.series.groups or watched.series.curve
+    whole = judged.slice.series.curve(watched.name)
     own = so_far[int(np.argmax(so_far.versions == so_far.versions.max())) :]
     if whole is None or len(whole) == len(so_far) or len(own) >= FEW_OF_ITS_OWN:
         return None
@@ -314,7 +310,7 @@ def _in_evals(
 ) -> Iterator[_Found]:
     """Evals only bound where a fall began, so their findings name no rounds where training shows it."""
     fallen, limits = set(), Limits(settings.max_loss_share, family=judged.family).among(len(family))
-    for name, island, evals, what in family:
+    for name, own, evals, what in family:
         is_own = evals.version == judged.version
         advice = "" if is_own else f"If it has recovered since, evaluate version {judged.version}."
         if fall := evals.fall(limits):
@@ -327,12 +323,12 @@ def _in_evals(
             advice = "This may be noise: evaluate more often, and on more tasks."
         else:
             continue
-        if (island is not None and name in fallen) or (not is_own and had_collapsed_at(judged, name, evals.version)):
+        if (own is not judged and name in fallen) or (not is_own and had_collapsed_at(judged, name, evals.version)):
             continue  # It was said of all islands; or training saw that crash too, and tells whether it lasted.
-        fallen |= {name} if island is None else set()
+        fallen |= {name} if own is judged else set()
         last_good = int(fall.curve.versions[fall.began - 1])
         since = [each.number for each in judged.rounds if each.version is not None and each.version >= last_good]
-        message = fall_in_words(judged, island, what, fall, limit)
+        message = fall_in_words(own, what, fall, limit)
         rounds = (min(since), max(since)) if since and has_rounds else None
         finding = judged.finding(message, advice, int(fall.curve.positions[-1]), rounds)
         finding = in_evals(finding, judged, name, (last_good, int(fall.curve.versions[-1])))

@@ -51,9 +51,9 @@ def stable(judged: Candidate, settings: StableSettings) -> Outcomes:
         yield NO_SAMPLES
         return
     found = [*_crashes(judged), *_watched_parts(judged, settings), *_absurd_advantages(judged)]
-    for island in judged.run.islands:
-        found += _entropy(judged, judged.curve("entropy", island), settings)
-        found += _absurd_losses(judged, judged.curve("loss", island), reward)
+    for own in judged.islands:
+        found += _entropy(judged, own.curve("entropy"), settings)
+        found += _absurd_losses(judged, own.curve("loss"), reward)
     if found:
         yield from found
     elif reward.is_long_enough:
@@ -64,12 +64,12 @@ def stable(judged: Candidate, settings: StableSettings) -> Outcomes:
 
 def _crashes(judged: Candidate) -> Outcomes:
     remedy = 'Find what happened there. If it is understood and blocks, set level = "warn" in [checks.stable].'
-    family = training_series(judged, ["reward", "success"])
+    family = training_series(judged.with_islands, ["reward", "success"])
     limits = Limits(CRASH_SHARE).among(len(family))
     for watched in family:
         fall = passing_fall(watched.series, limits)
         if fall and (fall.is_total or judged.run.header.sampling != "adaptive"):
-            yield one(Kind.VIOLATION, "the run crashed partway", watched.finding(judged, fall, limits, remedy))
+            yield one(Kind.VIOLATION, "the run crashed partway", watched.finding(fall, limits, remedy))
             return
 
 
@@ -78,12 +78,12 @@ def _watched_parts(judged: Candidate, settings: StableSettings) -> Outcomes:
     remedy = (
         "The reward may be gamed: read some late answers. If this part may fall, add it to may_fall in [checks.stable]."
     )
-    family = [each for each in training_series(judged, names) if each.island is None]
+    family = training_series([judged], names)
     limits = Limits().among(len(family))
     for watched in family:
         if fall := final_fall(watched.series, limits):
             summary = f"{in_words(watched.name)}, which has no weight, collapsed"
-            yield one(Kind.VIOLATION, summary, watched.finding(judged, fall, limits, remedy))
+            yield one(Kind.VIOLATION, summary, watched.finding(fall, limits, remedy))
 
 
 def _entropy(judged: Candidate, curve: Curve | None, settings: StableSettings) -> Outcomes:

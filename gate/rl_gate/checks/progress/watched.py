@@ -1,7 +1,8 @@
-"""The series that the checks of progress look at: each score of a slice, in training and in evals, on each island."""
+"""The series that the checks of progress look at: each score of a slice, in training and in evals."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -28,33 +29,31 @@ _SAMPLES_FOR_THE_BOTTOM = 5000
 
 class InTraining(NamedTuple):
     name: str
-    island: int | None
+    own: Candidate
     series: Series
     what: str
 
-    def finding(self, judged: Candidate, fall: Fall, limits: Limits, remedy: str) -> Finding:
-        message = fall_in_words(judged, self.island, self.what, fall, limits.share)
-        finding = curve_finding(judged, fall.curve, fall.began, fall.end, message, remedy, part_of(self.name))
-        return with_extremes(saying_when(finding), judged, self.name, highest=False)
+    def finding(self, fall: Fall, limits: Limits, remedy: str) -> Finding:
+        message = fall_in_words(self.own, self.what, fall, limits.share)
+        finding = curve_finding(self.own, fall.curve, fall.began, fall.end, message, remedy, part_of(self.name))
+        return with_extremes(saying_when(finding), self.own, self.name, highest=False)
 
 
 class InEvals(NamedTuple):
     name: str
-    island: int | None
+    own: Candidate
     evals: Evals
     what: str
 
 
-def training_series(judged: Candidate, names: Sequence[str]) -> list[InTraining]:
-    """Each name on all islands together and on each. One that only repeats the reward is left out."""
-    reward, found = judged.performance("reward"), []
-    for name in () if judged.run.eval_only or judged.repeats_training else names:
-        pooled = judged.performance(name)
-        if pooled is None or (name != "reward" and reward and np.array_equal(pooled.values, reward.values)):
-            continue
-        for island in [None, *judged.run.islands] if len(judged.run.islands) > 1 else [None]:
-            if series := series_of(judged, name, judged.performance(name, island)):
-                found.append(InTraining(name, island, series, in_training_words(name, series)))
+def training_series(slices: Sequence[Candidate], names: Sequence[str]) -> list[InTraining]:
+    """Each name in each slice. One that only repeats the reward is left out."""
+    found = []
+    for name, own in product(names, slices):
+        curve, reward = own.performance(name), own.performance("reward")
+        is_a_repeat = name != "reward" and curve and reward and np.array_equal(curve.values, reward.values)
+        if not (own.run.eval_only or is_a_repeat) and (series := series_of(own, name, curve)):
+            found.append(InTraining(name, own, series, in_training_words(name, series)))
     return found
 
 
@@ -85,13 +84,12 @@ def in_training_words(name: str, series: Series) -> str:
 
 
 def eval_series(judged: Candidate, name: str) -> Iterator[InEvals]:
-    """Each set with more than one eval, on all islands together and on each."""
-    for island in judged.slice.eval_sets:
-        for scored in filter(None, (each.eval_scores(name) for each in judged.eval_sets(island))):
-            if evals := Evals.of_scores(scored, bottom(judged, name)):
-                yield InEvals(name, island, evals, f"eval {in_words(name)}")
+    """Each set with more than one eval."""
+    for scored in filter(None, (each.eval_scores(name) for each in judged.eval_sets())):
+        if evals := Evals.of_scores(scored, bottom(judged, name)):
+            yield InEvals(name, judged, evals, f"eval {in_words(name)}")
     if judged.run.averages and (curve := judged.curve(eval_of(name))) and (evals := Evals.of_means(curve)):
-        yield InEvals(name, None, evals, "the eval" if eval_of(name) == EVAL else f"eval {in_words(name)}")
+        yield InEvals(name, judged, evals, "the eval" if eval_of(name) == EVAL else f"eval {in_words(name)}")
 
 
 def bottom(judged: Candidate, name: str) -> float | None:
@@ -104,8 +102,8 @@ def bottom(judged: Candidate, name: str) -> float | None:
 
 def _bottom_of_rewards(part: Slice) -> float | None:
     scored = part.scored
-    if not scored.size and part.evals[None]:  # A domain that is only evaluated.
-        scored = (first := part.evals[None][0].cohort).where(is_scored(first.samples))
+    if not scored.size and part.evals:  # A domain that is only evaluated.
+        scored = (first := part.evals[0].cohort).where(is_scored(first.samples))
     return (
         bottom_of(scored.samples["reward"][:: scored.size // _SAMPLES_FOR_THE_BOTTOM | 1]) if scored.grouped else None
     )
@@ -143,6 +141,6 @@ def part_of(name: str) -> str | None:
     return name.removeprefix(PART) if name.startswith(PART) else None
 
 
-def fall_in_words(judged: Candidate, island: int | None, what: str, fall: Fall, limit: float) -> str:
-    who = "" if island is None else judged.run.name_island(island)
+def fall_in_words(judged: Candidate, what: str, fall: Fall, limit: float) -> str:
+    who = judged.run.name_island(judged.slice.island)
     return f"{who}{what} fell {fall}; the limit is {percent(limit)}; the change is {fall.change.bounded()}"

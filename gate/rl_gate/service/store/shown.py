@@ -31,7 +31,7 @@ def model_key(run: Evidence, version: int) -> str:
     island = min(run.islands, default=None)
     own = None if island is None else run.islands[island].publications.get(version)
     digest = hashlib.sha256(repr((run.run_id, version, own and own.event.weights_hash)).encode())
-    if rewards := run.series.curve("reward", island):
+    if rewards := run.whole.islands[0].series.curve("reward"):
         # An asynchronous trainer goes on recording samples of older versions, which did not go into this one.
         is_later = (rewards.versions >= version) | (rewards.positions > (own.position if own else np.inf))
         with np.errstate(over="ignore"):  # Rounded, as another release may add a group's rewards in another order.
