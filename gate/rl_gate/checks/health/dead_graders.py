@@ -112,7 +112,7 @@ def never_score_together(judged: Candidate, spared: Collection[str]) -> Outcomes
     if len(silent) < 2:
         return
     # The chance that any so many of the domains that could be hard have none.
-    hard = sum(np.count_nonzero(each.values) <= max(HALF * len(each), 1) for each in curves.values())
+    hard = sum(int(np.count_nonzero(each.values)) <= max(HALF * len(each), 1) for each in curves.values())
     log_chance = math.log(math.comb(hard, len(silent)))
     log_chance += sum(groups * math.log1p(-_due_share(judged.domains[name])) for name, groups in silent.items())
     if log_chance < math.log(ANY_DOMAIN / len(curves)):
