@@ -295,7 +295,9 @@ def figures(verdict: Verdict) -> list[tuple[str, str]]:
     if len({each.policy_version for each in verdict.saved.checkpoints}) > 1:
         audited = f"; only version {verdict.audit.policy_version} has an audit" if verdict.audit else ""
         own_results = "; each needs benchmark results of its own" if verdict.benchmarks else ""
-        rows.append(("checkpoints", _checkpoints_in_brief(verdict.saved) + audited + own_results))
+        is_unrecorded = verdict.checkpoint is not None and verdict.checkpoint.policy_version is None
+        brief = "as the run saved them, " * is_unrecorded + _checkpoints_in_brief(verdict.saved)
+        rows.append(("checkpoints", brief + audited + own_results))
     if verdict.policy.profile != "default":
         rows.append(("profile", verdict.policy.profile))
     gains = (check for check in verdict.checks if check.claim)

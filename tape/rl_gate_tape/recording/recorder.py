@@ -205,7 +205,7 @@ class Recorder:
     def checkpoint(self, path: str | os.PathLike[str], *, policy_version: int | None = None) -> str:
         """Record a saved file or folder, and return its digest.
 
-        Its version defaults to the last published one, or to the one after any rounds drawn from that or a later one.
+        Its version defaults to the last published one. If you have trained since then, it is the next one.
         """
         from rl_gate_tape.weights.saved import read_saved
 
@@ -241,9 +241,8 @@ class Recorder:
     def close(self, error: BaseException | None = None) -> None:
         """End the attempt: as completed, or as failed or interrupted by `error`.
 
-        `error` defaults to the exception that is on its way out, as in a `finally` block. If that exception is how
-        the run stops on purpose, call `stop_early` first. One that left a round counts although it was caught, unless
-        a later round has ended.
+        `error` defaults to the exception that is being raised, as in a `finally` block, or to one that left the last
+        round and was caught. If that is how the run stops on purpose, call `stop_early` first.
         """
         self._end(self._cause_at_hand() if error is None else error)
 

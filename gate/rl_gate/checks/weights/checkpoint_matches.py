@@ -23,7 +23,7 @@ from rl_gate_tape.weights.tensor_hashes import TensorHash, hashes_by_size, look_
 
 _AS_SAVED = (
     "Promote the files as the run saved them. If you merged or converted those, record that with `rl-gate export-of`. "
-    "Those of a superseded attempt do not count, nor do their exports."
+    "A checkpoint that a restart discarded does not count, nor do its exports."
 )
 _RECORD_LAST = (
     "Give exactly the file or folder that was recorded, and move out what was added since. "
@@ -58,13 +58,12 @@ def _finds_broken_weights(judged: Candidate) -> bool:
     role=Role.CHECKPOINT,
     question="Are these the files that the run saved?",
     risk="The files that you promote are stale, untrained, incomplete or from another run.",
-    rule="The files of `--checkpoint` must be exactly those of a current checkpoint on the tape, and hold the "
-    "tensors that their version was published with. Their learned tensors must differ from `--adapter-before`. It is "
+    rule="The files of `--checkpoint` must be exactly those of a current checkpoint on the tape, and hold the tensors "
+    "that their version was published with. Their learned tensors must differ from `--adapter-before`. It is "
     "inconclusive if the weights cannot be read, if an older record left out a model file, or if a tensor has become "
-    "all zero and the version was not evaluated. Without "
-    "`--checkpoint`, it fails if the tape shows that no save of the last saved version holds that version.\n"
-    "Broken weights fail at any level and under any waiver: a damaged or missing file, tensors that are not finite "
-    "or all zero, or a LoRA whose B matrices are zero.",
+    "all zero and the version was not evaluated. Without `--checkpoint`, it fails if the tape shows that no save of "
+    "the last saved version holds that version.\n"
+    "Broken weights, such as NaN or a missing shard, fail at any level and under any waiver.",
     remedy="Save the trained model again, and record it. Record a merged, converted or quantised model with `rl-gate "
     "export-of`.",
 )
@@ -85,8 +84,8 @@ def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
             yield from _changed(judged, judged.before, offered.weights)
     recorded = judged.run.checkpoints
     if not recorded:
-        remedy = "Call Recorder.checkpoint(path) after saving, or write rl_checkpoint with each file's SHA-256."
-        yield no_data("the tape records no current checkpoint", remedy)
+        remedy = "If the run stopped early, resume it. Otherwise call Recorder.checkpoint(path) after saving."
+        yield no_data("the tape records no checkpoint, or a restart discarded them all", remedy)
     elif (match := judged.recorded_checkpoint) is None:
         yield from _mismatch(judged, offered, recorded)
     else:
@@ -166,6 +165,8 @@ def _other_tensors(judged: Candidate, island: Island, saved: Mark[Checkpoint]) -
 
 
 def _not_compared(judged: Candidate, island: Island, saved: Mark[Checkpoint]) -> Outcomes:
+    if _finds_broken_weights(judged):
+        return  # That finding has the cause, and fails the check.
     version = saved.event.policy_version
     published = island.publications.get(version)
     if published and published.event.tensor_hashes and _holds(judged, saved.event, version) is None:
