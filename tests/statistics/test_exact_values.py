@@ -208,9 +208,9 @@ def test_a_single_series_is_a_family_of_one_and_families_multiply():
     assert [Limits().among(0).family, Limits().among(1).family, Limits().among(2).among(3).family] == [1, 1, 6]
 
 
-@pytest.mark.parametrize(("under", "expected"), [(101, True), (41, True), (40, False)])
-def test_a_fall_can_be_asked_to_end_under_a_level(under, expected):
-    assert bool(fall_at_the_end(steps([100, 40], [30, 1], Noise(1, 1e6)), 0.3, lambda _: 4, under)) == expected
+@pytest.mark.parametrize(("across", "expected"), [(101, False), (100, True), (70, True), (40, False), (39, False)])
+def test_a_fall_across_a_level_starts_at_or_above_it_and_ends_under_it(across, expected):
+    assert bool(fall_at_the_end(steps([100, 40], [30, 1], Noise(1, 1e6)), 0.3, lambda _: 4, across)) == expected
 
 
 @pytest.mark.parametrize(("end", "expected"), [(75, True), (75.5, False)])

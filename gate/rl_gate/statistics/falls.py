@@ -89,15 +89,15 @@ def final_fall(series: Series, limits: Limits) -> Fall | None:
     return fall if fall and fall.is_total else wipeout(series, limits) or fall
 
 
-def fall_at_the_end(series: Series, share: float, errors: Errors, under: float = math.inf) -> Fall | None:
-    """The clearest among tails of every length that end `under` a level."""
+def fall_at_the_end(series: Series, share: float, errors: Errors, across: float | None = None) -> Fall | None:
+    """The clearest among tails of every length. With `across`, only one from that level or above to under it."""
     count = len(series)
     starts = {start for length in lengths_up_to(count - 1) for start in (length, count - length)}
-    falls = (fall for start in sorted(starts) for fall in _falls_of_a_tail(series, start, share, errors, under))
+    falls = (fall for start in sorted(starts) for fall in _falls_of_a_tail(series, start, share, errors, across))
     return min(falls, key=lambda it: it.change.high, default=None)
 
 
-def _falls_of_a_tail(series: Series, start: int, share: float, errors: Errors, under: float) -> Iterator[Fall]:
+def _falls_of_a_tail(series: Series, start: int, share: float, errors: Errors, across: float | None) -> Iterator[Fall]:
     """From the best stretch of each width before it."""
     count, noise, level = len(series), None, series.mean(start, len(series))
     is_of_evals = series.known_noise and not series.groups  # An eval is a mean of many, and so no fluke.
@@ -116,7 +116,7 @@ def _falls_of_a_tail(series: Series, start: int, share: float, errors: Errors, u
         ends = [(count - length, count) for length in lengths_up_to(count - start) if length >= fewest]
         without_flukes = float(np.sort(series.curve.values[start:])[:fewest][-1])
         now = max(level, without_flukes, *(series.at_least(each, noise) for each in ends))
-        if best - now < share * size or now >= under:
+        if best - now < share * size or (across is not None and not now < across <= best):
             continue
         # Slow noise takes no score to its floor. Public GRPO logs of 40 rows that crash look slow by their own turns.
         is_a_crash = best - now >= CRASH_SHARE * size and series.has_a_floor

@@ -14,7 +14,7 @@ def status(tmp_path, rows):
     return rl_gate.judge(save(tmp_path, "log.csv", as_csv(rows)), accept_metrics=True).check("no-collapse").status
 
 
-@pytest.mark.parametrize(("of_groups", "expected"), [({}, "pass"), ({"reward_std": 0.5}, "fail")])
+@pytest.mark.parametrize(("of_groups", "expected"), [({}, "warn"), ({"reward_std": 0.5}, "fail")])
 def test_rows_that_have_their_own_groups_share_no_noise(tmp_path, of_groups, expected):
     assert (
         status(tmp_path, [{"step": at, "reward": it} | of_groups for at, it in enumerate(SWINGS.tolist())]) == expected

@@ -20,7 +20,7 @@ from rl_gate.statistics.series import Series
 
 # Healthy runs end with up to about 18% truncated.
 _STEEP_SHARE, _STEEP_RISE = 0.2, 3
-# Of the whole answers, and of those that the limit asks for. A share that only hovers has not risen.
+# A share that hovers around its limit has not risen over it.
 _SMALLEST_RISE = 0.1
 
 
@@ -84,12 +84,13 @@ def truncation(judged: Candidate, settings: TruncationSettings) -> Outcomes:
 
 
 def _rise(judged: Candidate, curve: Curve, limit: float) -> Fall | None:
-    """A fall in the share of whole answers, to beyond the limit."""
+    """A fall in the share of whole answers, from within the limit to beyond it.
+
+    A public run whose answers mostly filled the limit from the start, and then all did, learned its task.
+    """
     if not np.isfinite(curve.values).all() or not (
         whole := Series.of(at_one_mix(replace(curve, values=1 - curve.values)), 0.0, span_of(judged))
     ):
         return None
-    fall = fall_at_the_end(whole, _SMALLEST_RISE, Limits().among(judged.family).errors, under=1 - limit)
-    return (
-        fall if fall and -fall.change.value >= _SMALLEST_RISE * (1 - limit) and is_sure(judged, whole, fall) else None
-    )
+    fall = fall_at_the_end(whole, _SMALLEST_RISE, Limits().among(judged.family).errors, across=1 - limit)
+    return fall if fall and is_sure(judged, whole, fall) else None

@@ -10,6 +10,7 @@ import numpy as np
 from rl_gate.checks.domains import share_in
 from rl_gate.checks.findings import curve_finding, saying_when, with_extremes
 from rl_gate.checks.objective import in_words
+from rl_gate.checks.outcome import Kind
 from rl_gate.evidence.averages import EVAL, OF_A_BATCH, eval_of
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import is_scored
@@ -44,6 +45,16 @@ class InEvals(NamedTuple):
     own: Candidate
     evals: Evals
     what: str
+
+
+class Found(NamedTuple):
+    """A fall, with what it means."""
+
+    kind: Kind
+    summary: str
+    finding: Finding
+    last_good: int  # the newest version from before it
+    domains: Sequence[str] = ()  # that fell together
 
 
 def training_series(slices: Sequence[Candidate], names: Sequence[str]) -> list[InTraining]:

@@ -1,4 +1,4 @@
-"""For `no-collapse`: domains that fell together, each against its own earlier scores."""
+"""Domains that fell together, each against its own earlier scores."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

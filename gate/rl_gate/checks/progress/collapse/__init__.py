@@ -1,0 +1,1 @@
+"""Where `no-collapse` looks for a fall."""
