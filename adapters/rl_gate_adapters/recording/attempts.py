@@ -171,6 +171,8 @@ class Recording:
     def checkpoint(self, path: str | os.PathLike[str], weights: Fingerprint) -> int | None:
         version = self.version_of(weights, f"the checkpoint {path}")
         if version is not None:
+            # As they are now: merging a LoRA for the sampler and taking it out again can round them.
+            self._tensors.frozen = weights.frozen
             with self.appending() as tape:
                 try:
                     tape.checkpoint(path, policy_version=version)

@@ -219,14 +219,15 @@ class Observer(TrainerCallback):  # type: ignore[misc]
         return int(getattr(self._trainer, "num_generations_eval", self._trainer.num_generations))
 
     def _record_checkpoint(self, folder: str) -> None:
-        weights = self._fingerprint()
+        weights = self._fingerprint(with_frozen=True)
         if self._writes:
             self.recording.checkpoint(folder, weights)
 
     def _fingerprint(self, *, with_frozen: bool = False) -> Fingerprint:
         """Of the trainable weights. Every process has to call it, as each may hold a shard."""
         trainer = self._trainer
-        if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+        is_split = any(hasattr(each, "placements") for each in trainer.model.parameters())  # tensor parallelism
+        if is_split or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
             own = read_shards(trainer.model, with_frozen=with_frozen, is_trained=self._is_trained)
             ranks = gather_object([own])
             return join_shards(ranks) if self._writes else Fingerprint("", True)

@@ -40,7 +40,7 @@ class Observer:
             recording.success, trainer.tokenizer, recording.keeps_text, self._rollout.response_length
         )
         self._open: Rollouts | None = None
-        self._has_seen_samples = False
+        self._has_seen_samples = self._has_frozen = False
 
     def begin(self, steps_per_epoch: int) -> None:
         """Call it once the trainer has loaded the checkpoint that it resumes from."""
@@ -56,7 +56,7 @@ class Observer:
             has_success=self._recording.success is not None,
         )
         self._recording.publish(trainer.global_steps, self._actor.weights)
-        self._actor = self._actor._replace(weights=self._actor.weights._replace(frozen=()))  # Once is enough.
+        self._has_frozen = bool(self._actor.weights.frozen)
         print(f"rl-gate is recording to {self._recording.path} on {socket.gethostname()}", flush=True)
 
     def validate(self, validate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -72,10 +72,11 @@ class Observer:
     def save(self, save: Callable[..., Any], folder: str, *args: Any, **kwargs: Any) -> Any:
         """Before a checkpoint callback can move the files. FSDP has written them even under `async_save`."""
         saved = save(folder, *args, **kwargs)
-        self._recording.checkpoint(folder, self._actor.weights)
+        weights = self._read_actor(self._trainer, with_frozen=True).weights if self._has_frozen else self._actor.weights
+        self._recording.checkpoint(folder, weights)
         # With `hf_model` among the save_contents, this folder alone is what gets served.
         if (exported := Path(folder, "huggingface")).is_dir() and weight_files(exported):
-            self._recording.checkpoint(exported, self._actor.weights)
+            self._recording.checkpoint(exported, weights)
         return saved
 
     def _open_step(self) -> None:

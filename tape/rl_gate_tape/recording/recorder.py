@@ -176,6 +176,7 @@ class Recorder:
         self._version = values.to_whole(policy_version, "policy_version")
         moved, kept = self._tensors.publish(self._version, tensors or {}), self._tensors.kept_in_16_bits()
         base = of_frozen(frozen or {}) or list(of_base) or self._tensors.under_a_lora() or None
+        self._tensors.frozen = base or self._tensors.frozen
         self._sampled_since = None
         finite = None if finite is None else bool(finite)
         hashes = (_learned_hash, moved, base, kept, self._tensors.by_size(only_trained=True), self._tensors.zeroed())

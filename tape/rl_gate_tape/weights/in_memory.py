@@ -36,7 +36,7 @@ class Fingerprint(NamedTuple):
     weights_hash: str
     finite: bool
     tensors: Mapping[str, Sampled] | None = None
-    frozen: Sequence[str] = ()  # hashes of the base model under a LoRA
+    frozen: Sequence[str] = ()  # hashes of the tensors that are not trained, such as the base model under a LoRA
 
 
 def sample_state(state: Mapping[str, Any]) -> dict[str, Sampled]:
@@ -155,10 +155,10 @@ def gather_shards(model: Any, *, with_frozen: bool = False) -> Fingerprint:
 def _held_by(model: Any) -> Iterator[_Held]:
     for prefix, module in model.named_modules():
         # After a forward pass alone, FSDP 2 leaves a gathered copy, often in 16 bits, in the place of some shards.
-        if hasattr(type(module), "reshard"):
+        if hasattr(type(module), "_get_fsdp_state"):
             module.reshard()
-        elif handle := vars(module).get("_handle"):
-            yield from _in_flat_parameter(f"{prefix}." if prefix else "", handle.flat_param)
+        elif (flat := getattr(vars(module).get("_handle"), "flat_param", None)) is not None:
+            yield from _in_flat_parameter(f"{prefix}." if prefix else "", flat)
     for name, parameter in model.named_parameters():
         if not (hasattr(parameter, "_fsdp_flattened") or hasattr(parameter, "_is_flat_param")):
             yield _Held(_WRAPPERS.sub("", name), parameter, *_shard_of(parameter))

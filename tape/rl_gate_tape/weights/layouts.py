@@ -62,7 +62,11 @@ def mixed_up(routes: Iterable[Route]) -> list[str]:
         alike[_pattern(name), _pattern(parts[0])].append((_numbers(parts[0]), name))
         layers[_layer_of(name)] |= {_pattern(part): (_pattern(name), place) for place, part in enumerate(parts)}
         names[_layer_of(name), _pattern(name)] = name
-    wrong = [one[1] for own in alike.values() for one, due in zip(own, sorted(own), strict=True) if one[0] != due[0]]
+    wrong = []
+    for own in alike.values():
+        # Names repeat where several networks are saved in a file each, and then their numbers start again.
+        if len(dict(own)) == len(own):
+            wrong += [one[1] for one, due in zip(own, sorted(own), strict=True) if one != due]
     first: dict[object, dict[str, tuple[str, int]]] = {}
     for layer, own in layers.items():
         usual = first.setdefault((frozenset(own), frozenset(own.values())), own)

@@ -38,6 +38,7 @@ class PublishedTensors:
 
     def __init__(self) -> None:
         self.version: int | None = None
+        self.frozen: Sequence[str] = ()  # hashes of tensors that a save may leave out, but not change
         self._first: Mapping[str, Sampled] = {}
         self._last: Mapping[str, Sampled] = {}
         self._picked: list[str] = []
@@ -85,8 +86,9 @@ class PublishedTensors:
         """Tells the float32 tensors of a save that may hold this version in another type."""
         if version != self.version:
             return lambda _: self.version is None or bool(self._last)
-        exact = {each.hash.all_float32 for each in self._last.values()}
-        rounded = {key for each in self._last.values() for key in each.hash.rounded}
+        known = [*(each.hash for each in self._last.values()), *map(TensorHash.parse, self.frozen)]
+        exact = {each.all_float32 for each in known}
+        rounded = {key for each in known for key in each.rounded}
         return lambda saved: saved.all_float32 not in exact and not rounded.isdisjoint(saved.rounded)
 
     def for_the_tape(self, saved: "Saved") -> list[str]:
@@ -109,6 +111,7 @@ class PublishedTensors:
         wanted, held = _in_shared_words(published, stored), _in_shared_words(stored, published)
         fated = dict(zip(self._last, _fates(wanted, held), strict=True))
         names = [name for name, fate in fated.items() if fate is Fate.REPLACED]
+        names += self._frozen_and_changed(stored)
         lacking = {name: self._last[name] for name, fate in fated.items() if fate is not Fate.SAME}
         routes, is_certain = list(_renamed(published, stored)), saved.is_whole
         if not names and saved.is_whole and lacking.keys() & (self._trained or self._last):
@@ -120,6 +123,12 @@ class PublishedTensors:
             is_certain = bool(self._trained) or not lost
         names = names or mixed_up(routes)
         return [encodable(name) for name in sorted(set(names))[:_ON_THE_TAPE]] if names or is_certain else None
+
+    def _frozen_and_changed(self, stored: Named) -> list[str]:
+        frozen = list(map(TensorHash.parse, self.frozen))
+        fated = zip(frozen, fates(frozen, (each for _, each in stored)), strict=True)
+        changed = {each[:2] for each, fate in fated if fate is Fate.REPLACED}
+        return [name for name, each in stored if each[:2] in changed and name not in self._last]
 
 
 def _fates(wanted: Named, held: Named) -> list[Fate]:

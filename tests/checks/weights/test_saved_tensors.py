@@ -282,6 +282,26 @@ def test_a_layer_that_has_become_zero_needs_an_eval(since, is_evaluated, status)
     assert matches().status == status
 
 
+def test_numbered_agents_may_be_saved_in_a_file_each():
+    def agents(version):
+        return model(version, [f"agents.{agent}.net.{layer}.weight" for agent in range(2) for layer in range(2)])
+
+    files = {f"agent{at}.safetensors": renamed(only(agents(4), f"agents.{at}"), f"agents.{at}.", "") for at in range(2)}
+    assert saving(files, agents).status == "pass"
+
+
+@pytest.mark.parametrize(("change", "status"), [(0, "pass"), (1, "fail")])
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_a_frozen_tensor_that_is_saved_must_be_the_one_that_was_trained_on(change, status, dtype):
+    frozen = {"embed.weight": np.linspace(0, 1, 1 << 14, dtype=dtype)}
+    saved = cast(frozen, "f4")
+    saved["embed.weight"][700] += change
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, weights=model(each), frozen=None if each else frozen))
+        tape.checkpoint(write({MODEL: model(4) | saved}))
+    assert matches().status == status
+
+
 LATE = {
     "whole": (model(4), "pass"),
     "cast and renamed": (cast(renamed(model(4), "layers", "module.layers")), "pass"),

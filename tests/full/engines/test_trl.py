@@ -213,6 +213,15 @@ def test_round_numbers_go_on_after_a_crash_and_a_resume(tape, tmp_path, settings
     assert blockers(tape, checkpoint=tmp_path / "checkpoint-3") == {}
 
 
+def test_a_launch_that_is_killed_while_it_loads_does_not_leave_the_earlier_pass(tape, tmp_path):
+    trainer, meanwhile = make_trainer(tmp_path), []
+    trained(tape, max_steps=2)
+    trainer.train = lambda: meanwhile.append(blockers(tape))
+    record(trainer, tape)
+    trainer.train()
+    assert meanwhile[0]["finished"] == "inconclusive"
+
+
 def test_saving_after_a_failure_does_not_make_the_run_look_finished(tape, tmp_path):
     trained(tape)
     trainer = make_trainer(tmp_path)
