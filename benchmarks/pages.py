@@ -93,6 +93,9 @@ async def measure_samples(server: Server, samples: int) -> None:
     turns = [await milliseconds(server, "/compare?a=rival&b=large", "Worse in B") for _ in range(1 + SAMPLE_TURNS)]
     show("a comparison of two such runs", median(turns[1:]), judging)
     show("its first view (no target)", turns[0], judging)
+    paths = [f"/compare/chart?a=rival&b=large&first={n}&last={n + count // 2}" for n in range(1 + SAMPLE_TURNS)]
+    turns = [await milliseconds(server, path, f'"firsts":[{n},') for n, path in enumerate(paths)]
+    show("its charts zoomed to half", median(turns[1:]), judging)
 
 
 async def add_runs(server: Server, database: Database, count: int) -> None:

@@ -57,7 +57,7 @@ def test_the_charts_load_with_no_request(show, viewport):
         page.on("request", lambda request: requests.append(request.url))
         page.reload()
         assert requests == [page.url]
-        assert (page.locator("canvas:visible").count(), page.locator("img:visible").count()) == (4, 0)
+        assert (page.locator("canvas:visible").count(), page.locator("figure img:visible").count()) == (4, 0)
         assert "no-collapse" in page.inner_text("#marks")
 
 
@@ -65,7 +65,10 @@ def test_with_scripts_off_the_charts_are_images(show, tmp_path):
     verdict = verdicts.collapsing_run().change({"reward": None}, policy_version=50, group_index=0, index=0).judge()
     with show(verdict, java_script_enabled=False) as page:
         page.screenshot(path=tmp_path / "no-scripts.png", full_page=True)
-        assert page.eval_on_selector_all("img:visible", "all => all.map(each => each.naturalWidth > 0)") == [True] * 5
+        assert (
+            page.eval_on_selector_all("figure img:visible", "all => all.map(each => each.naturalWidth > 0)")
+            == [True] * 5
+        )
         assert page.locator("canvas, button:visible").count() == 0
 
 
@@ -141,7 +144,7 @@ def test_a_report_file_zooms_to_single_rounds_and_closes_on_what_was_pointed_at(
 )
 def test_each_chart_is_drawn_one_way_or_the_other_whatever_its_values(show, run):
     with show(run.judge()) as page:
-        assert page.locator("canvas:visible, img:visible").count() == page.locator("figure").count() > 0
+        assert page.locator("canvas:visible, figure img:visible").count() == page.locator("figure").count() > 0
 
 
 @pytest.mark.parametrize("text", verdicts.AWKWARD_TEXTS, ids=range(len(verdicts.AWKWARD_TEXTS)))

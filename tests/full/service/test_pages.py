@@ -129,8 +129,8 @@ def test_the_list_says_which_runs_may_be_promoted(site):
             ["grown", "STALE"],
             ["waived", "MAY BE PROMOTED"],
             ["rival", "not judged"],
-            ["collapsed", "FAIL"],
-            ["broken", "FAIL"],
+            ["collapsed", "FAIL reward collapsed"],
+            ["broken", "FAIL 4 of 256 rewards are not numbers"],
             ["healthy", "MAY BE PROMOTED"],
         ]
         assert all(re.fullmatch(r"just now|\d+ minutes? ago", row[-2]) for row in rows)

@@ -3,8 +3,8 @@ import re
 import numpy as np
 import pytest
 
-from rl_gate.reports.charts.comparison import across_seeds, comparison_plot
-from rl_gate.verdict import Series
+from rl_gate.reports.charts.comparison import across_seeds, charts_of_sides, comparison_plot
+from rl_gate.verdict import Extremes, Series
 from support import verdicts
 from support.runs import episodes
 
@@ -21,6 +21,15 @@ def test_seeds_are_averaged_only_where_they_ran():
     axis, mean, std = across_seeds([short, long])
     assert (axis.tolist(), mean.tolist()) == ([0, 1, 2, 3], [2, 3, 4.5, 8])
     np.testing.assert_allclose(std, [2**0.5, 2**0.5, 4.5**0.5, np.nan])
+
+
+def test_runs_that_pool_other_rounds_share_an_axis_and_keep_their_extremes():
+    extremes = {"reward_mean": Extremes(low=[0, 1], high=[4, 5])}
+    long = Series(first_round=[0, 10], round=[9, 19], reward_mean=[2, 3], extremes=extremes)
+    short = Series(first_round=[9, 17], round=[9, 17], reward_mean=[1, 1])
+    (chart,), axis = charts_of_sides([[("a", long)], [("b", short)]])
+    assert (axis.first_round, axis.round) == ([9, 17, 18], [9, 17, 19])
+    np.testing.assert_equal(chart.lines[0].extremes, ([0, np.nan, 1], [4, np.nan, 5]))
 
 
 def test_the_legend_says_what_the_spread_is_and_counts_empty_seeds():

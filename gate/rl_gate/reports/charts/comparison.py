@@ -1,7 +1,7 @@
 """The learning curves of two sides of a comparison, in one picture or as the charts of a page."""
 
 from collections.abc import Iterator, Sequence
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,10 @@ def charts_of_sides(sides: Sides) -> tuple[list[Chart], Series]:
         points = sorted({each for _, series in trained for each in series.episodes})
         axis = Series(first_round=points, round=points, episodes=points)
     else:
-        spans = sorted(span for _, series in trained for span in zip(series.round, series.first_round, strict=True))
-        axis = Series(first_round=list(dict(spans).values()), round=list(dict(spans)))
+        begins = dict(sorted(span for _, it in trained for span in zip(it.round, it.first_round, strict=True)))
+        # Runs of different lengths pool different rounds, and the points must not overlap.
+        firsts = [*list(begins.values())[:1], *(max(begins[last], before + 1) for before, last in pairwise(begins))]
+        axis = Series(first_round=firsts, round=list(begins))
     charts = list(_of_training(trained, axis))
     charts[2:2] = _of_evals(runs)
     return charts, axis
