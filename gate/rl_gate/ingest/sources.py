@@ -8,6 +8,8 @@ from pathlib import PurePath
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NoReturn
 
+from msgspec import structs
+
 from rl_gate.evidence.table import Table, concat
 from rl_gate.ingest.logs import TABLE, LogChoices, has_events, holds_events, may_be_a_tape, search
 from rl_gate.ingest.lost_parts import empty_tapes, lost_parts, ruined_tables
@@ -144,7 +146,7 @@ def plan(
     if foreign and ignored and format_name is None:
         from rl_gate.ingest.logs_and_tables import faults_in
 
-        result.imports[-1] = replace(result.imports[-1], from_logs=faults_in(ignored, "console"))
+        result.imports[-1] = structs.replace(result.imports[-1], from_logs=faults_in(ignored, "console"))
     _find_lost_parts(result, unrecognised)
     if result.format and not (foreign or format_name):
         result.lost |= {stream.name: flaw for stream, flaw in ruined_tables(ignored)}
