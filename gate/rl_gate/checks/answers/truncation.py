@@ -38,9 +38,9 @@ class TruncationSettings(Settings):
     settings=TruncationSettings,
     question="Do completions fit the length limit?",
     risk="Answers grow until they are cut off, and are then scored as wrong.",
-    rule="Fails if the truncated share rose beyond noise, and ends over `max_share`. Any other share over the limit, "
-    "such as one that was high from the start, is a warning sign. A share under the limit warns if it is over 20% "
-    "and has tripled. It does not apply to a simulator's episodes, which have no completion.",
+    rule="Fails if the truncated share clearly rose from within `max_share` to over it. Any other share over the "
+    "limit, such as one that was over it from the start, is a warning sign. A share under the limit warns if it is "
+    "over 20% and has tripled. It does not apply to a simulator's episodes, which have no completion.",
     remedy="Raise the length limit, or check the stop token. If answers are meant to fill the limit, raise "
     "`max_share`.",
 )
