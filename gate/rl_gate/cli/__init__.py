@@ -21,6 +21,8 @@ _OUTPUT_FLAGS = {
     "--html": output_files.HTML,
     "--plot": output_files.PLOT,
 }
+# Each with its number in malloc.h. With one arena, the checks reuse the memory in which the workers' results arrived.
+_MALLOC_OPTIONS = {"M_TRIM_THRESHOLD": (-1, 128 << 20), "M_MMAP_THRESHOLD": (-3, 32 << 20), "M_ARENA_MAX": (-8, 1)}
 
 
 def main() -> None:
@@ -36,14 +38,24 @@ def main() -> None:
         os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Start-up makes nearly this many objects and no garbage, so collecting any sooner only slows it down.
     gc.set_threshold(150_000)
-    # Once glibc has freed a block this large, it keeps the memory of smaller ones. A scan then reuses its pages.
-    bytes(12 << 20)
     if arguments[:1] == ["judge"]:
+        _reuse_freed_memory()
         # Registered first, so it runs after every other exit handler.
         atexit.register(lambda: _exit_without_teardown(code))
     code = run(arguments)
     gc.freeze()  # There is no use in collecting at exit.
     sys.exit(code)
+
+
+def _reuse_freed_memory() -> None:
+    """A page that goes back to the kernel has to be cleared again, which was a tenth of a large run's time."""
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
+    if sys.platform == "linux":
+        import ctypes
+
+        with suppress(AttributeError):  # It is glibc's.
+            for option, value in _MALLOC_OPTIONS.values():
+                ctypes.CDLL(None).mallopt(option, value)
 
 
 def _exit_without_teardown(code: int) -> None:

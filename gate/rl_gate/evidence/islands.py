@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rl_gate.evidence.marks import Mark
 from rl_gate_tape.events import Checkpoint, Flaw, Publication, RoundEnd, RunEnd, RunStart, Tally
 
-_SCHEME = re.compile(r"([^:]+):[0-9a-fA-F]+")
+_SCHEME = re.compile(r"([^:]++):[0-9a-fA-F]+")
 
 
 class RoundKey(NamedTuple):
