@@ -9,7 +9,8 @@ import numpy as np
 
 from rl_gate.statistics.estimates import Sides, difference
 from rl_gate.statistics.evals import Evals, shows_its_noise
-from rl_gate.statistics.falls import Limits, final_fall, gain_of
+from rl_gate.statistics.falls import Limits, final_fall
+from rl_gate.statistics.gains import gain_of
 from rl_gate.statistics.thresholds import ALPHA
 from support.curves import FALLEN, LEVEL, curve_of, series_of, swings
 

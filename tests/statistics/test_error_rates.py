@@ -9,7 +9,8 @@ import pytest
 
 from rl_gate.evidence.evaluations import Evaluation, Scores
 from rl_gate.statistics.evals import Evals
-from rl_gate.statistics.falls import Limits, final_fall, gain_of
+from rl_gate.statistics.falls import Limits, final_fall
+from rl_gate.statistics.gains import gain_of
 from rl_gate.statistics.thresholds import ALPHA
 from support.curves import FALLEN, LEVEL, correlated, curve_of, groups, series_of
 

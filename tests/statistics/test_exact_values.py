@@ -12,8 +12,10 @@ from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.evaluations import Evaluation, Scores
 from rl_gate.statistics.estimates import Estimate, Sides, allowing_for_missed_tasks, difference
 from rl_gate.statistics.evals import Evals, at_worst, shared, shows_its_noise
-from rl_gate.statistics.falls import Limits, fall_at_the_end, final_fall, gain_of, passing_fall, wipeout
-from rl_gate.statistics.series import Noise, Series, bottom_of, noise_of
+from rl_gate.statistics.falls import Limits, fall_at_the_end, final_fall, passing_fall, wipeout
+from rl_gate.statistics.gains import gain_of
+from rl_gate.statistics.noise import Noise, noise_of
+from rl_gate.statistics.series import Series, bottom_of
 from rl_gate.statistics.streaks import flat_streak, is_a_dry_spell
 from rl_gate.statistics.thresholds import (
     ALPHA,
@@ -38,9 +40,9 @@ def around(value, reach):
     return pytest.approx((value - reach, value + reach))
 
 
-def steps(levels, lengths, noise, bottom=None):
+def steps(levels, lengths, noise, bottom=None, unit="round"):
     """With its noise given, so that only the rule is tested."""
-    return Series(curve_of(np.repeat(levels, lengths)), noise, bottom)
+    return Series(curve_of(np.repeat(levels, lengths), unit), noise, bottom)
 
 
 def spread(mean, error, count=20, seed=0):
@@ -210,7 +212,7 @@ def test_a_single_series_is_a_family_of_one_and_families_multiply():
 
 @pytest.mark.parametrize(("across", "expected"), [(101, False), (100, True), (70, True), (40, False), (39, False)])
 def test_a_fall_across_a_level_starts_at_or_above_it_and_ends_under_it(across, expected):
-    assert bool(fall_at_the_end(steps([100, 40], [30, 1], Noise(1, 1e6)), 0.3, lambda _: 4, across)) == expected
+    assert bool(fall_at_the_end(steps([100, 40], [30, 3], Noise(1, 1e6)), 0.3, lambda _: 4, across)) == expected
 
 
 @pytest.mark.parametrize(("end", "expected"), [(75, True), (75.5, False)])
@@ -395,12 +397,12 @@ def test_a_few_means_have_the_noise_of_a_small_eval(means, of_one_task):
 
 @pytest.mark.parametrize(("count", "family", "tests"), [(2, 1, 16), (2, 4, 64), (6, 1, 100), (15, 1, 225)])
 def test_a_logs_fall_shares_its_error_rate_with_all_pairs(count, family, tests):
-    fall = Evals(steps([0.2, 0.9, 0.4], [count - 2, 1, 1], Noise(1e-4, 9))).fall(Limits(family=family))
+    fall = Evals(steps([0.2, 0.9, 0.4], [count - 2, 1, 1], Noise(1e-4, 9), unit="eval")).fall(Limits(family=family))
     assert bounds(fall.change) == around(-0.5, stats.t.isf(ANY_EVAL / tests, 9) * math.sqrt(2e-4))
 
 
 def test_a_likely_fall_is_for_a_log_with_under_ten_evals():
-    few, many = (Evals(steps([0.2, 0.9, 0.4], [count - 2, 1, 1], Noise(1e-4, 9))) for count in (9, 10))
+    few, many = (Evals(steps([0.2, 0.9, 0.4], [count - 2, 1, 1], Noise(1e-4, 9), unit="eval")) for count in (9, 10))
     assert bounds(few.likely_fall(Limits()).change) == around(-0.5, stats.t.isf(ALPHA / 8, SMALL_EVAL) * 2e-4**0.5)
     assert many.likely_fall(Limits()) is None
 

@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rl_gate.statistics.falls import Limits, chance_of_a_streak, final_fall, gain_of, onset, passing_fall, wipeout
-from rl_gate.statistics.series import Noise, Series
+from rl_gate.statistics.falls import Limits, chance_of_a_streak, final_fall, onset, passing_fall, wipeout
+from rl_gate.statistics.gains import gain_of
+from rl_gate.statistics.noise import Noise
+from rl_gate.statistics.series import Series
 from support.curves import correlated, curve_of, noisy, series_of
 
 STEPS = st.lists(st.tuples(st.floats(-1e100, 1e100), st.integers(5, 40)), min_size=2, max_size=8).map(

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rl_gate.statistics.series import Noise, bottom_of, lengths_up_to, noise_of, noise_within_rounds
+from rl_gate.statistics.noise import Noise, noise_of, noise_within_rounds
+from rl_gate.statistics.series import bottom_of, lengths_up_to
 from support.curves import correlated, curve_of, noisy, series_of
 
 

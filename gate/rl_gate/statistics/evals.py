@@ -11,7 +11,8 @@ from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import Estimate, Sides, difference, t_quantile
 from rl_gate.statistics.falls import Fall, Limits, fall_at_the_end, size_of
-from rl_gate.statistics.series import Noise, Series, changes_of
+from rl_gate.statistics.noise import Noise, changes_of
+from rl_gate.statistics.series import Series
 from rl_gate.statistics.thresholds import (
     ALPHA,
     ANY_EVAL,

@@ -1,11 +1,10 @@
-"""Did a series fall from its best, and where? What it gained depends on that, so it is here too.
+"""Did a series fall from its best, and where?
 
 A stretch has fallen when its loss from an earlier one is beyond noise, and is a large enough share of that one's size.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -15,7 +14,8 @@ from rl_gate.evidence.cohort import varies
 from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import Estimate, percent, t_quantile
-from rl_gate.statistics.series import Noise, Series, lengths_up_to
+from rl_gate.statistics.noise import Noise
+from rl_gate.statistics.series import Series, lengths_up_to
 from rl_gate.statistics.thresholds import (
     BEST_WINDOWS,
     CRASH_SHARE,
@@ -99,30 +99,34 @@ def fall_at_the_end(series: Series, share: float, errors: Errors, across: float 
 
 def _falls_of_a_tail(series: Series, start: int, share: float, errors: Errors, across: float | None) -> Iterator[Fall]:
     """From the best stretch of each width before it."""
-    count, noise, level = len(series), None, series.mean(start, len(series))
-    is_of_evals = series.known_noise and not series.groups  # An eval is a mean of many, and so no fluke.
-    fewest = 1 if is_of_evals else FLUKES * count // len(series.groups or series.curve) + 1
-    if count - start < fewest:
+    count, noise = len(series), None
+    if count - start < series.fewest:
         # One or two may be flukes. Only a crash counts, and not at a ceiling such as CartPole's, which shows no noise.
-        share = max(share, CRASH_SHARE) if np.ptp(series.curve.values[: count - fewest + 1][-WINDOWS:]) else math.inf
+        is_at_a_ceiling = not np.ptp(series.curve.values[: count - series.fewest + 1][-WINDOWS:])
+        share = math.inf if is_at_a_ceiling else max(share, CRASH_SHARE)
     for before in dict.fromkeys(series.best(series.window * each, start) for each in BEST_WINDOWS):
         best = series.mean(*before)
-        if level >= best or (size := size_of(series, best, start)) <= 0 or best - level < share * size:
+        loss = best - series.mean(start, count)
+        if loss <= 0 or (size := size_of(series, best, start)) <= 0 or loss < share * size:
             continue
         noise = noise or series.noise_before(start)
-        if start < min(noise.memory, series.window):
-            continue  # The first rows of a running mean are no level that the run held.
-        # A tail is no lower than it is without its flukes, or than its own end clearly is: the run may have come back.
-        ends = [(count - length, count) for length in lengths_up_to(count - start) if length >= fewest]
-        without_flukes = float(np.sort(series.curve.values[start:])[:fewest][-1])
-        now = max(level, without_flukes, *(series.at_least(each, noise) for each in ends))
-        if best - now < share * size or (across is not None and not now < across <= best):
+        now = _level_at_the_end(series, start, noise)
+        was_held = start >= min(noise.memory, series.window)  # The first rows of a running mean are no level.
+        if not was_held or best - now < share * size or (across is not None and not now < across <= best):
             continue
         # Slow noise takes no score to its floor. Public GRPO logs of 40 rows that crash look slow by their own turns.
         is_a_crash = best - now >= CRASH_SHARE * size and series.has_a_floor
         against = noise._replace(memory=1) if is_a_crash else noise
         if (change := series.change_within(before, (start, count), errors(against), against)).high < 0:
             yield Fall.of(change, size, series.curve, best, before[0] + 1, count)
+
+
+def _level_at_the_end(series: Series, start: int, noise: Noise) -> float:
+    """A tail is no lower than it is without its flukes, or than its own end clearly is: the run may have come back."""
+    count = len(series)
+    ends = [(count - length, count) for length in lengths_up_to(count - start) if length >= series.fewest]
+    without_flukes = float(np.sort(series.curve.values[start:])[: series.fewest][-1])
+    return max(series.mean(start, count), without_flukes, *(series.at_least(each, noise) for each in ends))
 
 
 def passing_fall(series: Series, limits: Limits) -> Fall | None:
@@ -194,28 +198,3 @@ def onset_in(curve: Curve, excess: Array) -> int:
     """The same for the points of a curve, where groups count by whole rounds."""
     starts = curve.round_starts if curve.unit == "group" else np.arange(len(curve))
     return int(starts[onset(np.add.reduceat(excess, starts))])
-
-
-def gain_of(series: Series, alpha: float) -> Estimate:
-    """The last third against the first third, and against the first window for a gain that came early."""
-    count, third = len(series), series.third
-    # A run that fell, as A2C on Ant did, has only what it ended with. Recovery from an early crash is no gain.
-    end = count - third, count
-    if fall := final_fall(series, Limits(share=0)):
-        rounds_since = len(fall.curve[fall.began :].round_starts)
-        end = count - min(series.window, rounds_since if series.groups else count - fall.began), count
-    starts = {_before_a_crash(series, longest) for longest in (third, series.window)}
-    gain = max((series.change((0, each), end, alpha / 2) for each in starts), key=lambda it: it.low)
-    late = series.curve.values[end[0] :]
-    if 0 < gain.low <= (luck := float(late.max() - late.mean()) / max(len(late) - 1, 1)):
-        gain = replace(gain, low=gain.low - luck, working=f"{gain.working}, and {luck:.3g} is one lucky point's")
-    # A start that was picked for being high cannot show a loss.
-    plain = series.change((0, third), end, alpha / 2)
-    return gain if max(gain.low, plain.low) > 0 else plain
-
-
-def _before_a_crash(series: Series, length: int) -> int:
-    """The length of a start: less than this one, if its first points are clearly higher than the whole of it is."""
-    levels = {each: series.at_least((0, each), series.noise) for each in lengths_up_to(length)}
-    highest = max(levels, key=levels.__getitem__)
-    return highest if levels[highest] > (series.mean(0, length) + levels[length]) / 2 else length

@@ -23,7 +23,8 @@ from rl_gate.checks.settings import Settings, Threshold
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.statistics.estimates import Estimate, difference, percent
 from rl_gate.statistics.evals import at_worst, shared, shows_its_noise
-from rl_gate.statistics.falls import Limits, gain_of
+from rl_gate.statistics.falls import Limits
+from rl_gate.statistics.gains import gain_of
 from rl_gate.statistics.mix import allowing_for_the_shifts
 from rl_gate.statistics.thresholds import ALPHA, FEW_LOST, MIN_UNITS, WINDOWS
 from rl_gate_tape.text import plural
