@@ -28,7 +28,7 @@ _SETTINGS = {
     "+actor_rollout_ref.model.override_config": {"attn_implementation": "eager"},
     "actor_rollout_ref.actor": {
         "strategy": "fsdp2",
-        "optim.lr": 0.02,
+        "optim.lr": 0.005,
         "ppo_mini_batch_size": GROUPS,
         "ppo_micro_batch_size_per_gpu": 32,
         "use_torch_compile": False,

@@ -11,7 +11,6 @@ from support.tiny_verl import EVAL_TASKS
 from support.verl_runs import dumped, logged
 
 pytestmark = pytest.mark.slow
-ANY_CURVE = {"skip": ["no-collapse"]}
 
 
 def scores(rows, key):
@@ -91,8 +90,7 @@ def test_a_kill_blocks(resumed):
 
 
 def test_a_resume_passes(resumed):
-    # Six unseeded steps at this rate now and then end on a real dip.
-    verdict = rl_gate.judge(resumed / "run.jsonl", checkpoint=resumed / "checkpoints/global_step_6/actor", **ANY_CURVE)
+    verdict = rl_gate.judge(resumed / "run.jsonl", checkpoint=resumed / "checkpoints/global_step_6/actor")
     assert (verdict.verdict, verdict.stats.rounds) == ("pass", 6), verdict.to_json()
     assert verdict.check("resume-continuous").status == "pass"
     assert column(events(resumed / "run.jsonl", "run_start"), "resumed_from") == [
@@ -106,7 +104,7 @@ def test_a_resume_passes(resumed):
 def test_a_checkpoint_without_one_of_its_ranks_blocks(resumed, tmp_path):
     copy = shutil.copytree(resumed / "checkpoints/global_step_6/actor", tmp_path / "actor")
     (copy / "model_world_size_2_rank_1.pt").unlink()
-    assert blockers(resumed / "run.jsonl", checkpoint=copy, **ANY_CURVE) == {"checkpoint-matches": "fail"}
+    assert blockers(resumed / "run.jsonl", checkpoint=copy) == {"checkpoint-matches": "fail"}
 
 
 def test_ppo_with_a_critic_passes(with_a_critic):
@@ -120,7 +118,7 @@ def test_ppo_with_a_critic_passes(with_a_critic):
 
 def test_a_round_has_the_learning_rate_that_it_was_trained_with(with_a_critic):
     tape = with_a_critic / "run.jsonl"
-    assert column(events(tape, "round_end"), "lr")[:4] == [None, 0, pytest.approx(0.01), pytest.approx(0.02)]
+    assert column(events(tape, "round_end"), "lr")[:4] == [None, 0, pytest.approx(0.0025), pytest.approx(0.005)]
     hashes = column(events(tape, "publication"), "weights_hash")
     assert hashes[0] == hashes[1] == hashes[2] != hashes[3]
 

@@ -11,9 +11,6 @@ from support.tiny_verl import EVAL_TASKS, GROUPS, MAX_LENGTH, ROLLOUTS, STEPS
 from support.verl_runs import dumped, logged
 
 LAST = f"checkpoints/global_step_{STEPS}/actor"
-# A run does not repeat exactly, and some really stop ending their answers, or end on a dip.
-# The kept tapes of such runs get every check.
-BY_CHANCE = {"skip": ["truncation", "no-collapse"]}
 
 
 def of_version(rows, version):
@@ -46,7 +43,7 @@ def dumped_groups(rows):
 
 @pytest.mark.parametrize("checkpoint", [LAST, f"{LAST}/huggingface"])
 def test_it_passes_with_its_checkpoint(learned, checkpoint):
-    verdict = rl_gate.judge(learned / "run.jsonl", checkpoint=learned / checkpoint, **BY_CHANCE)
+    verdict = rl_gate.judge(learned / "run.jsonl", checkpoint=learned / checkpoint)
     assert (verdict.verdict, verdict.evidence.completeness) == ("pass", "sealed"), blockers(learned / "run.jsonl")
     for name in ("policy-updated", "checkpoint-matches", "advantages-match", "sampler-in-sync", "eval-held-out"):
         assert verdict.check(name).status == "pass", verdict.check(name)
@@ -65,7 +62,7 @@ def test_its_shards_can_be_compared_with_the_model_it_began_from(learned, verl):
 def test_the_shard_of_another_step_is_not_its_checkpoint(learned, tmp_path):
     mixed = shutil.copytree(learned / LAST, tmp_path / "actor")
     shutil.copy(learned / f"checkpoints/global_step_{STEPS // 2}/actor/model_world_size_1_rank_0.pt", mixed)
-    assert blockers(learned / "run.jsonl", checkpoint=mixed, **BY_CHANCE) == {"checkpoint-matches": "fail"}
+    assert blockers(learned / "run.jsonl", checkpoint=mixed) == {"checkpoint-matches": "fail"}
 
 
 def test_every_training_sample_is_the_one_in_verls_dump(learned):

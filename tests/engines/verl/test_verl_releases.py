@@ -51,8 +51,7 @@ def of_version(rows, version):
 
 def test_it_passes_with_its_checkpoint(healthy):
     last = healthy / f"checkpoints/global_step_{STEPS}/actor"
-    # A run does not repeat exactly, and in some the model really stops ending its answers.
-    verdict = rl_gate.judge(healthy / "run.jsonl", checkpoint=last, skip=["truncation", "no-collapse"])
+    verdict = rl_gate.judge(healthy / "run.jsonl", checkpoint=last)
     assert (verdict.verdict, verdict.evidence.completeness) == ("pass", "sealed"), verdict.to_json()
     for name in ("improved", "policy-updated", "checkpoint-matches", "advantages-match", "sampler-in-sync"):
         assert verdict.check(name).status == "pass", verdict.check(name)
@@ -122,7 +121,6 @@ def test_the_older_trainer_resumes_with_a_critic_on_two_ranks_of_fsdp_1(verl, ma
     folder = made_once("0.7.1-resumed", make)
     assert blockers(folder / "killed.jsonl")["finished"] == "inconclusive"
     last = folder / "checkpoints/global_step_10/actor"
-    # Ten noisy steps now and then end on a real dip.
-    verdict = rl_gate.judge(folder / "run.jsonl", checkpoint=last, skip=["no-collapse"])
+    verdict = rl_gate.judge(folder / "run.jsonl", checkpoint=last)
     assert (verdict.verdict, verdict.check("resume-continuous").status) == ("pass", "pass"), verdict.to_json()
     assert {row.get("trained", True) for row in of_version(samples(folder / "run.jsonl"), 0)} == {False}

@@ -1,6 +1,7 @@
 """A task that a one-layer model learns in a few steps: name a thing's colour, and stop. Run it to write the files."""
 
 import itertools
+import random
 import sys
 from pathlib import Path
 
@@ -11,7 +12,6 @@ FILLERS = ["a", "the", "this", "that", "my", "our"]
 def compute_score(data_source, solution_str, ground_truth, extra_info):
     words = solution_str.split()
     correct, brief = words[:1] == [ground_truth], len(words) == 1
-    # With much less weight on it, the model sometimes gives up being brief, and no-collapse rightly blocks the run.
     return {"score": 0.5 * correct + 0.4 * brief, "acc": correct, "brief": float(brief), "pred": solution_str}
 
 
@@ -54,7 +54,28 @@ def write_model(folder):
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     torch.manual_seed(0)
     config = LlamaConfig(vocab_size=len(words), pad_token_id=0, eos_token_id=1, bos_token_id=None, **sizes)
-    LlamaForCausalLM(config).save_pretrained(folder)
+    model = LlamaForCausalLM(config)
+    teach_the_format(model, words)
+    model.save_pretrained(folder)
+
+
+def teach_the_format(model, words):
+    """A colour, more often a wrong one, and mostly the end. From random weights, a run may never learn to stop."""
+    import torch
+
+    draw, anything, colours = random.Random(0).choice, words[2:], [*COLOURS.values()]
+
+    def example():
+        at = draw(range(len(colours)))
+        answer = [colours[at]] * 40 + [colours[at - 1]] * 60 + anything, ["<end>"] * 30 + anything, words[1:]
+        return [words.index(draw(each)) for each in (FILLERS, FILLERS, [[*COLOURS][at]], *answer)]
+
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    for _ in range(100):
+        tokens = torch.tensor([example() for _ in range(256)])
+        model(tokens, labels=tokens.index_fill(1, torch.arange(3), -100)).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 def write_tasks(folder):
