@@ -16,7 +16,7 @@ from support.browser import chromium, visit  # noqa: E402
 from support.command import rl_gate  # noqa: E402
 from support.server import serve_process  # noqa: E402
 
-WINDOW = {"width": 1000, "height": 800}
+WINDOW = {"width": 1100, "height": 800}
 MARGIN = 8
 
 
@@ -65,8 +65,8 @@ def main():
             rl_gate("status", run, "--judge", "--server", url)
         rl_gate("judge", "exp-7/run.jsonl", "--html", "report.html")
 
-        draw(browser, Path("report.html").resolve().as_uri(), "report", "figure")
-        draw(browser, f"{url}/runs/exp-7", "run", "figure")
+        draw(browser, Path("report.html").resolve().as_uri(), "report", "#checkpoints")
+        draw(browser, f"{url}/runs/exp-7", "run", "#checkpoints")
         draw(browser, f"{url}/compare?a=exp-1&b=exp-2", "compare", "#domains")
         draw(browser, f"{url}/runs/agent/samples?at=0.train.0.0.0", "turns", "article")
 

@@ -87,6 +87,7 @@ def test_a_live_run_says_how_far_it_has_come(folder):
         ("Look for one: rl-gate checkpoints.", "Look for one: `/runs/r#checkpoints`."),
         ("Or --skip any-success.", "Or --skip any-success. On a server, its policy takes the place of --skip."),
         ("Give --benchmarks-before.", "Give --benchmarks-before. Give --benchmarks-before to `rl-gate push`."),
+        ("Set [checks.a].", "Set [checks.a]. Whoever runs the server sets [checks.a], in its policy file."),
         ("Train again.", "Train again."),
     ],
 )

@@ -275,8 +275,8 @@ def _to_read(rounds: Array, rows: Array, points: Points) -> Array:
         zip(in_order.searchsorted(points.firsts), in_order.searchsorted(points.lasts, "right"), strict=True)
     )
     most = max(_READ_FOR_A_CURVE // len(spans), 2)
-    chosen = np.unique(np.concatenate([evenly(np.arange(start, end), most) for start, end in spans]))
-    return rows[chosen]
+    chosen: Array = rows[np.unique(np.concatenate([evenly(np.arange(start, end), most) for start, end in spans]))]
+    return chosen
 
 
 def _charted_guards(judged: Candidate, policy: Policy | None) -> dict[str, tuple[str, Guard]]:

@@ -24,6 +24,7 @@ _IS_PUSHED = re.compile(r"(?<!\S)--(?:audit|benchmarks|benchmarks-before|metric|
 _IS_POLICY = re.compile(
     r"(?<!\S)--(?:skip|require|objective|success-threshold|accept-metrics|rounds|group-size|groups-per-round)\b"
 )
+_IS_A_TABLE = re.compile(r"\[(?:checks|domains|benchmarks|guards)\b[\w.-]*\]")
 _IS_LOCAL = re.compile(r"(?<!\S)--adapter-(?:before|after)\b")
 
 Shown = TypeVar("Shown", bound=Verdict)
@@ -66,6 +67,7 @@ def on_a_server(remedy: str, run: str, best: ListedCheckpoint | None = None, bas
         (_NEEDS_THE_TAPE, "Run {} where the tape is, and push the run again."),
         (_IS_PUSHED, "Give {} to `rl-gate push`."),
         (_IS_POLICY, "On a server, its policy takes the place of {}."),
+        (_IS_A_TABLE, "Whoever runs the server sets {}, in its policy file."),
         (_IS_LOCAL, "Only `rl-gate judge` takes {}."),
     )
     found = ((list(dict.fromkeys(pattern.findall(remedy))), note) for pattern, note in notes)

@@ -100,7 +100,7 @@ def _look_up(
 def paint(choice: Choice, found: SideBySide | None) -> str:
     """With a comparison, it runs in the worker process that draws."""
     links = {run: RunLinks(run, folder="runs/") for run in (*choice.a, *choice.b)}
-    values = {"choice": choice, "found": found, "links": links, "visitor": choice.visitor}
+    values: dict[str, Any] = {"choice": choice, "found": found, "links": links, "visitor": choice.visitor}
     if found is None:
         return fill("compare.html", **values)
     from rl_gate.reports.charts.comparison import about_sides

@@ -125,7 +125,7 @@ class Verdicts:
         """With its time, as a database that was restored gives an id out again."""
         stored = select(verdicts.c.body, verdicts.c.judge_version).filter_by(id=verdict_id, created_at=created_at)
         found = self._database.row(stored)  # None if it was deleted just now.
-        body = orjson.loads(without_quotes(*found)) if found else {"policy": {}, "checks": []}
+        body = orjson.loads(without_quotes(found.body, found.judge_version)) if found else {"policy": {}, "checks": []}
         blocking = [each for status in ("fail", "inconclusive") for each in body["checks"] if each["status"] == status]
         return Brief(
             body["policy"].get("profile", "default"),
