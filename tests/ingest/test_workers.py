@@ -36,5 +36,5 @@ def test_ranges_cover_a_file_in_whole_units_and_leave_no_worker_idle(size, unit,
 
 
 def test_ranges_are_longer_only_while_much_is_left_and_never_on_a_cluster():
-    assert [end - start for start, end in Workers(2).ranges(20, 1)] == [4, 4, 3, 2, 1, 1, 1, 1, 1, 1, 1]
+    assert [end - start for start, end in Workers(2).ranges(12, 1)] == [2, 2, 2, 1, 1, 1, 1, 1, 1]
     assert len(list(Workers(ray="auto").ranges(20, 1))) == 20

@@ -16,7 +16,7 @@ from rl_gate_tape.progress import cores, count_read
 _PARALLEL_BYTES = 48 << 20
 # Merging and checking stay in one process, so more workers gain little and each holds memory.
 _MOST_AUTOMATIC_JOBS = 8
-_MOST_UNITS_IN_A_RANGE = 4
+_MOST_UNITS_IN_A_RANGE = 2  # Longer ones save no more time, and hold more memory.
 
 
 class Workers(Struct, frozen=True):
