@@ -58,7 +58,7 @@ class BlockDecoder:
         self.sample_type, self._decoder = _build(self._keys, self._events)
 
     def decode(self, block: bytes) -> list[Any]:
-        """An event other than a sample comes back as an empty struct. No lines at all, if any is unusual."""
+        """An event other than a sample comes back as just its `name`. No lines at all, if any is unusual."""
         for lesson in (block[: block.find(b"\n", _FIRST_LOOK_BYTES) + 1], block, b""):
             try:
                 lines: list[Any] = self._decoder.decode_lines(block)
@@ -105,11 +105,6 @@ def _is_long_and_nested(raw: msgspec.Raw) -> bool:
     return len(raw) > MAX_DEPTH and memoryview(raw)[0] != ord('"')
 
 
-@lru_cache(_MOST_NAMES)
-def event_name(kind: type[msgspec.Struct]) -> str:
-    return str(kind.__struct_config__.tag)
-
-
 @lru_cache(32)
 def _build(keys: tuple[str, ...], events: frozenset[str]) -> tuple[type[msgspec.Struct], msgspec.json.Decoder[Any]]:
     # msgspec looks for each key first where the last one left off, so the tape's own order is the fastest.
@@ -131,4 +126,4 @@ def _build(keys: tuple[str, ...], events: frozenset[str]) -> tuple[type[msgspec.
 
 @lru_cache(4 * _MOST_NAMES)
 def _other_event(name: str) -> Any:
-    return msgspec.defstruct("Other", [], tag_field="event", tag=name, gc=False)
+    return msgspec.defstruct("Other", [], tag_field="event", tag=name, namespace={"name": name}, gc=False)

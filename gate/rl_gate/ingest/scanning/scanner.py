@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_gate.evidence.table import Array
 from rl_gate.ingest.scanning.columns import ColumnMaker
-from rl_gate.ingest.scanning.decoders import KNOWN_EVENTS, BlockDecoder, event_name, may_be_deep
+from rl_gate.ingest.scanning.decoders import KNOWN_EVENTS, BlockDecoder, may_be_deep
 from rl_gate.ingest.scanning.lines import LineReader, is_utf8
 from rl_gate.ingest.summary import Summary, merge
 from rl_gate_adapters.formats.catalog import TRAINED_SAMPLES
@@ -135,7 +135,7 @@ class Scanner:
             if any(too_deep(block[starts[number] : ends[number]]) for number in suspects):
                 return None
         for number in np.flatnonzero(~flags).tolist():
-            if (name := event_name(type(lines[number]))) in TRAINED_SAMPLES:
+            if (name := lines[number].name) in TRAINED_SAMPLES:
                 return None
             if name in KNOWN_EVENTS:
                 reader.read(framing.trim(block[starts[number] : ends[number]]), number + 1, number + 1)
