@@ -68,7 +68,8 @@ class Series:
     @property
     def fewest(self) -> int:
         """How many points are too many to be flukes. An eval is a mean of many tasks, and so is a large round."""
-        return 1 if self.curve.unit == "eval" else FLUKES * len(self) // len(self.groups or self.curve) + 1
+        is_of_evals = self.known_noise and not self.groups
+        return 1 if is_of_evals else FLUKES * len(self) // len(self.groups or self.curve) + 1
 
     @property
     def has_a_floor(self) -> bool:
