@@ -1,11 +1,9 @@
 """Whether its benchmarks show an export to be the trained model: by a gain, or within the margin of its source.
 
-Either way, some benchmark must tell it from a model that guesses. Within the margin, it must also solve what its source
-solves, and be nearer to its source than to any other model whose results are at hand.
+Either way, some benchmark must tell it from a model that guesses.
 """
 
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 from rl_gate.checks.benchmark_evidence import Record, as_judged, comparisons_of, is_of_the_version, trusted_results
@@ -17,7 +15,7 @@ from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.exports import ExportEvidence, evidence_of, lineage
 from rl_gate.evidence.weights import MIN_KEPT, too_little_left
 from rl_gate.statistics.task_scores import is_nearer_to_the_other
-from rl_gate.statistics.thresholds import EXPORT_MARGIN, GAIN_KEPT, MARGINS_LOST, POINT
+from rl_gate.statistics.thresholds import EXPORT_MARGIN
 from rl_gate.verdict import Finding
 from rl_gate_tape.text import quote
 
@@ -25,7 +23,6 @@ _COMPARE = (
     "Give the base model's results as --benchmarks-before, on a benchmark that training improved. "
     "Or evaluate the export's source with `rl-gate evaluate`, and give that folder."
 )
-_EXPORT_AGAIN = "Check that it was made from the trained model, and export it again with more bits."
 
 
 class Link(NamedTuple):
@@ -64,54 +61,35 @@ def _by_benchmarks(judged: Candidate, line: list[Record], terms: Terms) -> Link:
     plain = weigh(results, terms)
     if plain.doubts:
         return Link(line[0], None, plain.findings[:1])
-    has_gained = plain.clearest_gain() is not None and any(map(_is_no_guess, plain.watched))
-    if source is None:
-        if has_gained and not is_of_the_version(judged, before):
-            return Link(line[0], ExportEvidence.BENCHMARKS_GAIN, steps=len(line))
-        if plain.clearest_gain() and not has_gained:
-            return Link(line[0], None, [_may_be_guessing(plain.watched)])
-        cause = "show no gain" if plain.passes else "do not pass"
-        message = f"its benchmarks {cause}, and the earlier results have no receipt for its source"
-        return Link(line[0], None, [unplaced(message, _COMPARE)])
+
+    def unless(objections: Sequence[Finding], evidence: ExportEvidence) -> Link:
+        return Link(line[0], None, objections) if objections else Link(line[0], evidence, steps=source or len(line))
+
     held = [each for each in weigh(results, terms, EXPORT_MARGIN).watched if each.has_a_margin]
-    objections = [*_outside_the_margin(held)]
-    if objections and has_gained:
-        return Link(line[0], ExportEvidence.BENCHMARKS_GAIN, steps=source)
-    if objections := objections or [*_lost_training(judged, before, held, line[:source], terms)]:
-        return Link(line[0], None, objections)
-    return Link(line[0], ExportEvidence.BENCHMARKS_WITHIN_MARGIN, steps=source)
+    unproven = [each.not_within_the_margin for each in held if each.may_be_past_its_margin]
+    if source and not unproven:
+        signs = [*_may_be_guessing(held), *_lost_training(judged, before, held, line[:source], terms)]
+        return unless(signs, ExportEvidence.BENCHMARKS_WITHIN_MARGIN)
+    if plain.clearest_gain() and (source or not is_of_the_version(judged, before)):
+        # With no chance known, a gain has to do, unless a model that says nothing would gain too.
+        has_risen = any(it.chance is None and it.scores.sign > 0 and it.has_gained() for it in plain.watched)
+        return unless([] if has_risen else [*_may_be_guessing(plain.watched)], ExportEvidence.BENCHMARKS_GAIN)
+    cause = "show no gain" if plain.passes else "do not pass"
+    message = f"its benchmarks {cause}, and the earlier results have no receipt for its source"
+    return Link(line[0], None, unproven if source else [unplaced(message, _COMPARE)])
 
 
-def _is_no_guess(watched: Watched) -> bool:
-    """Where nothing says what guessing scores, a gain has to do, unless a model that says nothing would gain too."""
-    return watched.beats_guessing or (watched.chance is None and watched.scores.sign > 0 and watched.has_gained())
-
-
-def _may_be_guessing(watched: Sequence[Watched]) -> Finding:
+def _may_be_guessing(watched: Sequence[Watched]) -> Iterator[Finding]:
     if not watched:
-        return unplaced("every benchmark may fall, so noise would pass too", "Give one of them a margin in the policy.")
-    it = max(watched, key=lambda each: each.scores.sign * (each.scores.total - each.guessed_score))
-    return unplaced(
-        f"no benchmark tells it from noise: {it} is {it.scores.total:.3g}, which is not clearly better than the "
-        f"{it.guessed_score:.3g} that guessing {'may score' if it.chance is None else 'scores'}",
-        "Add a benchmark that the trained model does well on. If guessing does worse than that, set chance in "
-        f"[benchmarks.{quote(it.benchmark, 100)}], such as 0.25 for four choices.",
-    )
-
-
-def _outside_the_margin(held: Sequence[Watched]) -> Iterator[Finding]:
-    if unproven := [each.not_within_the_margin for each in held if each.may_be_past_its_margin]:
-        yield from unproven
-        return
-    if not (telling := [each for each in held if each.beats_guessing]):
-        yield _may_be_guessing(held)
-    for each in telling:
-        if each.scores.share_lost * each.scores.point > MARGINS_LOST * each.margin * POINT:
-            yield unplaced(
-                f"it fails many tasks that its source solves, so it may be another model: {each.change_in_words}",
-                f"{_EXPORT_AGAIN} If answers are sampled, evaluate both greedily or with more tries. "
-                "A gain over the base model's results counts too.",
-            )
+        yield unplaced("every benchmark may fall, so noise would pass too", "Give one of them a margin in the policy.")
+    elif not any(each.is_no_guess for each in watched):
+        it = max(watched, key=lambda it: it.scores.sign * (it.scores.total - it.guessed_score))
+        yield unplaced(
+            f"no benchmark tells it from noise: {it} is {it.scores.total:.3g}, and guessing "
+            f"{'may score' if it.chance is None else 'scores'} {it.guessed_score:.3g}",
+            "Add a benchmark that the trained model does well on. If guessing does worse than that, set chance in "
+            f"[benchmarks.{quote(it.benchmark, 100)}], such as 0.25 for four choices.",
+        )
 
 
 def _lost_training(
@@ -120,7 +98,8 @@ def _lost_training(
     """A margin can be wider than all that training gained. A server may have the results that show what that was."""
 
     def lost(cause: str) -> Finding:
-        return unplaced(f"it is within the margin of its source, but {cause}", _EXPORT_AGAIN)
+        remedy = "Check that it was made from the trained model, and export it again with more bits."
+        return unplaced(f"it is within the margin of its source, but {cause}", remedy)
 
     for kept in (each.event.export_kept for each in exports):
         if kept is not None and kept < MIN_KEPT:
@@ -130,8 +109,5 @@ def _lost_training(
     for other in others.values():
         trained = weigh(Benchmarked(source, other), terms).watched
         pairs = [(exported[key], it) for it in trained if (key := (it.benchmark, it.metric)) in exported]
-        gains = {str(it): 1 + own.change.value / it.change.value for own, it in pairs if it.has_gained()}
-        if gains and (share := fmean(gains.values())) < GAIN_KEPT:
-            yield lost(f"it keeps {max(share, 0):.0%} of its source's gain on {some_names([*gains])}")
-        elif alike := [str(own) for own, it in pairs if is_nearer_to_the_other(own.scores, it.scores)]:
+        if alike := [str(own) for own, it in pairs if is_nearer_to_the_other(own.scores, it.scores)]:
             yield lost(f"task by task it is more like the earlier model than like its source, on {some_names(alike)}")

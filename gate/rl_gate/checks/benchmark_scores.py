@@ -14,7 +14,7 @@ from rl_gate.checks.settings import BenchmarkRules, Terms
 from rl_gate.evidence.benchmarks import Benchmark, Benchmarked, Score
 from rl_gate.statistics.estimates import Estimate
 from rl_gate.statistics.task_scores import TaskScores
-from rl_gate.statistics.thresholds import ALPHA, LUCKY_GUESSING, MIN_UNITS, POINT
+from rl_gate.statistics.thresholds import ALPHA, MIN_UNITS, POINT
 from rl_gate.verdict import Finding, Status
 from rl_gate_tape.text import plural, printable, quote, shorten
 
@@ -83,11 +83,11 @@ class Watched:
     def guessed_score(self) -> float:
         return self.scores.most_that_guessing_scores if self.chance is None else self.chance
 
-    @cached_property
-    def beats_guessing(self) -> bool:
-        bar = self.guessed_score + self.scores.sign * LUCKY_GUESSING * abs(self.guessed_score)
-        side = self.scores.score_against(bar, ALPHA * self.share).side_of(bar)
-        return side == ("above" if self.scores.sign > 0 else "below")
+    @property
+    def is_no_guess(self) -> bool:
+        """A known chance must be beaten, as two models that always give one answer solve the same tasks too."""
+        beats_it = self.scores.beats(self.guessed_score, ALPHA * self.share)
+        return beats_it or (self.chance is None and self.scores.follows_the_other_side)
 
     @property
     def has_a_margin(self) -> bool:

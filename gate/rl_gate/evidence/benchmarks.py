@@ -1,6 +1,7 @@
 """What a benchmark harness left in a folder. It holds no question and no answer, so it can be sent to a server."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
@@ -41,7 +42,7 @@ class Benchmark(Struct, frozen=True, omit_defaults=True):
     settings: dict[str, str] = {}  # what changes the questions or their grading, each through `setting`
     incomplete: list[str] = []  # each reads after the benchmark's name: "was limited to 10 of 120 tasks"
     members: list[str] = []  # of a group such as MMLU. Its tasks are theirs, and they hold the contents and settings.
-    may_be_stale: bool = False  # nothing shows that the harness itself loaded the model that answered
+    may_be_stale: bool = False  # the harness's files show that a server or a cache may have answered, not these weights
 
     def __post_init__(self) -> None:
         lists = [self.contents, *(each for it in self.scores.values() for each in (it.values, it.errors, it.weights))]
@@ -61,6 +62,12 @@ class Benchmark(Struct, frozen=True, omit_defaults=True):
                 own, theirs = self.contents, other.contents
         places = {task: place for place, task in enumerate(theirs)}
         return [places.get(task, -1) for task in own]
+
+    @property
+    def telling_tasks(self) -> int:
+        """How many have another score than the commonest one. Where all score alike, so may any two models."""
+        counts = (Counter(each for each in score.values or () if each is not None) for score in self.scores.values())
+        return max((each.total() - max(each.values(), default=0) for each in counts), default=0)
 
     def scores_as(self, other: "Benchmark") -> bool:
         """On every task that both have a valid score for."""
@@ -106,19 +113,16 @@ class Results(Struct, frozen=True, omit_defaults=True):
         if other.receipt is not None:
             return self.is_for(other.receipt.files)
         # Two models can give the same scores, or have had the same path, but hardly both.
-        loaded = [name for name, own in self.benchmarks.items() if not own.may_be_stale]
         is_named_alike = bool(other.models) and other.models == self.models
-        return is_named_alike and (other.digest == self.digest or self._scores_as(other, loaded))
+        return is_named_alike and (other.digest == self.digest or self.tasks_scored_as(other, served=False) > 0)
 
-    def repeats(self, other: "Results") -> bool:
-        """Whether all that a server answered is scored as in `other`."""
-        return self._scores_as(other, [name for name, own in self.benchmarks.items() if own.may_be_stale])
-
-    def _scores_as(self, other: "Results", names: Sequence[str]) -> bool:
-        """On every task of those benchmarks. One score for all of the tasks shows nothing."""
-        pairs = [(self.benchmarks[name], other.benchmarks[name]) for name in names if name in other.benchmarks]
-        varies = (len({*(score.values or ())} - {None}) > 1 for own, _ in pairs for score in own.scores.values())
-        return all(own.scores_as(theirs) for own, theirs in pairs) and any(varies)
+    def tasks_scored_as(self, other: "Results", *, served: bool) -> int:
+        """The telling tasks of the benchmarks that were served, or of the rest. 0 if any task's score differs."""
+        shared = [
+            name for name, own in self.benchmarks.items() if own.may_be_stale == served and name in other.benchmarks
+        ]
+        are_alike = all(self.benchmarks[name].scores_as(other.benchmarks[name]) for name in shared)
+        return sum(self.benchmarks[name].telling_tasks for name in shared) if are_alike else 0
 
 
 class Benchmarked(Struct, frozen=True, forbid_unknown_fields=True):

@@ -13,7 +13,7 @@ import numpy as np
 from rl_gate.evidence.benchmarks import LARGEST_SCORE, Score
 from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import Estimate, Sides, allowing_for_missed_tasks, difference, share
-from rl_gate.statistics.thresholds import GUESSING, MIN_UNITS, POINT, RESEMBLANCE_ALPHA
+from rl_gate.statistics.thresholds import GUESSING, LUCKY_GUESSING, MIN_UNITS, POINT, RESEMBLANCE_ALPHA
 
 
 class _Tasks(NamedTuple):
@@ -119,15 +119,22 @@ class TaskScores:
         return math.ceil(self.tasks * ((possible_now - measured) / (fall - measured)) ** 2)
 
     @property
-    def share_lost(self) -> float:
-        """The share of the tasks that got worse, whatever others won. A partial loss counts in part."""
-        losses = np.maximum(self._pairs.before - self._pairs.after, 0)
-        return float(losses.mean()) / (self._best - self._worst or 1)
+    def follows_the_other_side(self) -> bool:
+        """Whether both do well on the same tasks, clearly more than their totals explain."""
+        before, after = (each - each.mean() for each in (self._pairs.before, self._pairs.after))
+        covariance = difference(Sides(np.zeros(len(after)), before * after, paired=True), RESEMBLANCE_ALPHA)
+        return bool(np.ptp(before) and np.ptp(after)) and covariance.side_of(0) == "above"
 
     @property
     def most_that_guessing_scores(self) -> float:
         """On a benchmark that nothing is known of. Where lower is better, a model that says nothing may do best."""
         return self._as_a_score(self._best if self.sign < 0 else self._worst + GUESSING * (self._best - self._worst))
+
+    def beats(self, chance: float, alpha: float) -> bool:
+        """Clearly, and by more than the luck of a model that is noise."""
+        luck = LUCKY_GUESSING * min(abs(chance), abs(self._as_a_score(self._best) - chance))
+        is_clear = self.score_against(chance, alpha).side_of(chance) is not None
+        return is_clear and self.sign * (self.total - chance) > luck
 
     def score_against(self, limit: float, alpha: float) -> Estimate:
         """The candidate's own score, with bounds that say on which side of the limit it is."""

@@ -76,15 +76,13 @@ MISSED_TASKS = 1.5
 POINT = 0.01
 # How far an export may be below its source. A tighter limit takes more tasks to prove than most benchmarks have.
 EXPORT_MARGIN = 5 * POINT
-# An export that keeps less of its source's gain is nearer to the model before training than to its source.
-GAIN_KEPT = 0.5
 # Guessing scores at most this share, as it does on questions with two answers.
 GUESSING = 0.5
-# Noise does a little better than chance, as it prefers short answers: by up to this share of the chance score.
-LUCKY_GUESSING = 0.1
-# Rounding flips tasks both ways. An export that loses more than this many margins' worth of them is another model.
-MARGINS_LOST = 2
-# An earlier version may be all but the source, and an honest export then resembles either one by chance.
+# Noise does a little better than chance, as it prefers short answers: by this share of the way to the nearer end.
+LUCKY_GUESSING = 0.15
+# Even a close copy of a model flips a few tasks in a hundred, so with this many solved and unsolved, some task differs.
+TOO_MANY_ALIKE = 100
+# For whether two models solve the same tasks. It is asked of each score, and of each earlier model.
 RESEMBLANCE_ALPHA = 0.001
 
 # Graders

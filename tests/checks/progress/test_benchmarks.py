@@ -88,6 +88,9 @@ def test_with_no_receipt_the_same_path_and_scores_are_the_same_model(sent, score
     assert checked(sent(own), sent(replace(results(math=scores), models=[name], digest=files))).status == status
 
 
+MANY = flipped(tasks=1000)
+
+
 def served(values, of=MODEL, **others):
     return results(of, math=benchmark(values, may_be_stale=True), **others)
 
@@ -96,15 +99,17 @@ def served(values, of=MODEL, **others):
     ("after", "before", "earlier", "status"),
     [
         (served(flipped()), BASE, [], "inconclusive"),
-        (served([None, *flipped()[1:]]), BASE, [], "inconclusive"),
+        (served([None, *MANY[1:]]), results(math=MANY), [], "inconclusive"),
         (served(flipped(), code=ROSE), results(math=flipped(), code=LEVEL), [], "inconclusive"),
         (served(flipped(1, 1)), BASE, [], "pass"),
-        (results(MODEL, math=flipped()), BASE, [], "pass"),  # The harness loaded the files itself.
-        (served([1] * 50), results(math=[1] * 50), [], "pass"),
+        (results(MODEL, math=flipped()), BASE, [], "pass"),  # Nothing shows that a server answered.
+        # Two close models may well agree on a small benchmark, or on an easy one.
+        (served(flipped(tasks=100)), results(math=flipped(tasks=100)), [], "pass"),
+        (served([1] * 950 + [0] * 50), results(math=[1] * 950 + [0] * 50), [], "pass"),
         # The server was left running from the checkpoint that was evaluated before.
-        (served(ROSE), BASE, [(served(ROSE, EARLIER), BASE)], "inconclusive"),
-        (served(ROSE), BASE, [(served(ROSE), None)], "pass"),
-        (served(ROSE), BASE, [(served(ROSE, None), BASE)], "pass"),
+        (served(MANY), None, [(served(MANY, EARLIER), None)], "inconclusive"),
+        (served(MANY), None, [(served(MANY), None)], "pass"),
+        (served(MANY), None, [(served(MANY, None), None)], "pass"),
     ],
 )
 def test_a_served_model_that_scores_as_another_on_every_task_may_be_that_one(after, before, earlier, status):
@@ -114,8 +119,8 @@ def test_a_served_model_that_scores_as_another_on_every_task_may_be_that_one(aft
 
 def test_an_export_with_its_sources_tensors_may_score_as_its_source():
     run = Run().with_checkpoint(4, MODEL).with_checkpoint(4, Q8, export_of=digest(MODEL), export_evidence="merged-lora")
-    assert checked(served(ROSE, Q8), served(ROSE), files=Q8, run=run).status == "pass"
-    assert checked(served(ROSE, Q8), served(ROSE), files=Q8).status == "inconclusive"
+    assert checked(served(MANY, Q8), served(MANY), files=Q8, run=run).status == "pass"
+    assert checked(served(MANY, Q8), served(MANY), files=Q8).status == "inconclusive"
 
 
 def test_a_single_file_may_be_renamed_and_a_record_may_list_a_readme():

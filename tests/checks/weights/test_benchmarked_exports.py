@@ -5,7 +5,20 @@ import random
 import pytest
 
 from rl_gate.evidence.benchmarks import Score
-from support.benchmarks import EARLIER, MODEL, Q4, Q8, benchmark, digest, flipped, results, said, verdict_on
+from rl_gate.ingest.benchmarks.reading import read_results
+from support.benchmarks import (
+    EARLIER,
+    MODEL,
+    Q4,
+    Q8,
+    benchmark,
+    digest,
+    flipped,
+    results,
+    said,
+    verdict_on,
+    write_results,
+)
 from support.runs import Run
 
 
@@ -103,12 +116,19 @@ QUARTER, HALF = drawn(0.25, 1), drawn(0.5, 1)
 @pytest.mark.parametrize(
     ("export", "source", "options", "words"),
     [
-        (drawn(0.25, 2), QUARTER, {"chance": 0.25}, "not clearly better than the 0.25 that guessing scores"),
+        (drawn(0.25, 2), QUARTER, {"chance": 0.25}, "and guessing scores 0.25"),
         # Both always give the same answer, or prefer the shortest.
         (QUARTER, QUARTER, {"chance": 0.25}, "from noise"),
         (drawn(0.275, 1), drawn(0.275, 1), {"chance": 0.25}, "from noise"),
         (drawn(0.62, 1), drawn(0.62, 1), {"chance": 0.62}, "from noise"),
-        (nearly(HALF), HALF, {}, 'set chance in [benchmarks."math"]'),
+        (drawn(0.5, 2), HALF, {}, 'set chance in [benchmarks."math"]'),
+        (drawn(0.25, 2), QUARTER, {}, "from noise"),
+        (nearly(QUARTER), QUARTER, {}, "benchmarks-within-margin"),
+        (QUARTER, QUARTER, {"lower": True}, "benchmarks-within-margin"),
+        ([1] * 100, [1] * 100, {}, "benchmarks-within-margin"),
+        (drawn(0.33, 1)[:450], drawn(0.33, 1)[:450], {"chance": 0.25}, "benchmarks-within-margin"),
+        # Nine answers in ten are "no".
+        (drawn(0.97, 1), drawn(0.97, 1), {"chance": 0.92}, "benchmarks-within-margin"),
         (nearly(HALF), HALF, {"chance": 0.25}, "benchmarks-within-margin"),
         (nearly(QUARTER), QUARTER, {"chance": 0.01}, "benchmarks-within-margin"),
         # A model that says nothing is never toxic.
@@ -137,16 +157,20 @@ def test_one_benchmark_that_tells_is_enough_and_guessing_on_another_is_no_fault(
     assert verdict_on(after, before, files=Q8).passed
 
 
-@pytest.mark.parametrize(
-    ("export", "table", "words"),
-    [
-        (skilled(80, 80), {}, "benchmarks-within-margin"),
-        (skilled(120, 120), {}, "may be another model"),
-        (skilled(120, 120), {"margin": 0.07}, "benchmarks-within-margin"),
-    ],
-)
-def test_the_same_score_on_other_tasks_is_another_model(export, table, words):
-    assert words in evidence(export, BEFORE, **table)
+@pytest.mark.parametrize("level", [0.2, 0.35, 0.5, 0.8])
+def test_an_export_whose_answers_are_sampled_passes_though_many_tasks_flip(level):
+    draw = random.Random(level)
+    odds = [draw.betavariate(2 * level, 2 - 2 * level) for _ in range(3000)]
+    export, source = ([int(draw.random() < each) for each in odds] for _ in range(2))
+    assert sum(own != its for own, its in zip(export, source, strict=True)) > 600
+    assert evidence(export, source) == "benchmarks-within-margin"
+
+
+def test_an_export_of_a_teams_own_harness_may_score_exactly_as_its_source(tmp_path):
+    sides = (
+        read_results(str(write_results(tmp_path / name, of, math=QUARTER))) for name, of in (("a", Q8), ("b", MODEL))
+    )
+    assert verdict_on(*sides, files=Q8).passed
 
 
 @pytest.mark.parametrize(("export", "passes"), [(skilled(3, 2), False), (skilled(37, 43), True)])
@@ -164,7 +188,8 @@ def test_a_server_that_still_serves_the_source_shows_nothing_of_the_export():
 
 # Training gains 2 points. A fall of that size from the source is inside the margin, and on this draw not clear.
 TRAINED = results(MODEL, math=skilled(0, 20))
-AS_THE_BASE, AS_THE_SOURCE = (results(Q8, math=skilled(80, won)) for won in (83, 97))
+NOISY = skilled(80, 103)
+AS_THE_BASE, AS_THE_SOURCE = results(Q8, math=NOISY[:250] + [0] * 20 + NOISY[270:]), results(Q8, math=skilled(80, 83))
 
 
 @pytest.mark.parametrize(
@@ -175,13 +200,14 @@ AS_THE_BASE, AS_THE_SOURCE = (results(Q8, math=skilled(80, won)) for won in (83,
         (AS_THE_BASE, [(TRAINED, results(EARLIER, math=BEFORE))], False),
         (AS_THE_BASE, [], True),
         (AS_THE_BASE, [(TRAINED, results(math=skilled(0, 18)))], True),
+        # Its total is as low, but it solves every task that training won.
         (AS_THE_SOURCE, [(TRAINED, BASE)], True),
     ],
 )
 def test_it_does_not_pass_within_the_margin_if_other_results_show_that_it_lost_the_gain(export, earlier, passes):
     verdict = verdict_on(export, TRAINED, earlier=earlier, files=Q8)
     assert verdict.check("benchmarks").status == "pass"
-    words = "keeps 15% of its source's gain on math"
+    words = "more like the earlier model than like its source, on math"
     assert (verdict.passed, words in said(verdict.check("export-faithful"))) == (passes, not passes)
 
 

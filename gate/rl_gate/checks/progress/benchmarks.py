@@ -69,7 +69,7 @@ def _lost_or_won(judged: Candidate, settings: BenchmarksSettings) -> Outcomes:
     "point is 0.01 of a score from 0 to 1, and otherwise 1% of the earlier score.\n"
     "It is inconclusive if:\n"
     "- there is no receipt, or the earlier results are of the same files;\n"
-    "- a served model scores exactly as another model did on every task, as a stale server would;\n"
+    "- a served model scores exactly as another model did on hundreds of tasks, as a stale server would;\n"
     "- a harness run was limited, cut short or answered from a cache, has no per-task results, or scored under half "
     "of its tasks;\n"
     "- the two sides differ in benchmarks, scores, scales, tasks, prompts or settings, or have under 4 tasks;\n"

@@ -38,8 +38,8 @@ class ExportFaithfulSettings(Settings):
     "its configuration, tokenizer and chat template agree;\n"
     "- its own benchmarks pass and show a gain;\n"
     "- they pass and are shown to be within `margin` of its source's, with no sign that it is another model.\n"
-    "Its benchmarks count only if one is clearly better than guessing. An export of an export needs evidence for each "
-    "step. The check can be waived, but not skipped or lowered.",
+    "Its benchmarks count only if one tells it from a model that guesses. An export of an export needs evidence for "
+    "each step. The check can be waived, but not skipped or lowered.",
     remedy="Fix the export and run `rl-gate export-of` again, or benchmark it with `rl-gate evaluate`.",
 )
 def export_faithful(judged: Candidate, settings: ExportFaithfulSettings) -> Outcomes:

@@ -49,7 +49,5 @@ def _read_file(folder: Folder, file: str) -> Iterator[Evaluation]:
     for name, (tasks, values) in columns.items():
         tries = Tries(tasks)
         settings = settings_of({"harness": NAME} | tries.as_settings())
-        benchmark = Benchmark(
-            tries.tasks, {"score": tries.score(values)}, None, settings, incomplete, may_be_stale=True
-        )
-        yield Evaluation(name, None, benchmark)
+        scores = {"score": tries.score(values)}
+        yield Evaluation(name, None, Benchmark(tries.tasks, scores, None, settings, incomplete))
