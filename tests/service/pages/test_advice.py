@@ -71,6 +71,19 @@ def test_a_limited_token_repeats_a_comparison_with_another_teams_run_and_makes_n
         server.judge(run, baseline=rival)
 
 
+def test_nor_does_it_by_growing_its_tape_meanwhile_or_by_pushing_it_anew(server, run, monkeypatch):
+    server.add(rival := unique(), tape := Run(30).with_eval(30, 100, 0.3).to_bytes())
+    server.add(run, tape)
+    server.judge(run, baseline=rival)
+    team = Api(server.url, new_token(server.database, runs=[run]))
+    team.http.delete(f"/v1/runs/{run}").raise_for_status()
+    team.add(run, tape)
+    assert team.post(f"/v1/runs/{run}/verdicts", json={"baseline": rival}).status_code == 403
+    server.judge(run, baseline=rival)
+    monkeypatch.setattr(server.service.verdicts, "may_compare", lambda *_: team.add(run, b"\n") or True)
+    assert team.post(f"/v1/runs/{run}/verdicts", json={"baseline": rival}).status_code == 403
+
+
 def test_a_run_that_was_judged_only_with_a_checkpoint_says_that_this_may_be_promoted(server, run, folder):
     server.add(run, (tape := stopped_after_a_collapse(folder, "completed")).to_bytes())
     server.judge(run, checkpoint=digest_at(tape, 20))

@@ -38,6 +38,7 @@ ROUTES = {
     ("GET", "/runs/{run}/samples"): "text",
     ("GET", "/runs/{run}/tasks"): "read",
     ("GET", "/compare"): "read",
+    ("GET", "/compare/chart"): "read",
     ("GET", "/runs/{run}/chart"): "read",
     ("GET", "/metrics"): "read",
 }
@@ -53,7 +54,7 @@ def call(url, route, token=None, **options):
 
 
 def is_for_programs(route):
-    return route[1].startswith(("/v1/", "/metrics", "/healthz", "/openapi", "/runs/{run}/chart"))
+    return route[1].startswith(("/v1/", "/metrics", "/healthz", "/openapi", "/runs/{run}/chart", "/compare/chart"))
 
 
 def test_these_are_all_the_routes(server):
