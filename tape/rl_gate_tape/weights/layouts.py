@@ -63,10 +63,10 @@ def mixed_up(routes: Iterable[Route]) -> list[str]:
         layers[_layer_of(name)] |= {_pattern(part): (_pattern(name), place) for place, part in enumerate(parts)}
         names[_layer_of(name), _pattern(name)] = name
     wrong = []
-    for own in alike.values():
+    for series in alike.values():
         # Names repeat where several networks are saved in a file each, and then their numbers start again.
-        if len(dict(own)) == len(own):
-            wrong += [one[1] for one, due in zip(own, sorted(own), strict=True) if one != due]
+        if len(dict(series)) == len(series):
+            wrong += [one[1] for one, due in zip(series, sorted(series), strict=True) if one != due]
     first: dict[object, dict[str, tuple[str, int]]] = {}
     for layer, own in layers.items():
         usual = first.setdefault((frozenset(own), frozenset(own.values())), own)

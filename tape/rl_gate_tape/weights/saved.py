@@ -11,7 +11,7 @@ from rl_gate_tape.weights.one_pass import OnePass
 from rl_gate_tape.weights.opening import Opened, open_files
 from rl_gate_tape.weights.ranks import Pieces
 from rl_gate_tape.weights.stored_tensors import StoredTensor
-from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, TensorHash, are_learned, sample_stored
+from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, Sampled, TensorHash, are_learned, sample_stored
 
 
 class SavedTensor(NamedTuple):
@@ -32,16 +32,21 @@ def read_saved(path: Path, needs_casts: Callable[[TensorHash], bool]) -> tuple[d
     A tensor is summed in its own type. A wider one is read again for its 16-bit casts, if it `needs_casts`.
     """
     files = checkpoints.files_to_record(path)
-    reading = OnePass[int](files)
+    reading = OnePass[tuple[int, Sampled | None]](files)
     opened = open_files(reading.spans, checkpoints.weights_among(path, files), only_weights=True)
     learned, is_whole = _learned(opened)
     starts = {piece: start for pieces, _, _ in learned for piece, start in pieces.starts.items()}
-    hashes = reading.run("hashing", starts, lambda it: checksums.of_stored(it, checksums.kind_of(it.dtype), starts[it]))
+
+    def inspect(piece: StoredTensor) -> tuple[int, Sampled | None]:
+        checksum = checksums.of_stored(piece, checksums.kind_of(piece.dtype), starts[piece])
+        return checksum, None if piece.shard else sample_stored(piece, piece.name)
+
+    hashes = reading.run("hashing", starts, inspect)
 
     def hashed(pieces: Pieces, whole: StoredTensor) -> SavedTensor:
-        kind, parts = checksums.kind_of(whole.dtype), [reading.seen[piece] for piece in pieces.starts]
-        own = sum(parts) % checksums.MODULUS if parts else checksums.of_stored(whole, kind)
-        tensor = sample_stored(whole, whole.name).summed({kind: own})
+        kind, seen = checksums.kind_of(whole.dtype), [reading.seen[piece] for piece in pieces.starts]
+        own = sum(part for part, _ in seen) % checksums.MODULUS if seen else checksums.of_stored(whole, kind)
+        tensor = ((seen and seen[0][1]) or sample_stored(whole, whole.name)).summed({kind: own})
         if kind not in HALF_TYPES and needs_casts(tensor.hash):
             tensor = tensor.summed({kind: own} | {half: checksums.of_stored(whole, half) for half in HALF_TYPES})
         return SavedTensor(whole.name, tensor.hash, tensor.sums, whole)

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,9 +32,12 @@ class Span(NamedTuple):
     @classmethod
     def of_file(cls, file: Path) -> Self:
         def read(offset: int, length: int) -> bytes:
-            with file.open("rb") as opened:
-                opened.seek(offset)
-                return opened.read(length)
+            # A file object would cost several more system calls for each chunk.
+            opened = os.open(file, os.O_RDONLY)
+            try:
+                return os.pread(opened, length, offset)
+            finally:
+                os.close(opened)
 
         return cls(file, read, file.stat().st_size, 0)
 

@@ -141,6 +141,8 @@ def kept_by_its_values(trained: Iterable[StoredTensor], kind: str) -> float | No
 
 def _steps_away(values: Array, kind: str) -> Array:
     """How far each distinct value that the type does not hold is from the nearest that it does."""
+    if kind == "bfloat16" and values.itemsize == 4 and not np.bitwise_or.reduce(values.view(np.uint32)) & 0xFFFF:
+        return np.empty(0)  # A short cut, as all of a model that was only widened is read.
     odd = np.unique(values[values != rounded(values, (kind,))])
     steps: Array = np.ldexp(np.abs(odd - rounded(odd, (kind,))), _SIGNIFICANT_BITS[kind] - np.frexp(odd)[1])
     return steps
