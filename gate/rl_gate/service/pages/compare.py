@@ -12,7 +12,6 @@ from rl_gate.judging.side_by_side import SideBySide
 from rl_gate.service.pages.charts import ZOOMED_POINTS, Step
 from rl_gate.service.pages.templating import Visitor, fill, query_string, visitor_of
 from rl_gate.service.pages.views import RunLinks, State, latest_of, state_of
-from rl_gate.service.refusals import Refusal
 from rl_gate.service.routes.access import caller_of, require_run
 from rl_gate.service.routes.declaration import JSON, GuardedRoute, needs
 from rl_gate.service.state import Service, service_of
@@ -26,13 +25,11 @@ _SEEDS = 8
 _SUGGESTED = 100
 
 _NAME = RUN_PATTERN.strip("^$")
-Side = Annotated[
-    str,
-    Query(
-        pattern=rf"^ *({_NAME}( *, *{_NAME}){{0,{_SEEDS - 1}}})? *$",
-        description=f"A run, or up to {_SEEDS} seeds of one recipe with commas between.",
-    ),
-]
+_RUNS = rf"{_NAME}( *, *{_NAME}){{0,{_SEEDS - 1}}}"
+_IN_WORDS = f"A run, or up to {_SEEDS} seeds of one recipe with commas between."
+Side = Annotated[str, Query(pattern=rf"^ *{_RUNS} *$", description=_IN_WORDS)]
+# A form sends its empty fields too.
+SideField = Annotated[str, Query(pattern=rf"^ *({_RUNS})? *$", description=_IN_WORDS)]
 
 router = APIRouter(route_class=GuardedRoute)
 
@@ -48,7 +45,7 @@ class Choice(NamedTuple):
 
 
 @router.get("/compare", **needs("read", 404, gives="text/html"))
-async def compare_page(request: Request, a: Side = "", b: Side = "") -> Response:
+async def compare_page(request: Request, a: SideField = "", b: SideField = "") -> Response:
     """Which is better, under the policy of B. With a side missing, a form that asks for it."""
     service, caller = service_of(request), caller_of(request)
     first, second = _runs_in(a, caller), _runs_in(b, caller)
@@ -67,8 +64,6 @@ async def compared_points(request: Request, a: Side, b: Side, first: Step, last:
     """The points of a comparison's zoomed charts, for the page's script. They hold no text."""
     service, zoom = service_of(request), Zoom(ZOOMED_POINTS, (first, last))
     sides = [_runs_in(side, caller_of(request)) for side in (a, b)]
-    if not all(sides):
-        raise Refusal(422, "Name a run on each side.")
     # The worker that compared them has their scans.
     series_of = partial(service.with_scan, sides[1][0], "series", service.policies.of(sides[1][0]))
     found = [[(run, await series_of(run, (), zoom, None)) for run in side] for side in sides]

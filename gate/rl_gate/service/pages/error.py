@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from rl_gate.service.pages.templating import fill, visitor_of
 from rl_gate_tape.client import RUN_PATTERN
 
-_FOR_PROGRAMS = re.compile(r"/(v1|metrics|healthz|openapi\.json|runs/[^/]+/chart)(/|$)")
+_FOR_PROGRAMS = re.compile(r"/(v1|metrics|healthz|openapi\.json|(runs/[^/]+|compare)/chart)(/|$)")
 _WITH_A_SLASH = re.compile(r"/runs/?|/(compare|sign-out|runs(?:/[\w.-]+)+)/+", re.ASCII)
 _PATTERN = re.compile(r"String should match pattern '[^']*'")
 
