@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
 ELLIPSIS = "…"
@@ -73,6 +73,12 @@ def describe(value: object) -> str:
 
 def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def first_few(names: Sequence[str], most: int, show: Callable[[str], str] = quote) -> str:
+    """For a message, such as: "a", "b" and 3 more."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(show, names[:most])) + more
 
 
 def distinct_labels(labels: Iterable[str]) -> list[str]:

@@ -24,7 +24,7 @@ from rl_gate_tape.errors import InputError
 from rl_gate_tape.files import storage
 from rl_gate_tape.files.streams import Stream
 from rl_gate_tape.metric_names import update_quantity
-from rl_gate_tape.text import printable, quote
+from rl_gate_tape.text import first_few, printable, quote
 
 __all__ = ["LOG_FORMATS", "Log", "NoReward", "Wishes", "detect", "faults_in", "is_of_the_run", "read_log"]
 
@@ -236,5 +236,4 @@ def _same(pair: tuple[float, float]) -> bool:
 
 def _listed(runs: Sequence[Sequence[History]]) -> str:
     names = sorted(f"{run[0].name} ({len(run[0].rewards):,} steps)" for run in runs)
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return printable(", ".join(names[:_MOST_LISTED])) + more
+    return first_few(names, _MOST_LISTED, printable)

@@ -12,7 +12,7 @@ from rl_gate_adapters.logs import keys
 from rl_gate_adapters.logs.history import History
 from rl_gate_adapters.logs.mapping import unused_scores
 from rl_gate_adapters.logs.reading import Point, Status
-from rl_gate_tape.text import encodable, plural, quote, shorten
+from rl_gate_tape.text import encodable, first_few, plural, quote, shorten
 
 _MOST_PLACES = 200
 _MOST_UNUSED, _LONGEST_LIST = 40, 250
@@ -86,7 +86,7 @@ def _listed(names: Sequence[str]) -> str:
     """As many as a note has room for."""
     quoted = [quote(each, 100) for each in names[:_MOST_UNUSED]]
     count = sum(length <= _LONGEST_LIST for length in accumulate(len(each) + 2 for each in quoted)) or 1
-    return ", ".join(quoted[:count]) + (f" and {len(names) - count:,} more" if len(names) > count else "")
+    return first_few(names, count, lambda name: quote(name, 100))
 
 
 def _status(log: History, others: Sequence[History]) -> Status:

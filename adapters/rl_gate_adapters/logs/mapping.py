@@ -12,7 +12,7 @@ from rl_gate_adapters import engines
 from rl_gate_adapters.logs import keys
 from rl_gate_adapters.logs.keys import EVAL_PART, NO_TIME_COUNT_OR_LENGTH, PART, USUAL, Key, KeyTable, LogKeys
 from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
-from rl_gate_tape.text import quote
+from rl_gate_tape.text import first_few, quote
 
 MAX_PARTS = 64
 _MOST_LISTED = 60
@@ -205,6 +205,4 @@ def unused_scores(seen: Iterable[str], choice: Choice) -> list[str]:
 def in_a_list(seen: Collection[str], near: str = "reward") -> str:
     """The keys of a log for a message, with the likeliest first."""
     likely = [*difflib.get_close_matches(near, list(seen)[:2000]), *(key for key in seen if near in key.lower())]
-    names = list(dict.fromkeys([*likely, *seen]))
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(quote(each, 100) for each in names[:_MOST_LISTED]) + more
+    return first_few(list(dict.fromkeys([*likely, *seen])), _MOST_LISTED, lambda name: quote(name, 100))

@@ -9,7 +9,7 @@ import numpy as np
 from rl_gate_adapters.tables.columns import NO_SCORE, PART, Columns, filled, is_a_flag, is_a_score, numbers_in, plain
 from rl_gate_adapters.tables.rows import Rows
 from rl_gate_tape.errors import InputError
-from rl_gate_tape.text import printable, quote
+from rl_gate_tape.text import first_few, printable, quote
 
 _MOST_LISTED = 60
 _COUNTS_TRAINING = ("episode", "epoch", "batch")
@@ -20,9 +20,7 @@ def flags(keys: dict[str, str]) -> str:
 
 
 def refusal(file: str, rows: Rows, cause: str) -> InputError:
-    names = rows.every_name
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    listed = ", ".join(quote(each, 100) for each in names[:_MOST_LISTED]) + more
+    listed = first_few(rows.every_name, _MOST_LISTED, lambda name: quote(name, 100))
     return InputError(f"{printable(file)} is a table of samples, {cause}\nIts columns are: {listed}.")
 
 

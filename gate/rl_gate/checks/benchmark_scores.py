@@ -16,7 +16,7 @@ from rl_gate.statistics.estimates import Estimate
 from rl_gate.statistics.task_scores import TaskScores
 from rl_gate.statistics.thresholds import ALPHA, MIN_UNITS, POINT
 from rl_gate.verdict import Finding, Status
-from rl_gate_tape.text import plural, printable, quote, shorten
+from rl_gate_tape.text import first_few, plural, printable, quote, shorten
 
 _NAMES_SHOWN = 5
 _LARGE_SCORE = 5  # the top of the shortest usual scale, after 0 to 1
@@ -190,8 +190,7 @@ def weigh(results: Benchmarked, terms: Terms, default_margin: float | None = Non
 
 
 def some_names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(shorten(name, 100) for name in names[:_NAMES_SHOWN]) + more
+    return first_few(names, _NAMES_SHOWN, lambda name: shorten(name, 100))
 
 
 def _of_each_benchmark(

@@ -8,7 +8,7 @@ from rl_gate.checks.settings import Terms
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.table import PART
-from rl_gate_tape.text import quote
+from rl_gate_tape.text import first_few, quote
 
 _MOST_NAMES = 12
 
@@ -51,8 +51,7 @@ def not_comparable(objective: str, runs: Sequence[Candidate]) -> Outcome | None:
 
 
 def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(quote, names[:_MOST_NAMES])) + more
+    return first_few(names, _MOST_NAMES)
 
 
 def _same_reward(one_run: Evidence, other: Evidence) -> bool:

@@ -25,7 +25,7 @@ from rl_gate_tape.events import Flaw
 from rl_gate_tape.files import storage
 from rl_gate_tape.files.streams import BLOCK_BYTES, BlockHasher, Stream, digest_of, is_plain, size_of
 from rl_gate_tape.progress import showing_reads
-from rl_gate_tape.text import plural, printable, quote
+from rl_gate_tape.text import first_few, plural, printable, quote
 
 if TYPE_CHECKING:  # A tape is judged without loading the readers of tables.
     from rl_gate.ingest.tables import Joined
@@ -155,8 +155,7 @@ def plan(
             f"--column and [columns] are for tables, and these files are in the {result.format} format."
         )
     if names := [stream.name for stream in ignored if stream.name not in result.lost]:
-        more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-        result.notes.append(printable(f"Not read: {', '.join(names[:5])}{more}"))
+        result.notes.append(f"Not read: {first_few(names, 5, printable)}")
     return result
 
 

@@ -18,10 +18,11 @@ from rl_gate.promotion.statement import SignedPass, read_statement
 from rl_gate.verdict import Finding, Profile
 from rl_gate.weights.reading import read_checkpoint
 from rl_gate_tape.errors import InputError
-from rl_gate_tape.text import plural, printable, quote
+from rl_gate_tape.text import first_few, plural, printable, quote
 from rl_gate_tape.weights.checkpoints import contents_of, is_left_out, sha256_of_files
 
 _MOST_BYTES = 64 << 20
+_NAMES_SHOWN = 8
 _COPY_AGAIN = "Copy the model again from where it was signed."
 _MOVE_OUT = "Move it out of the folder. If the model needs it, record the checkpoint with it, and sign that."
 # Release 0.2 neither signed these nor refused them, so its attestations are not held to them.
@@ -170,12 +171,10 @@ def _compare_folder(
     for name in result.unsigned if strict else ():
         result.refuse(f"{quote(name)} is not signed", "Move it out of the folder, or leave out --strict.")
     if unchecked := sorted(known.keys() - signed.keys()):
-        result.notes.append(f"as they were at signing, but not a part of what was judged: {some_of(unchecked)}")
-    if not result.findings:
-        linked = [name for name in known if not (root / name).resolve().is_relative_to(root.resolve())]
-        result.notes += [f"links out of the folder, whose targets were verified: {some_of(linked)}"] if linked else []
+        names = first_few(unchecked, _NAMES_SHOWN)
+        result.notes.append(f"as they were at signing, but not a part of what was judged: {names}")
+    if result.findings:
+        return result
+    if linked := [name for name in known if not (root / name).resolve().is_relative_to(root.resolve())]:
+        result.notes.append(f"links out of the folder, whose targets were verified: {first_few(linked, _NAMES_SHOWN)}")
     return result
-
-
-def some_of(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(map(quote, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")

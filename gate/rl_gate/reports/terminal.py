@@ -54,7 +54,7 @@ from rl_gate.verdict import (
     TaskList,
     Verdict,
 )
-from rl_gate_tape.text import plural, printable, shorten, without_ci_commands
+from rl_gate_tape.text import first_few, plural, printable, shorten, without_ci_commands
 
 if TYPE_CHECKING:
     from rl_gate.judging.benchmarks import BenchmarkComparison
@@ -130,8 +130,7 @@ def benchmark_comparison(result: "BenchmarkComparison") -> Text:
     for flips in (each for each in result.flipped if each.worse or each.better):
         lines += [Text(), Text(f"  {flips.name} ({flips.metric})", "bold")]
         for word, tasks in (("worse", flips.worse), ("better", flips.better)):
-            more = f" and {len(tasks) - _FLIPS_SHOWN:,} more" * (len(tasks) > _FLIPS_SHOWN)
-            lines += [Text(f"    {len(tasks):,} {word}: {', '.join(tasks[:_FLIPS_SHOWN])}{more}")] if tasks else []
+            lines += [Text(f"    {len(tasks):,} {word}: {first_few(tasks, _FLIPS_SHOWN, str)}")] if tasks else []
     footer = (
         f"before: {result.labels[0]}; after: {result.labels[1]}; method: paired t over tasks, with one-sided bounds "
         "at 5% over all scores. --json lists every task."
@@ -354,8 +353,6 @@ def _finding_lines(findings: Sequence[Finding]) -> list[Text]:
 
 
 def _attested(result: "Verification", signed: "SignedPass") -> Iterator[tuple[str, str]]:
-    from rl_gate.promotion.verification import some_of
-
     yield "run", f"{signed.run or 'with no name'}, version {signed.policy_version}"
     deeds = ["passed the checks of an evaluation"] if signed.eval_only else [_main_deed(signed), *signed.claims]
     yield "shown", "that it " + " and ".join(deeds)
@@ -384,7 +381,7 @@ def _attested(result: "Verification", signed: "SignedPass") -> Iterator[tuple[st
     yield from (("not shown", each) for each in signed.not_established)
     yield "not shown", "that the tape is truthful, or that the verdict still stands: a signature cannot be taken back"
     if result.unsigned:
-        yield "not signed", some_of(result.unsigned)
+        yield "not signed", first_few(result.unsigned, 8)
     yield from (("note", note) for note in result.notes)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rl_gate.weights.exports.lora_merge import Merged
 from rl_gate.weights.exports.rounding import Casts, Kept, Named, Unfaithful, casts_between, on_all_cores
-from rl_gate_tape.text import plural, quote
+from rl_gate_tape.text import first_few, plural, quote
 from rl_gate_tape.weights.opening import NotComparable
 from rl_gate_tape.weights.stored_tensors import StoredTensor
 from rl_gate_tape.weights.tensor_roles import Role, is_optimizer_slot, roles_of
@@ -108,8 +108,7 @@ def pair_up(expected: Mapping[str, Expected], export: Named, *, may_tie: bool, s
 
 
 def some(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
-    return ", ".join(quote(name, 80) for name in sorted(names)[:_SHOWN]) + rest
+    return first_few(sorted(names), _SHOWN, lambda name: quote(name, 80))
 
 
 def _with_file(name: str, tensor: StoredTensor) -> str:
