@@ -9,7 +9,7 @@ The server is told of a push that was refused, so that the run does not pass on 
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from tempfile import NamedTemporaryFile
@@ -17,36 +17,27 @@ from time import sleep
 from typing import TypeVar
 
 import msgspec
-import numpy as np
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
 from rl_gate.checks.declaration import Role
+from rl_gate.client.parts import Part, is_sealed, parts_of
 from rl_gate.evidence.audit import Audit
 from rl_gate.evidence.benchmarks import Benchmarked, without_names
 from rl_gate.evidence.candidate import Candidate
-from rl_gate.evidence.islands import has_default_id
 from rl_gate.ingest import sources
 from rl_gate.ingest.audits import audit_bytes
 from rl_gate.ingest.building import build_evidence
 from rl_gate.ingest.logs import LogChoices
-from rl_gate.ingest.scanning.decoders import EXAMPLE
-from rl_gate.ingest.seals import Chains
-from rl_gate.ingest.summary import Summary
 from rl_gate.ingest.workers import Workers
 from rl_gate.judging.single_checks import doubts_on_order, run_role
 from rl_gate.policy.policy import Policy
 from rl_gate.verdict import CheckResult
-from rl_gate_adapters.formats.catalog import logged_json
 from rl_gate_tape import framing
-from rl_gate_tape.client import Beginning, Client, Push, ServerError, key_of, sealed_sizes
-from rl_gate_tape.errors import DamagedFile, InputError
-from rl_gate_tape.events import Commit, Flaw, LogDescription, RunStart, Tally
+from rl_gate_tape.client import Beginning, Client, Push, ServerError, key_of
+from rl_gate_tape.errors import InputError
 from rl_gate_tape.files import storage
-from rl_gate_tape.files.streams import LineSplitter, Stream
 from rl_gate_tape.progress import showing_reads
 
-# Stands for a line that the judge forgives, and that a server would refuse.
-_TORN = Flaw("readable", "warn", "a crash cut this line short, and the run then restarted", "Nothing to do.")
 _BATCH_BYTES = 1 << 20
 _AMENDMENT_SECONDS = 60.0
 # For a server that does not answer. One that says that it is busy is asked again for longer.
@@ -54,136 +45,6 @@ _TRIES, _BUSY_SECONDS = 4, 60.0
 _PAUSES = wait_exponential(multiplier=0.2, exp_base=4, max=2)
 
 Answer = TypeVar("Answer")
-
-
-@dataclass(frozen=True)
-class Part:
-    """One file of a run, or one import, as it is announced and sent."""
-
-    name: str
-    lines: Callable[[], Iterator[bytes]]
-    sizes: dict[str, int]
-    beginnings: list[Beginning]
-    # What the keys of its batches start with. None for a sealed tape, whose commits give the keys.
-    prefix: str | None = None
-    # For an import, whose earlier lines change as its files grow: the prefix under which it can be sent anew.
-    anew: str | None = None
-
-
-def parts_of(plan: sources.Plan, scanned: list[sources.Scanned], *, text: bool) -> list[Part]:
-    """`text` is for an import. A tape goes as it was recorded."""
-    # A copy of a file is not another part of the run.
-    tapes = list(
-        {
-            each.sources[0].digest or each.name: (stream, each)
-            for stream, each in zip(plan.tapes, scanned, strict=False)
-        }.values()
-    )
-    if tapes and is_sealed(tapes[0][1].summary):
-        return [_sealed(stream, each.summary) for stream, each in _oldest_first(tapes)]
-    first_lines: Counter[str] = Counter()
-    parts = [_plain(stream, each.summary, first_lines) for stream, each in tapes]
-    return [*parts, _import(plan, scanned[len(plan.tapes)], text=text)] if plan.format else parts
-
-
-def is_sealed(summary: Summary) -> bool:
-    return Chains().verify(summary) is not None
-
-
-def _oldest_first(tapes: list[tuple[Stream, sources.Scanned]]) -> list[tuple[Stream, sources.Scanned]]:
-    """Tapes of release 0.1 have no id, so a server knows their order only if it agrees with their times."""
-    openings = [each.summary.marks[0].event if each.summary.marks else None for _, each in tapes]
-    times = [each.time_unix for each in openings if isinstance(each, RunStart) and each.time_unix is not None]
-    if len(times) < len(tapes):
-        return tapes  # A piece that was cut from a tape must stay behind it.
-    return [tapes[number] for number in sorted(range(len(tapes)), key=times.__getitem__)]
-
-
-def _sealed(stream: Stream, summary: Summary) -> Part:
-    commits = [mark.event for mark in summary.marks if isinstance(mark.event, Commit)]
-    first_keys = {commit.island_id: key_of(commit) for commit in reversed(commits)}
-    return Part(stream.name, partial(_lines, stream), sealed_sizes(commits), _beginnings(stream, summary, first_keys))
-
-
-def _plain(stream: Stream, summary: Summary, first_lines: Counter[str]) -> Part:
-    """A batch's key is its file's first line and its offset, which stay as the file grows or moves."""
-
-    def lines() -> Iterator[bytes]:
-        return _admitted(_lines(stream), summary)
-
-    if (identity := _identity(lines())) is None:
-        return Part(stream.name, lambda: iter(()), {}, [], "")
-    first_lines[identity] += 1
-    prefix = f"{identity}-{first_lines[identity]}"
-    first_keys = {mark.event.island_id: f"{prefix}-0" for mark in summary.marks}
-    # The parts of a run can share their first line, so a file is also announced by the version that it begins at.
-    names = [identity, *(f"{identity}-from{version}" for version in summary.samples["version"][:1].tolist())]
-    sizes = dict.fromkeys(names, summary.samples.size + len(summary.marks))
-    return Part(stream.name, lines, sizes, _beginnings(stream, summary, first_keys), prefix)
-
-
-def _import(plan: sources.Plan, scanned: sources.Scanned, *, text: bool) -> Part:
-    # The same log gives other lines with other keys, and one store holds many runs.
-    read_as = [
-        repr(mark.event) for mark in scanned.summary.marks if isinstance(mark.event, LogDescription | Tally | Flaw)
-    ]
-    text = text and ("offset" in scanned.summary.samples or scanned.examples is not None)
-    read_as += ["with text"] if text else []
-    read_as += [source.digest or "" for source in scanned.examples.sources] if scanned.examples else []
-    content = framing.sha256(" ".join([*(source.digest or "" for source in scanned.sources), *read_as]).encode())[:32]
-    steps = sum(isinstance(mark.event, Tally) for mark in scanned.summary.marks)  # A log has no samples.
-    lines, sizes = partial(_imported, plan, scanned, text=text), {"import": scanned.summary.samples.size or steps}
-    return Part(scanned.name, lines, sizes, [], f"{_identity(lines()) or content}-1", f"{content}-1")
-
-
-def _identity(lines: Iterator[bytes]) -> str | None:
-    first = next(filter(None, map(framing.canonical, lines)), None)
-    return None if first is None else framing.sha256(first)[:32]
-
-
-def _beginnings(stream: Stream, summary: Summary, first_keys: dict[int, str]) -> list[Beginning]:
-    starts = {mark.event.island_id: mark.event for mark in reversed(summary.marks) if isinstance(mark.event, RunStart)}
-    beginnings = []
-    for island, start in starts.items():
-        if has_default_id(start, stream.name) and (version := summary.first_version(island)) is not None:
-            resumed_from = version if start.resumed_from is None else start.resumed_from
-            beginnings += [Beginning(first_keys[island], island, resumed_from)] if island in first_keys else []
-    return beginnings
-
-
-def _lines(stream: Stream) -> Iterator[bytes]:
-    """With their newlines, up to the size at which the file was scanned."""
-    stream.rewind()
-    splitter = LineSplitter()
-    # The scan met the same cut in compressed data, and `prepare` has weighed it.
-    with suppress(DamagedFile):
-        for chunk in stream.text():
-            yield from (line + b"\n" for line in splitter.whole_lines(chunk).split(b"\n")[:-1])
-        yield from [bytes(splitter.unfinished)] if splitter.unfinished else []
-
-
-def _admitted(lines: Iterator[bytes], summary: Summary) -> Iterator[bytes]:
-    """A plain tape's lines as they are, or the events that a job log echoes, each once."""
-    logged = summary.logged_lines
-    echoes = set(logged["position"][np.unique(logged["hash"], return_index=True)[1]].tolist()) if logged.size else None
-    torn = set(summary.bad_lines["position"].tolist())
-    for number, line in enumerate(lines, 1):
-        if echoes is not None and number not in echoes:
-            continue
-        if number not in torn:
-            yield line if echoes is None else (logged_json(framing.trim(line.rstrip(b"\n"))) or b"") + b"\n"
-        elif line.endswith(b"\n"):
-            yield msgspec.json.encode(_TORN) + b"\n"
-
-
-def _imported(plan: sources.Plan, scanned: sources.Scanned, *, text: bool) -> Iterator[bytes]:
-    for task in plan.imports:
-        for lines in task.again(text=text):
-            yield from lines.splitlines(keepends=True)
-    if scanned.table:
-        yield from scanned.table.lines(text=text)
-    if scanned.examples and scanned.examples.table:
-        yield from scanned.examples.table.lines(text=text, event=EXAMPLE)
 
 
 @dataclass
@@ -233,7 +94,7 @@ def prepare(
     return Upload(plan, scanned, judged.run.run_id, faults, is_safe, is_ordered=unordered is None)
 
 
-class _Differs(InputError):
+class _KeyTaken(InputError):
     """The server has other bytes under a plain file's key."""
 
 
@@ -291,7 +152,7 @@ class Pusher:
             return None
         try:
             self._send_plain(part, part.prefix)
-        except _Differs:
+        except _KeyTaken:
             if part.anew is None:
                 raise
             self.known_bytes = 0
@@ -310,7 +171,7 @@ class Pusher:
                 # An earlier push may have ended here, when the file was shorter.
                 length = error.problem["stored_bytes"]
                 if framing.sha256(batch[:length]) != error.problem.get("stored_sha256"):
-                    raise _Differs(
+                    raise _KeyTaken(
                         f"{part.name} begins like a file already pushed to run {self._run}, but is shorter or "
                         "differs. Push it under another --run; if they are parts of one run, push them together, in "
                         "order."
