@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rl_gate.api import Reader
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.ingest.building import build_evidence
 from rl_gate.ingest.sources import GrowingTape
 from rl_gate.ingest.workers import Workers
+from rl_gate.judging.inputs import Reader
 from rl_gate.policy.policy import Policy
 
 

@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl_gate.api import Reader
 from rl_gate.ingest import sources
 from rl_gate.ingest.building import build_evidence
 from rl_gate.ingest.rereading import Replay
 from rl_gate.ingest.sources import GrowingTape
 from rl_gate.ingest.workers import Workers
+from rl_gate.judging.inputs import Reader
 from rl_gate.policy.policy import Policy
 from rl_gate_tape import InputError
 from support.answers import answered

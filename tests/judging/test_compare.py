@@ -37,6 +37,12 @@ def test_the_table_has_labels_and_the_plot_is_drawn(folder):
     assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_no_name_in_the_json_is_a_command_to_a_ci_runner(folder):
+    a, b = (seeds(folder, name, 0.5, count=1) for name in ("##[error]a", "b"))
+    done = rl_gate("compare", "--a", *a, "--b", *b, "--json")
+    assert ("##[" in done.out, "##[error]a" in str(done.json())) == (False, True)
+
+
 def test_a_crashed_seed_is_reported_and_never_dropped(folder):
     crashed = Run().drop("rl_run_end").save(folder / "crashed.jsonl")
     done = rl_gate("compare", "--a", *seeds(folder, "a", 0.2), "--b", *seeds(folder, "b", 0.8), crashed)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rl_gate.cli import EXIT_INTERNAL, EXIT_USAGE, clear_outputs
-from rl_gate.cli.options import print_bytes
+from rl_gate.cli.options import print_bytes, print_styled
 from rl_gate.promotion.keys import refuse_key_text
 from rl_gate.reports import annotations, html, junit, markdown, terminal
 from rl_gate.verdict import DIGEST_PATTERN, EXIT_CODES, CurrentVerdict, Verdict
@@ -43,7 +43,7 @@ def main() -> int:
     reports = Path(tempfile.mkdtemp(prefix="rl-gate-", dir=os.environ["RUNNER_TEMP"]))
     code, answer, messages = ask_rl_gate(reports)
     for message in messages:
-        print_bytes(terminal.to_bytes(printable(message)))
+        print_styled(printable(message))
     digest = ""
     if code in EXIT_CODES.values() and answer.startswith(b"{"):
         verdict = publish_verdict(answer, reports)

@@ -1,6 +1,6 @@
 """The commands that look at a run's answers: `samples`, `tasks` and `audit`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -15,8 +15,9 @@ from rl_gate.cli.options import (
     RunPaths,
     SuccessThreshold,
     option,
-    print_bytes,
     print_json,
+    print_model,
+    print_styled,
 )
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.events import Split
@@ -52,7 +53,7 @@ def samples(
     as_json: AsJson = False,
 ) -> None:
     """Show a run's answers by group, with their rewards. The latest rounds come first."""
-    from rl_gate.api import read_to_show
+    from rl_gate.judging.inputs import read_to_show
     from rl_gate.policy.policy import Policy, load_policy
     from rl_gate.reports import terminal
     from rl_gate.samples.search import MOST_OF_A_GROUP, Query, browse
@@ -63,7 +64,7 @@ def samples(
     rules = load_policy(policy).with_flags(profile=profile, success_threshold=success_threshold, column=column or ())
     judged = read_to_show(paths, format_name, rules, checkpoint, audit, needs_run=check is not None)
     _refuse_unknown(domain, judged.run.examples or judged.run)
-    side: Split | None = None if split is None else "eval" if split == "eval" else "train"
+    side = cast("Split | None", split)
     query = Query(
         check, round_number, task, side, grep, limit, domain=domain, of_a_group=None if full else MOST_OF_A_GROUP
     )
@@ -73,7 +74,7 @@ def samples(
     if as_json:
         print_json(excerpt.to_json())
     else:
-        print_bytes(terminal.to_bytes(terminal.samples_text(excerpt, full=full, sought=grep)))
+        print_styled(terminal.samples_text(excerpt, full=full, sought=grep))
 
 
 def tasks(
@@ -89,8 +90,8 @@ def tasks(
     as_json: AsJson = False,
 ) -> None:
     """List the tasks by how far they fell, the worst first: in the evals, or else in training."""
-    from rl_gate.api import read_candidate
     from rl_gate.checks.objective import not_recorded, objective_of
+    from rl_gate.judging.inputs import read_candidate
     from rl_gate.judging.tasks import task_changes
     from rl_gate.policy.policy import load_policy
     from rl_gate.reports import terminal
@@ -104,9 +105,9 @@ def tasks(
         raise InputError(f"{lack.summary}. {lack.findings[0].remedy}")
     listed = task_changes(judged, rules.objective, domain=domain, limit=limit)
     if as_json:
-        print_json(listed.model_dump_json().encode() + b"\n")
+        print_model(listed)
     else:
-        print_bytes(terminal.to_bytes(terminal.task_table(listed)))
+        print_styled(terminal.task_table(listed))
 
 
 def _refuse_unknown(domain: str | None, run: "Evidence") -> None:
@@ -137,10 +138,10 @@ def audit(
     column: Columns = None,
 ) -> None:
     """Grade late rewarded answers again, to catch a gamed grader. Exits 0, 1 or 3, as the check `audited` decides."""
-    from rl_gate.api import read_candidate
     from rl_gate.audit import by_function, by_sheet
     from rl_gate.audit.audit_file import check_target, keeping_earlier_grades, result_of_audit
     from rl_gate.evidence.audit import DEFAULT_SAMPLES
+    from rl_gate.judging.inputs import read_candidate
     from rl_gate.policy.policy import load_policy
     from rl_gate.reports import terminal
     from rl_gate.verdict import EXIT_CODES, decide
@@ -167,7 +168,6 @@ def audit(
         tell(f"then run this command with --labels {target} --out audit.jsonl in the place of --sheet.")
         return
     result = result_of_audit(judged, rules, target)
-    for line in terminal.check_lines(result):
-        print_bytes(terminal.to_bytes(line))
-    print_bytes(terminal.to_bytes(printable(f"Wrote {target}. Give it to `rl-gate judge` as --audit {target}.")))
+    print_styled(*terminal.check_lines(result))
+    print_styled(printable(f"Wrote {target}. Give it to `rl-gate judge` as --audit {target}."))
     raise typer.Exit(EXIT_CODES[decide([result])])

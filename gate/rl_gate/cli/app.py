@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from rl_gate.cli import answers, evaluate, judge, promote, remote, serve, start
+from rl_gate.cli import answers, compare, evaluate, judge, promote, remote, serve, start
 from rl_gate.cli.help import GroupedOptions
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import quote
 
-_JOBS: dict[str, list[tuple[str, Any, str]]] = {
+_COMMANDS: dict[str, list[tuple[str, Any, str]]] = {
     "Start here": [
         ("demo", start.demo, "Train a tiny policy, break it if you like, and judge it."),
         ("checks", start.checks, "Explain each check."),
@@ -22,7 +22,7 @@ _JOBS: dict[str, list[tuple[str, Any, str]]] = {
         ("judge", judge.judge, "Judge a tape, an engine's files, or a log."),
         ("checkpoints", judge.checkpoints, "Judge each saved checkpoint, and pick the best."),
         ("watch", judge.watch, "Follow a run while it trains."),
-        ("compare", judge.compare, "Compare two runs, or two sets of seeds."),
+        ("compare", compare.compare, "Compare two runs, or two sets of seeds."),
     ],
     "Look at its answers": [
         ("samples", answers.samples, "Show answers with their rewards."),
@@ -58,11 +58,11 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-class _ByJob(TyperGroup):
+class _UnderHeadings(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(len(name) for rows in _JOBS.values() for name, _, _ in rows)
-        for job, rows in _JOBS.items():
-            with formatter.section(job):
+        width = max(len(name) for rows in _COMMANDS.values() for name, _, _ in rows)
+        for heading, rows in _COMMANDS.items():
+            with formatter.section(heading):
                 formatter.write_dl([(name.ljust(width), purpose) for name, _, purpose in rows])
 
 
@@ -77,7 +77,7 @@ def _version(
 def parser_for(arguments: Sequence[str] = ()) -> Any:
     """With only the command that the arguments start with, if they name one, as each takes time to build."""
     app = typer.Typer(
-        cls=_ByJob,
+        cls=_UnderHeadings,
         callback=_version,
         help="Did an RL run train, and is its model fit to promote?\n\n"
         "Exit codes: 0 pass, 1 fail, 2 bad usage, 3 inconclusive, 4 internal error.",
@@ -86,12 +86,12 @@ def parser_for(arguments: Sequence[str] = ()) -> Any:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    commands = [(name, command) for rows in _JOBS.values() for name, command, _ in rows]
+    commands = [(name, command) for rows in _COMMANDS.values() for name, command, _ in rows]
     for name, command in [each for each in commands if each[0] in arguments[:1]] or commands:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name, cls=judge.ManyPaths if command is judge.compare else GroupedOptions)(command)
+            app.command(name, cls=compare.ManyPaths if command is compare.compare else GroupedOptions)(command)
     return typer.main.get_command(app)
 
 

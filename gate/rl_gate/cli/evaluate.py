@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from rl_gate.cli.options import option, print_bytes
+from rl_gate.cli.options import option, print_lines
 from rl_gate_tape.errors import InputError
-from rl_gate_tape.text import plural, printable, quote, shorten, tell, without_ci_commands
+from rl_gate_tape.text import plural, quote, shorten, tell
 
 _MOST_SHOWN = 8
 
@@ -55,4 +55,4 @@ def evaluate(
     ]
     if others := [quote(name) for name in results.models if not os.path.exists(name)]:  # noqa: PTH110
         said.append(f"The results name {', '.join(others[:_MOST_SHOWN])}, which is taken to serve those files.")
-    print_bytes(without_ci_commands("".join(f"{printable(line)}\n" for line in said)).encode())
+    print_lines(said)

@@ -2,12 +2,18 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from rl_gate_tape.text import printable, without_ci_commands
+
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+    from rich.console import RenderableType
+
     from rl_gate.verdict import Verdict
 
 
@@ -53,6 +59,22 @@ def print_json(content: bytes) -> None:
     print_bytes(content.replace(b"##", rb"#\u0023"))
 
 
+def print_model(model: "BaseModel") -> None:
+    print_json(model.model_dump_json(by_alias=True).encode() + b"\n")
+
+
+def print_styled(*texts: "RenderableType") -> None:
+    """In colour, if this is a terminal."""
+    from rl_gate.reports import terminal
+
+    for text in texts:
+        print_bytes(terminal.to_bytes(text))
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    print_bytes(without_ci_commands("".join(f"{printable(line)}\n" for line in lines)).encode())
+
+
 def finish(verdict: "Verdict", *, as_json: bool) -> NoReturn:
     """Print the verdict, and exit with its code."""
     from rl_gate.verdict import EXIT_CODES
@@ -62,7 +84,7 @@ def finish(verdict: "Verdict", *, as_json: bool) -> NoReturn:
     else:
         from rl_gate.reports import terminal
 
-        print_bytes(terminal.to_bytes(terminal.as_text(verdict)))
+        print_styled(terminal.as_text(verdict))
     if os.environ.get("GITHUB_ACTIONS") == "true":
         from rl_gate.reports import annotations
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from rl_gate.cli.options import AsJson, option, print_bytes, print_json
+from rl_gate.cli.options import AsJson, option, print_lines, print_model, print_styled
 from rl_gate_tape.errors import InputError
-from rl_gate_tape.text import printable, tell, without_ci_commands
+from rl_gate_tape.text import tell
 
 
 def export_of(
@@ -45,7 +45,7 @@ def export_of(
         lines.append("It is not shown to be faithful, so export-faithful is inconclusive without --benchmarks:")
         lines += [f"  - {doubt}" for doubt in done.doubts]
     lines.append(f"Its digest is {done.digest}")
-    print_bytes(without_ci_commands("".join(f"{printable(line)}\n" for line in lines)).encode())
+    print_lines(lines)
 
 
 def keygen(
@@ -54,9 +54,10 @@ def keygen(
     """Make a key to sign passes with, and its public half, KEY.pub, to verify them with."""
     from rl_gate.promotion.keys import generate
 
-    key_id, name = generate(path), printable(path)
-    said = f"Wrote {name}, for `judge --sign`. Keep it secret.\nWrote {name}.pub, for `verify --key`: {key_id}\n"
-    print_bytes(without_ci_commands(said).encode())
+    key_id = generate(path)
+    print_lines(
+        [f"Wrote {path}, for `judge --sign`. Keep it secret.", f"Wrote {path}.pub, for `verify --key`: {key_id}"]
+    )
 
 
 def verify(
@@ -68,7 +69,6 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check that a model's files are those of a signed pass. Exits 0 if they are, else 1."""
-    import orjson
 
     from rl_gate.policy.policy import Policy
     from rl_gate.promotion import verification
@@ -77,7 +77,7 @@ def verify(
     wanted = None if profile is None else Policy().with_flags(profile=profile).profile
     result = verification.verify(path, attestation, key, profile=wanted, strict=strict)
     if as_json:
-        print_json(orjson.dumps(result.model_dump(mode="json", by_alias=True), option=orjson.OPT_APPEND_NEWLINE))
+        print_model(result)
     else:
-        print_bytes(terminal.to_bytes(terminal.verification_text(result, path)))
+        print_styled(terminal.verification_text(result, path))
     raise typer.Exit(int(not result.verified))

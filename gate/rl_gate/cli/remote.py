@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -18,11 +18,14 @@ from rl_gate.cli.options import (
     RunPaths,
     finish,
     print_bytes,
+    print_styled,
 )
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import plural, printable, tell
 
 if TYPE_CHECKING:
+    from rl_gate.client.push_run import Upload
+    from rl_gate.evidence.audit import Audit
     from rl_gate_tape.client import Client
 
 Server = Annotated[str | None, typer.Option(metavar="URL", envvar="RL_GATE_SERVER", help="The server.")]
@@ -58,11 +61,10 @@ def push(
     token: Token = None,
 ) -> None:
     """Send a run to a server. Safe to repeat, also after the tape has grown."""
-    from rl_gate.api import audits_in, benchmarks_in, log_choices
     from rl_gate.client import push_run
+    from rl_gate.judging.inputs import benchmarks_in, log_choices
     from rl_gate.policy.policy import load_policy
-    from rl_gate.reports import terminal
-    from rl_gate.verdict import EXIT_CODES, decide
+    from rl_gate.verdict import EXIT_CODES
     from rl_gate_tape.client import RUN_PATTERN, check_run_name
 
     with _connected(server, token, "Push again: what arrived is not stored twice.") as client, ExitStack() as cleanup:
@@ -74,20 +76,14 @@ def push(
             name = upload.run_id if run is None else run
             upload.check_one_kind()
             if not upload.is_safe:
-                for line in (line for check in upload.faults for line in terminal.check_lines(check)):
-                    print_bytes(terminal.to_bytes(line))
-                tell("nothing was sent, because the server might not see this, and could pass the rest.")
-                raise typer.Exit(EXIT_CODES[decide(upload.faults)])
+                _stop_at_the_damage(upload)
             if name is None:
                 raise InputError("the tape has no run_id. Name the run with --run.")
             check_run_name(name, "Choose a name with --run.")
-            if (audits := audits_in(audit)) and audits[0].header.run_id != upload.run_id:
-                raise InputError(f"{audit} is an audit of another run, so nothing was sent. Check the paths.")
-            if audits and upload.plan.format and not text:
-                raise InputError("a server holds an audit to the text that was graded. Give --text too.")
+            grades = None if audit is None else _audit_to_send(audit, upload, text=text)
             results = next(iter(benchmarks_in(benchmarks, benchmarks_before)), None)
             pusher = push_run.Pusher(client, name)
-            pusher.push(upload, text=text, audit=next(iter(audits), None), results=results)
+            pusher.push(upload, text=text, audit=grades, results=results)
             for note in [*upload.plan.notes, *pusher.notes, *(f"not sent: {each.summary}" for each in upload.faults)]:
                 tell(note)
             if not pusher.sent_bytes + pusher.known_bytes:
@@ -99,12 +95,33 @@ def push(
                 if said:
                     tell(said)
             raise
-    if audits:
-        tell(f"the server now judges version {audits[0].header.policy_version} with this audit.")
+    if grades is not None:
+        tell(f"the server now judges version {grades.header.policy_version} with this audit.")
     if results:
         tell(f"the server now judges the run with the scores of {plural(len(results.after.benchmarks), 'benchmark')}.")
     known = f"; it already had {pusher.known_bytes:,}" if pusher.known_bytes else ""
     print_bytes(f"Sent {pusher.sent_bytes:,} bytes to {client.server}/runs/{name}{known}\n".encode())
+
+
+def _stop_at_the_damage(upload: "Upload") -> NoReturn:
+    from rl_gate.reports import terminal
+    from rl_gate.verdict import EXIT_CODES, decide
+
+    for check in upload.faults:
+        print_styled(*terminal.check_lines(check))
+    tell("nothing was sent, because the server might not see this, and could pass the rest.")
+    raise typer.Exit(EXIT_CODES[decide(upload.faults)])
+
+
+def _audit_to_send(path: str, upload: "Upload", *, text: bool) -> "Audit":
+    from rl_gate.ingest.audits import read_audit
+
+    audit = read_audit(path)
+    if audit.header.run_id != upload.run_id:
+        raise InputError(f"{path} is an audit of another run, so nothing was sent. Check the paths.")
+    if upload.plan.format and not text:
+        raise InputError("a server holds an audit to the text that was graded. Give --text too.")
+    return audit
 
 
 def status(
@@ -130,7 +147,6 @@ def status(
 ) -> None:
     """Ask a server whether a run may be promoted. Exits 0 only if it may."""
     from rl_gate.client import run_status
-    from rl_gate.reports import terminal
     from rl_gate_tape.client import check_run_name
 
     for name in (run, run if baseline is None else baseline):
@@ -140,7 +156,7 @@ def status(
     is_set_aside = verdict.stale or verdict.about_other_files or (verdict.passed and not verdict.promotable)
     if is_set_aside and not as_json:
         said = f"{'STALE' if verdict.stale else 'NOT PROMOTABLE'}  {run}: {verdict.reason}"
-        print_bytes(terminal.to_bytes(printable(said)))
+        print_styled(printable(said))
     else:
         with suppress(typer.Exit):
             finish(verdict, as_json=as_json)

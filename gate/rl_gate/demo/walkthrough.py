@@ -5,10 +5,11 @@ import tempfile
 from contextlib import chdir, nullcontext
 from pathlib import Path
 
-from rl_gate.api import judge, read_candidate
+from rl_gate.api import judge
 from rl_gate.audit.by_function import Grader, audit_by_function
 from rl_gate.demo.training import CHECKPOINT, EARLIER_CHECKPOINTS, FAULTS, TAPE, Fault, train
 from rl_gate.evidence.audit import DEFAULT_SAMPLES
+from rl_gate.judging.inputs import read_candidate
 from rl_gate.policy.policy import Policy
 from rl_gate.verdict import Verdict
 from rl_gate_tape.errors import InputError
