@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, Concatenate
 from weakref import WeakValueDictionary
 
 from fastapi import Request
@@ -13,26 +13,27 @@ from sqlalchemy import Row
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
+from rl_gate.policy.policy import Policy
 from rl_gate.samples.excerpts import Excerpt
 from rl_gate.samples.search import Query
 from rl_gate.service.refusals import Refusal, busy, unknown_run
 from rl_gate.service.store.amendments import Amendments
 from rl_gate.service.store.database import Database, cause_of
+from rl_gate.service.store.known_faults import KnownFaults
 from rl_gate.service.store.listing import Listing
 from rl_gate.service.store.policies import Policies
 from rl_gate.service.store.pushes import Pushes
 from rl_gate.service.store.refused_uploads import RefusedUploads
-from rl_gate.service.store.shown import Shown
 from rl_gate.service.store.standing import Standing, standing_of
 from rl_gate.service.store.tables import Subject
 from rl_gate.service.store.tapes import Tapes
 from rl_gate.service.store.tokens import Caller
-from rl_gate.service.store.verdicts import AsJudged, Judged, Verdicts
-from rl_gate.service.workers.process import Workers
+from rl_gate.service.store.verdicts import AsJudged, Verdicts
+from rl_gate.service.workers import jobs
+from rl_gate.service.workers.process import Found, Given, Workers
 from rl_gate.service.workers.recent import Recent
 from rl_gate.verdict import Progress, Verdict
 
-_JOBS = "rl_gate.service.workers.jobs"
 # One runs, and the other waits for it.
 SEARCHES_AT_ONCE, SEARCH_SECONDS = 2, 30
 _LIST_WAITS_SECONDS = 20
@@ -40,8 +41,6 @@ _PROGRESS_SECONDS = 5
 _KEPT_FOR_PAGES, _KEPT_PROGRESS = 64, 10_000
 
 _log = logging.getLogger("rl_gate")
-
-Found = TypeVar("Found")
 
 
 class Metrics:
@@ -63,17 +62,14 @@ class Service:
         self.pushes = Pushes(database)
         self.amendments = Amendments(database)
         self.refused_uploads = RefusedUploads(database)
-        self.shown = Shown(database)
+        self.known_faults = KnownFaults(database)
         self.verdicts = Verdicts(database, policies)
         self.listing = Listing(database, self.verdicts.rule)
         self.on_loopback = on_loopback
         self.metrics = Metrics()
         self.workers, self._searches = Workers(), 0
-        self.recent, self._progress, self._one_at_a_time = (
-            Recent(_KEPT_FOR_PAGES),
-            Recent(_KEPT_PROGRESS),
-            asyncio.Lock(),
-        )
+        self.recent, self._progress = Recent(_KEPT_FOR_PAGES), Recent(_KEPT_PROGRESS)
+        self._one_at_a_time = asyncio.Lock()
         self._judging_again: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._catching_up: asyncio.Task[None] | None = None
         self._is_behind, self._lists_wait_until = False, 0.0
@@ -90,7 +86,7 @@ class Service:
                 while standing_of(row := await self.stored(run, checkpoint)).is_outdated:
                     again = await self.judge(run, row.asked, row.baseline, replaces=row)
                     if checkpoint is None and row.subject == Subject.RUN != again.subject and row.asked:
-                        # It spoke for the run too, and its checkpoint alone may have been faulted.
+                        # The old verdict covered the run too, and only its checkpoint may have failed now.
                         await self.judge(run, None, row.baseline, is_repeat=True)
         return row, standing_of(row)
 
@@ -109,7 +105,7 @@ class Service:
         is_repeat: bool = False,
         caller: Caller | None = None,
     ) -> Row[Any]:
-        judged: Judged = await self.inspect(run, "judge", checkpoint, baseline, is_repeat or replaces is not None)
+        judged = await self.inspect(run, jobs.judge, checkpoint, baseline, is_repeat or replaces is not None)
         self.metrics.scanned.inc(judged.scanned_bytes)
         self.metrics.verdicts.labels(judged.columns["verdict"]).inc()
         return await run_in_threadpool(self.verdicts.store, judged, replaces, caller)
@@ -148,11 +144,10 @@ class Service:
         async def read() -> Progress | None:
             async with self._one_at_a_time:
                 try:
-                    found: Progress = await self.inspect(run, "progress")
+                    return await self.inspect(run, jobs.progress)
                 except Refusal as refusal:
                     _log.info("rl-gate: the progress of %s is not known: %s", run, refusal.detail)
                     return None
-                return found
 
         progress: Progress | None = await self._progress.get((uid, size), read, _PROGRESS_SECONDS)
         return progress
@@ -166,32 +161,39 @@ class Service:
     async def samples(
         self, run: str, query: Query, checkpoint: str | None = None, then: AsJudged | None = None
     ) -> Excerpt:
-        arguments = query, checkpoint, then
-        excerpt: Excerpt = await (
-            self._search(run, *arguments) if query.grep else self.inspect(run, "samples", *arguments)
-        )
-        return excerpt
+        if query.grep:
+            return await self._search(run, query, checkpoint, then)
+        return await self.inspect(run, jobs.samples, query, checkpoint, then)
 
-    async def _search(self, run: str, query: Query, checkpoint: str | None, then: AsJudged | None) -> Any:
+    async def _search(self, run: str, query: Query, checkpoint: str | None, then: AsJudged | None) -> Excerpt:
         """It may read all of a run's text, so it has a process of its own, which no verdict waits for."""
         if self._searches >= SEARCHES_AT_ONCE:
             raise busy(f"The server takes {SEARCHES_AT_ONCE} text searches at a time, and has as many.")
         self._searches += 1
         try:
             arguments = self.database.address, self.policies.of(run), run, query, checkpoint, then, SEARCH_SECONDS
-            return await self.workers.searcher.call(_JOBS, "search", *arguments)
+            return await self.workers.searcher.call(jobs.search, *arguments)
         finally:
             self._searches -= 1
 
-    async def inspect(self, run: str, function: str, *arguments: Any) -> Any:
-        """Call a function of `workers.jobs` that takes the run's policy."""
+    async def inspect(
+        self,
+        run: str,
+        job: Callable[Concatenate[str, Policy, str, Given], Found],
+        /,
+        *arguments: Given.args,
+        **named: Given.kwargs,
+    ) -> Found:
+        """Run a job that takes the database, the run's policy and the run, and then these arguments."""
         if await self.look_up(self.tapes.size, run) is None:
             raise unknown_run(run)
-        return await self.with_scan(run, function, self.policies.of(run), run, *arguments)
+        return await self.with_scan(run, job, self.policies.of(run), run, *arguments, **named)
 
-    async def with_scan(self, run: str, function: str, *arguments: Any) -> Any:
-        """Call a function of `workers.jobs`."""
-        return await self.workers.judge_of(run).call(_JOBS, function, self.database.address, *arguments)
+    async def with_scan(
+        self, run: str, job: Callable[Concatenate[str, Given], Found], /, *arguments: Given.args, **named: Given.kwargs
+    ) -> Found:
+        """Run a job in the worker process that holds this run's scan. It is given the database first."""
+        return await self.workers.judge_of(run).call(job, self.database.address, *arguments, **named)
 
     def stop(self) -> None:
         if self._catching_up is not None:

@@ -11,6 +11,7 @@ from rl_gate.service.pages.templating import query_string
 from rl_gate.service.refusals import Refusal
 from rl_gate.service.routes.declaration import ABSENT, JSON, MAX_NUMBER, GuardedRoute, Run, VerdictId, needs
 from rl_gate.service.state import service_of
+from rl_gate.service.workers import jobs
 from rl_gate.verdict import Quantity, Series, Verdict
 
 ZOOMED_POINTS = 1000
@@ -44,12 +45,12 @@ async def chart_points(
         raise Refusal(422, 'The parameter curves must be a JSON list, such as [{"curve": "truncated"}].') from None
     service = service_of(request)
     judged = None if verdict_id is None else await run_in_threadpool(service.as_judged, run, verdict_id)
-    series = await service.inspect(run, "series", about, Zoom(ZOOMED_POINTS, (first, last)), judged)
-    return Response(await service.workers.painter.call(__name__, "paint", series, max(first, 1)), media_type=JSON)
+    series = await service.inspect(run, jobs.series, about, Zoom(ZOOMED_POINTS, (first, last)), judged)
+    return Response(await service.workers.renderer.call(render, series, max(first, 1)), media_type=JSON)
 
 
-def paint(series: Series, first: int) -> str:
-    """Runs in the worker process that draws, which has loaded matplotlib."""
+def render(series: Series, first: int) -> str:
+    """Runs in a worker process, so that the server itself never loads matplotlib."""
     from rl_gate.reports.charts.interactive import detail_as_json
 
     return str(detail_as_json(series, first))

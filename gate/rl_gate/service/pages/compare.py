@@ -17,6 +17,7 @@ from rl_gate.service.routes.declaration import JSON, GuardedRoute, needs
 from rl_gate.service.state import Service, service_of
 from rl_gate.service.store.listing import Paging
 from rl_gate.service.store.tokens import Caller
+from rl_gate.service.workers import jobs
 from rl_gate.verdict import Series
 from rl_gate_tape.client import RUN_PATTERN
 
@@ -51,11 +52,11 @@ async def compare_page(request: Request, a: SideField = "", b: SideField = "") -
     first, second = _runs_in(a, caller), _runs_in(b, caller)
     choice, basis = await run_in_threadpool(_look_up, service, caller, first, second, visitor_of(request))
     if not (first and second) or len({*first, *second}) < len(first + second):
-        return HTMLResponse(await run_in_threadpool(paint, choice, None))
+        return HTMLResponse(await run_in_threadpool(render, choice, None))
     policies = {run: service.policies.of(run) for run in (*first, *second)}
-    work_out = partial(service.with_scan, second[0], "compare", policies[second[0]], first, second, policies)
+    work_out = partial(service.with_scan, second[0], jobs.compare, policies[second[0]], first, second, policies)
     found = await service.recent.get((first, second, basis), work_out)
-    draw = partial(service.workers.painter.call, __name__, "paint", choice, found)
+    draw = partial(service.workers.renderer.call, render, choice, found)
     return HTMLResponse(await service.recent.get((choice, basis), draw))
 
 
@@ -65,9 +66,13 @@ async def compared_points(request: Request, a: Side, b: Side, first: Step, last:
     service, zoom = service_of(request), Zoom(ZOOMED_POINTS, (first, last))
     sides = [_runs_in(side, caller_of(request)) for side in (a, b)]
     # The worker that compared them has their scans.
-    series_of = partial(service.with_scan, sides[1][0], "series", service.policies.of(sides[1][0]))
-    found = [[(run, await series_of(run, (), zoom, None)) for run in side] for side in sides]
-    return Response(await service.workers.painter.call(__name__, "paint_points", found, max(first, 1)), media_type=JSON)
+    first_of_b = sides[1][0]
+    policy = service.policies.of(first_of_b)
+    found = [
+        [(run, await service.with_scan(first_of_b, jobs.series, policy, run, (), zoom, None)) for run in side]
+        for side in sides
+    ]
+    return Response(await service.workers.renderer.call(render_points, found, max(first, 1)), media_type=JSON)
 
 
 def _runs_in(side: str, caller: Caller) -> tuple[str, ...]:
@@ -92,7 +97,7 @@ def _look_up(
     return Choice(a, b, tuple(row.name for row in newest), states, visitor), basis
 
 
-def paint(choice: Choice, found: SideBySide | None) -> str:
+def render(choice: Choice, found: SideBySide | None) -> str:
     """With a comparison, it runs in the worker process that draws."""
     links = {run: RunLinks(run, folder="runs/") for run in (*choice.a, *choice.b)}
     values: dict[str, Any] = {"choice": choice, "found": found, "links": links, "visitor": choice.visitor}
@@ -107,7 +112,7 @@ def paint(choice: Choice, found: SideBySide | None) -> str:
     return fill("compare.html", **values, **about_sides(sides))
 
 
-def paint_points(sides: list[list[tuple[str, Series]]], first: int) -> str:
+def render_points(sides: list[list[tuple[str, Series]]], first: int) -> str:
     from rl_gate.reports.charts.comparison import charts_of_sides
     from rl_gate.reports.charts.interactive import detail_as_json
 

@@ -33,6 +33,7 @@ from rl_gate.service.store.standing import standing_of
 from rl_gate.service.store.tables import Subject
 from rl_gate.service.store.tokens import Caller
 from rl_gate.service.store.verdicts import as_json
+from rl_gate.service.workers import jobs
 from rl_gate.verdict import StoredVerdict, Verdict
 
 _HISTORY = 10
@@ -104,11 +105,11 @@ async def report_page(
     await service.latest(run, None)
     view, is_behind = await run_in_threadpool(_look_up, service, caller, run, verdict_id)
     if is_behind:
-        preview = await service.inspect(run, "preview")
+        preview = await service.inspect(run, jobs.preview)
         links = view.links._replace(has_samples=view.links.has_samples or not _is_of_a_log(preview))
         view = view._replace(preview=preview, links=links)
     view = await _with_all_checkpoints(service, view)
-    return HTMLResponse(await service.workers.painter.call(__name__, "paint", view, visitor_of(request)))
+    return HTMLResponse(await service.workers.renderer.call(render, view, visitor_of(request)))
 
 
 async def _with_all_checkpoints(service: Service, view: RunView) -> RunView:
@@ -116,7 +117,7 @@ async def _with_all_checkpoints(service: Service, view: RunView) -> RunView:
     shown = view.verdict or view.preview
     if shown is None or view.basis is None or len(shown.saved.checkpoints) == shown.saved.total:
         return view
-    judge_all = partial(service.inspect, view.links.run, "checkpoints", view.baseline.name, _CHECKPOINTS)
+    judge_all = partial(service.inspect, view.links.run, jobs.checkpoints, view.baseline.name, _CHECKPOINTS)
     if (saved := await service.recent.get(view.basis, judge_all, _CHECKPOINTS_SECONDS)) is None:
         return view
     if view.verdict is None:
@@ -171,7 +172,7 @@ def _why_set_aside(row: Row[Any], latest: Row[Any]) -> str | None:
         return None if row.subject == Subject.RUN else on_one
     if row.is_replaced:
         return "This is an earlier verdict. The server has since judged the run again by itself."
-    if row.subject == Subject.STRANGER:
+    if row.subject == Subject.UNRECORDED:
         return "This verdict is about files that the run did not record. It says nothing of the run."
     if row.subject == Subject.CHECKPOINT:
         return f"This verdict is about one checkpoint, of version {row.judged_version}, and not about the run's end."
@@ -199,7 +200,7 @@ def _gate_of(row: Row[Any]) -> Gate:
     return Gate(state_of(row), f"?verdict_id={row.id}", row.judged_version)
 
 
-def paint(view: RunView, visitor: Visitor) -> str:
+def render(view: RunView, visitor: Visitor) -> str:
     """Runs in the worker process that draws."""
     verdict, preview = view.verdict and advice.for_its_reader(view.verdict, view.baseline.to_beat), view.preview
     links = partial(chart_links, view.links.run, has_samples=view.links.has_samples)

@@ -144,7 +144,7 @@ def entries_of(service: Service, caller: Caller, page: Page, latest: Row[Any], s
     for row in page.rows:
         is_latest = row.id == latest.id
         own = State(row.verdict, "superseded" if row.verdict == "pass" else row.verdict)
-        is_stranger = row.subject == Subject.STRANGER
+        is_stranger = row.subject == Subject.UNRECORDED
         entries.append(
             Entry(
                 row.id,

@@ -15,6 +15,7 @@ from rl_gate.service.routes.declaration import ABSENT, GuardedRoute, Run, RunUid
 from rl_gate.service.state import service_of
 from rl_gate.service.store.amendments import export_to_waive, status_to_waive
 from rl_gate.service.store.tables import now
+from rl_gate.service.workers import jobs
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import shorten
 
@@ -83,10 +84,10 @@ async def add_waiver(request: Request, run: Run) -> models.StoredWaiver:
     seen = await run_in_threadpool(service.verdicts.last_seen, run)
     waiver = waiver.model_copy(update={"checkpoint": waiver.checkpoint or export_to_waive(seen, waiver.check)})
     if waiver.status is None:
-        seen = seen or [await service.inspect(run, "preview")]
+        seen = seen or [await service.inspect(run, jobs.preview)]
         own = (check for verdict in seen for check in verdict.checks if check.id == waiver.check)
         waiver = waiver.model_copy(update={"status": status_to_waive(own)})
-    await run_in_threadpool(service.amendments.add_waiver, waiver, uid, await service.inspect(run, "training"))
+    await run_in_threadpool(service.amendments.add_waiver, waiver, uid, await service.inspect(run, jobs.training))
     return _stored(waiver, now())
 
 

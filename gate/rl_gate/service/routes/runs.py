@@ -34,6 +34,7 @@ from rl_gate.service.routes.declaration import (
 from rl_gate.service.state import service_of
 from rl_gate.service.store.listing import Paging
 from rl_gate.service.store.standing import standing_of
+from rl_gate.service.workers import jobs
 from rl_gate.verdict import DIGEST_PATTERN, CheckpointList, TaskList, Versions
 from rl_gate_tape.events import Split
 
@@ -106,28 +107,25 @@ async def list_tasks(
     limit: Annotated[int, Query(ge=1, le=100_000, description="The most tasks to list.")] = DEFAULT_TASKS,
 ) -> TaskList:
     """What `rl-gate tasks --json` gives."""
-    listed: TaskList = await service_of(request).inspect(run, "tasks", domain, limit)
-    return listed
+    return await service_of(request).inspect(run, jobs.tasks, domain, limit)
 
 
 @router.get("/v1/runs/{run}/checkpoints", **needs("read", 404))
 async def list_checkpoints(request: Request, run: Run) -> CheckpointList:
     """What `rl-gate checkpoints --json` gives."""
-    listed: CheckpointList = await service_of(request).inspect(run, "checkpoints")
-    return listed
+    return await service_of(request).inspect(run, jobs.checkpoints)
 
 
 @router.get("/v1/runs/{run}/checkpoints/{digest}/versions", **needs("read", 404))
 async def read_versions(request: Request, run: Run, digest: Annotated[str, Path(pattern=DIGEST_PATTERN)]) -> Versions:
     """The hashes of the published weights, which `rl-gate status` compares with the files."""
-    found: Versions = await service_of(request).inspect(run, "versions", digest)
-    return found
+    return await service_of(request).inspect(run, jobs.versions, digest)
 
 
 @router.delete("/v1/runs/{run}", status_code=204, **needs("delete", 404))
 async def delete_run(request: Request, run: Run) -> None:
     """Delete the run for good, with its tape, verdicts, audits, benchmark results and waivers."""
     service = service_of(request)
-    if await run_in_threadpool(service.shown.of_unknown_models):
-        await service.with_scan(run, "name_models")
+    if await run_in_threadpool(service.known_faults.of_unknown_models):
+        await service.with_scan(run, jobs.name_models)
     await run_in_threadpool(service.pushes.delete_run, run)

@@ -17,6 +17,7 @@ from rl_gate.service.state import Service, service_of
 from rl_gate.service.store.refused_uploads import Ends
 from rl_gate.service.store.tapes import Tapes
 from rl_gate.service.store.text_scope import may_hold_text
+from rl_gate.service.workers import jobs
 from rl_gate_tape.framing import sha256
 
 _NDJSON = "application/x-ndjson"
@@ -104,7 +105,7 @@ async def end_push(request: Request, run: Run, push: PushId, uid: RunUid = ABSEN
     if end.refused or not end.sent:
         sizes = {} if await _is_another_run(service, run, end.beginnings) else end.sizes
         await run_in_threadpool(service.pushes.withdraw, run, push, is_refused=end.refused, sizes=sizes)
-    elif end.imported and not await service.with_scan(run, "accept_import", run, end.imported):
+    elif end.imported and not await service.with_scan(run, jobs.accept_import, run, end.imported):
         await run_in_threadpool(service.pushes.withdraw, run, push, is_refused=True)
         raise Refusal(
             409,
@@ -147,7 +148,7 @@ def _download(tapes: Tapes, state: Row[Any], after: int) -> Iterator[bytes]:
 
 async def _is_another_run(service: Service, run: str, beginnings: list[models.Beginning]) -> bool:
     new = await run_in_threadpool(_not_yet_stored, service, run, beginnings)
-    return bool(new and await service.with_scan(run, "has_begun", run, new))
+    return bool(new and await service.with_scan(run, jobs.has_begun, run, new))
 
 
 def _not_yet_stored(service: Service, run: str, beginnings: list[models.Beginning]) -> list[tuple[int, int]]:

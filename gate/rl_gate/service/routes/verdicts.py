@@ -27,6 +27,7 @@ from rl_gate.service.state import service_of
 from rl_gate.service.store.listing import Paging
 from rl_gate.service.store.standing import standing_of
 from rl_gate.service.store.verdicts import as_json, foreign_baseline
+from rl_gate.service.workers import jobs
 from rl_gate.verdict import DIGEST_PATTERN, CurrentVerdict, StoredVerdict
 from rl_gate_tape.framing import sha256
 
@@ -60,7 +61,7 @@ async def judge_run(
     if is_broken:
         if asked.checkpoint is None:
             raise Refusal(409, "Weights-Broken needs the checkpoint that it is about.")
-        await run_in_threadpool(service.shown.report_broken, asked.checkpoint, caller)
+        await run_in_threadpool(service.known_faults.report_broken, asked.checkpoint, caller)
     has_shown_more = bool(is_broken)
     try:
         if asked.baseline and not await run_in_threadpool(service.verdicts.may_compare, caller, run, asked.baseline):
@@ -111,7 +112,7 @@ async def read_attestation(request: Request, run: Run, checkpoint: Checkpoint = 
         raise Refusal(412, standing.reason)
     if len(digests := [checkpoint] if checkpoint else row.checkpoints.split()) != 1:
         raise Refusal(412, f"The verdict covers {len(digests)} checkpoints, and an attestation is for one. Name it.")
-    verdict, files = await service.inspect(run, "vouch", digests[0], row.baseline)
+    verdict, files = await service.inspect(run, jobs.vouch, digests[0], row.baseline)
     row_now = await service.stored(run, checkpoint)
     if (reason := standing_of(row_now).reason) or row_now.uid != row.uid or row_now.size != row.size:
         raise Refusal(412, reason or "The run changed while it was being signed. Ask again.")
@@ -149,5 +150,5 @@ def read_verdict(request: Request, id: Annotated[int, Path(ge=1, le=MAX_NUMBER)]
 @router.delete("/v1/broken-weights/{digest}", status_code=204, **needs("delete", 404))
 def withdraw_broken_weights(request: Request, digest: Annotated[str, Path(pattern=DIGEST_PATTERN)]) -> None:
     """Take back a mistaken report of broken weights. Judge their runs again afterwards."""
-    if not service_of(request).shown.withdraw_report(digest, caller_of(request)):
+    if not service_of(request).known_faults.withdraw_report(digest, caller_of(request)):
         raise Refusal(404, "These weights were not reported as broken for the runs of this token.")

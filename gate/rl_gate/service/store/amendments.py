@@ -81,12 +81,12 @@ class Amendments:
 
 
 def tie_waivers(connection: Connection, run: str, training: str | None) -> None:
-    """One that was added before any sample, or by an earlier release, is for the first training that is judged."""
+    """Tie to this training the waivers that have none: those added before any sample, or by an earlier release."""
     connection.execute(update(waivers).filter_by(run=run, training=None).values(training=training))
 
 
 def status_to_waive(seen: Iterable[CheckResult]) -> str | None:
-    """Where its author may have seen either status, the milder. None if the check did not block."""
+    """The status that a new waiver covers: the milder, if both were seen. None if the check did not block."""
     statuses = {(result.waiver or result).status for result in seen}
     return next((each for each in ("inconclusive", "fail") if each in statuses), None)
 

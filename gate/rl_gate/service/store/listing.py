@@ -12,7 +12,6 @@ from rl_gate.service.store.tokens import Caller
 from rl_gate.service.store.verdicts import RUNS_WITH_LATEST
 
 _BRIEF = [column for column in verdicts.c if column.name not in ("body", "rests_on")]
-_OF_A_RUN = runs.c.name, runs.c.size, runs.c.uid, runs.c.updated_at, runs.c.created_at.label("began_at")
 _Conditions = list[ColumnElement[bool]]
 
 

@@ -116,7 +116,7 @@ def take_back(connection: Connection, run: str, push: str | None = None) -> bool
 
 
 def make_good_by_a_push(connection: Connection, run: str, sizes: Mapping[str, int]) -> None:
-    """Batches and pushes whose events or files are known still wait for those, and other uploads for their like."""
+    """Clear the refused batches and pushes that wait for no particular event, and whose file, if any, has come."""
     waiting = select(refused_uploads).where(_own.run == run, _own.kind.not_in(_NOUNS), _own.mark.is_(None))
     done = [row.id for row in connection.execute(waiting) if row.file is None or sizes.get(row.file, -1) >= row.size]
     if done:

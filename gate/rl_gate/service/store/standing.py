@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Row, Text, and_, bindparam, case, func, literal_column, or_, select
 
 from rl_gate.policy.waivers import today
-from rl_gate.service.store import shown
+from rl_gate.service.store import known_faults
 from rl_gate.service.store.policies import Policies
 from rl_gate.service.store.pushes import PUSH_AGAIN, UNFINISHED, is_incomplete
 from rl_gate.service.store.refused_uploads import why_refused
@@ -96,7 +96,7 @@ class Rule:
         }
         outdated: _Obstacles = {
             "other_release": verdict.judge_version != VERSION,
-            "more_shown": shown.has_more(is_sqlite=is_sqlite),
+            "more_shown": known_faults.changed_since_verdict(is_sqlite=is_sqlite),
         }
         # In the order in which they are given as the reason.
         common: _Obstacles = {

@@ -26,9 +26,9 @@ _SERIAL = BigInteger().with_variant(Integer, "sqlite")
 
 
 class Subject(IntEnum):
-    """What a verdict is about. A run stands on its newest verdict of the highest kind, and never on a stranger."""
+    """What a verdict is about. A run stands on its newest verdict of the highest kind above UNRECORDED."""
 
-    STRANGER = 0  # files that the run did not record
+    UNRECORDED = 0  # files that the run did not record
     CHECKPOINT = 1  # one checkpoint, such as an earlier one
     RUN = 2  # its last version
 
@@ -135,7 +135,7 @@ settled = Table(
     Column("id", _SERIAL, primary_key=True),
     *(Column(name, Text, nullable=False) for name in ("check_id", "uid", "runs")),  # `runs` is a pattern
     Column("version", BigInteger, nullable=False),
-    Column("model", Text, nullable=False),  # see `shown.model_key`
+    Column("model", Text, nullable=False),  # see `known_faults.model_key`
     Column("topic", Text, nullable=False, server_default=""),  # see `Outcome.topic`
     Column("failure", Text),  # in words; null for a pass
     Index("settled_by_model", "model"),

@@ -69,11 +69,9 @@ class Tokens:
     def holder_of(self, token: str) -> Caller | None:
         """None if the token is unknown or revoked. Nothing is cached, so revoking takes effect at once."""
         found = self._database.row(_HOLDER, sha256=_hashed(token))
-        return (
-            None
-            if found is None
-            else Caller(found.name, found.scopes.split(), None if found.runs is None else found.runs.split())
-        )
+        if found is None:
+            return None
+        return Caller(found.name, found.scopes.split(), None if found.runs is None else found.runs.split())
 
     def any_defined(self) -> bool:
         return self._database.row(_ANY) is not None

@@ -8,7 +8,7 @@ import orjson
 from sqlalchemy import Connection, Row, bindparam, func, insert, or_, select, update
 
 from rl_gate.service.refusals import Refusal
-from rl_gate.service.store import shown
+from rl_gate.service.store import known_faults
 from rl_gate.service.store.amendments import tie_waivers
 from rl_gate.service.store.database import Database
 from rl_gate.service.store.policies import Policies
@@ -25,7 +25,7 @@ _KEPT_BRIEFS = 10_000
 _own = verdicts.alias("own")
 _of_the_run = (
     select(_own.c.id)
-    .where(_own.c.run == runs.c.name, _own.c.subject > int(Subject.STRANGER), ~_own.c.is_replaced)
+    .where(_own.c.run == runs.c.name, _own.c.subject > int(Subject.UNRECORDED), ~_own.c.is_replaced)
     .order_by(_own.c.subject.desc(), _own.c.id.desc())
     .limit(1)
     .correlate(runs)
@@ -59,7 +59,7 @@ class Judged(NamedTuple):
     columns: dict[str, Any]
     uid: str
     scanned_bytes: int
-    settled: shown.Settled
+    settled: known_faults.Settled
     training: str | None = None  # where the training that was judged begins
 
 
@@ -101,8 +101,8 @@ class Verdicts:
                 if not connection.execute(select(verdicts.c.id).filter_by(run=run, **seen).limit(1)).first():
                     raise foreign_baseline(caller)  # A tape has grown since `may_compare` was asked.
             tie_waivers(connection, run, judged.training)
-            shown.settle(
-                connection, columns, judged.uid, judged.settled, shown.patterns_of(caller) if caller else [run]
+            known_faults.settle(
+                connection, columns, judged.uid, judged.settled, known_faults.patterns_of(caller) if caller else [run]
             )
             if columns["subject"] == Subject.RUN and columns["verdict"] == "pass" and (columns["asked"] or replaces):
                 standing = connection.execute(self._latest, {"run": run}).one()
@@ -122,7 +122,7 @@ class Verdicts:
         return self._database.row(self._by_id, id=verdict_id)
 
     def _brief(self, verdict_id: int, created_at: str) -> Brief:
-        """With its time, as a database that was restored gives an id out again."""
+        """The time is part of the cache's key, as a restored database gives an id out again."""
         stored = select(verdicts.c.body, verdicts.c.judge_version).filter_by(id=verdict_id, created_at=created_at)
         found = self._database.row(stored)  # None if it was deleted just now.
         body = orjson.loads(without_quotes(found.body, found.judge_version)) if found else {"policy": {}, "checks": []}
@@ -138,7 +138,7 @@ class Verdicts:
     def of_checkpoints(self, run: str) -> dict[str, Row[Any]]:
         """By digest, what `latest` gives for each checkpoint that a verdict is about."""
         named = select(verdicts.c.asked, verdicts.c.checkpoints).where(
-            verdicts.c.run == run, verdicts.c.subject > int(Subject.STRANGER), ~verdicts.c.is_replaced
+            verdicts.c.run == run, verdicts.c.subject > int(Subject.UNRECORDED), ~verdicts.c.is_replaced
         )
         digests = {each for row in self._database.rows(named.distinct()) for each in _digests_in(row)}
         rows = {digest: self.latest(run, digest) for digest in digests}
@@ -160,7 +160,7 @@ class Verdicts:
         return found
 
     def last_seen(self, run: str) -> list[Verdict]:
-        """The newest about the run and about each checkpoint, of those that rest on what the very newest does."""
+        """The newest verdict on the run and on each checkpoint, among those with the latest tape and amendments."""
         own, basis = verdicts.c.run == run, (verdicts.c.tape_size, verdicts.c.amendments)
         if (newest := self._database.row(select(*basis).where(own).order_by(verdicts.c.id.desc()).limit(1))) is None:
             return []

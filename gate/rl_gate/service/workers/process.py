@@ -6,14 +6,17 @@ import os
 import signal
 import threading
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from importlib import import_module
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 from rl_gate.service.refusals import Refusal
 
 _JUDGES = 2
+
+Given = ParamSpec("Given")
+Found = TypeVar("Found")
 
 
 class Worker:
@@ -23,13 +26,12 @@ class Worker:
         self._niceness = niceness
         self._pool: ProcessPoolExecutor | None = None
 
-    async def call(self, module: str, function: str, *arguments: Any) -> Any:
-        """The function is given by name, so that the server itself never loads matplotlib."""
+    async def call(self, function: Callable[Given, Found], *arguments: Given.args, **named: Given.kwargs) -> Found:
         for _attempt in range(2):
             context = multiprocessing.get_context("spawn")
             pool = self._pool = self._pool or ProcessPoolExecutor(1, context, _prepare, (self._niceness,))
             try:
-                return await asyncio.wrap_future(pool.submit(_call, module, function, arguments))
+                return await asyncio.wrap_future(pool.submit(function, *arguments, **named))
             except BrokenProcessPool:
                 if self._pool is pool:
                     self._pool = None
@@ -45,19 +47,15 @@ class Workers:
 
     def __init__(self) -> None:
         self._judges = [Worker() for _ in range(_JUDGES)]
-        self.searcher, self.painter = Worker(niceness=10), Worker()
+        self.searcher, self.renderer = Worker(niceness=10), Worker()
 
     def judge_of(self, run: str) -> Worker:
         """A run always goes to the one that holds its scan."""
         return self._judges[zlib.crc32(run.encode()) % _JUDGES]
 
     def stop(self) -> None:
-        for worker in (self.painter, self.searcher, *self._judges):
+        for worker in (self.renderer, self.searcher, *self._judges):
             worker.stop()
-
-
-def _call(module: str, function: str, arguments: tuple[Any, ...]) -> Any:
-    return getattr(import_module(module), function)(*arguments)
 
 
 def _prepare(niceness: int) -> None:

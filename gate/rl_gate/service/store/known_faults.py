@@ -1,7 +1,7 @@
-"""What has been shown, and counts in every later verdict: broken weights, and the failures that checks have remembered.
+"""Faults that count in every later verdict: weights that were reported broken, and failures that checks remember.
 
-Both belong to the model, so neither a delete nor another run's name ends them. Both count only for the runs that the
-token which showed them may see, so one team cannot shut another's gate.
+They belong to the model, so deleting the run or pushing it under another name does not clear them. They count only for
+runs that the reporting token may see, so one team cannot block another's.
 """
 
 import hashlib
@@ -39,7 +39,7 @@ def model_key(run: Evidence, version: int) -> str:
     return digest.hexdigest()
 
 
-def has_more(*, is_sqlite: bool) -> ColumnElement[bool]:
+def changed_since_verdict(*, is_sqlite: bool) -> ColumnElement[bool]:
     """Whether a verdict counts other failures than stand now, or takes weights for sound that are broken."""
     failure = _failure_stands(verdicts.c.run, runs.c.uid, is_sqlite=is_sqlite), settled.c.model == verdicts.c.model
     differences = (
@@ -68,7 +68,7 @@ def _failure_stands(run: ColumnElement[Any], uid: ColumnElement[Any], *, is_sqli
     )
 
 
-class Shown:
+class KnownFaults:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -88,17 +88,21 @@ class Shown:
         return frozenset(row.digest for row in rows if matches(run, row.runs))
 
     def of_unknown_models(self) -> list[tuple[str, str, int]]:
-        """The name, uid and version of each run with a loss from release 0.2. The uid stands in for its model."""
+        """The name, uid and version of each run that lost to its baseline under release 0.2.
+
+        That release stored no `model_key`, so the uid stands in for it.
+        """
         own = select(runs.c.name, runs.c.uid, settled.c.version).join(settled, settled.c.model == runs.c.uid)
         return [(row.name, row.uid, row.version) for row in self._database.rows(own)]
 
     def name_model(self, uid: str, version: int, model: str) -> None:
-        """From now on the loss counts under any name, as that release did not store which runs the token could see.
+        """Give such a loss its `model_key`. It then counts for every token, as release 0.2 did not store the reporter.
 
-        Another run that it judged, on a tape that is no copy, stands on its own verdicts as before.
+        Other runs that 0.2 judged, on a tape of another size, get a pass here, so their own verdicts still decide.
         """
         size = select(runs.c.size).filter_by(uid=uid).correlate(None).scalar_subquery()
-        is_old = exists().where(verdicts.c.run == runs.c.name, verdicts.c.judge_version < "0.3")
+        by_an_old_release = or_(*map(verdicts.c.judge_version.startswith, ("0.1.", "0.2.")))
+        is_old = exists().where(verdicts.c.run == runs.c.name, by_an_old_release)
         lost = {"check_id": BY_ROLE[Role.BASELINE].id, "version": version, "model": model, "runs": "*"}
         with self._database.writing() as connection:
             if connection.execute(update(settled).filter_by(model=uid, version=version).values(lost)).rowcount:
@@ -117,7 +121,7 @@ class Shown:
 
 
 def settle(connection: Connection, columns: dict[str, Any], uid: str, failures: Settled, reach: Sequence[str]) -> None:
-    """Keep what the verdict with these columns settled."""
+    """Store the failures and passes of the verdict with these columns. They count for the patterns in `reach`."""
     own = {"uid": uid, "version": columns["judged_version"], "model": columns["model"]}
     for (check_id, topic), failure in failures.items():
         key = own | {"check_id": check_id, "topic": topic}

@@ -5,7 +5,7 @@ import secrets
 import numpy as np
 import pytest
 
-from rl_gate.service.store.shown import model_key
+from rl_gate.service.store.known_faults import model_key
 from service.routes.test_promotion import digest, files, listed, saved, waive
 from support.answers import answered, audit
 from support.runs import Run, evidence_of
