@@ -91,8 +91,20 @@ def test_the_units_that_would_settle_it_give_a_power_of_four_in_five(value):
 
 
 def test_jitter_is_from_the_changes_and_counts_the_largest_as_the_second_largest():
-    expected = Noise(stats.tvar([1, -1, 0, 2, -2]) / 2, 4 * 2 / 3, 1, 2)
-    assert noise_of(np.cumsum([0, 1, -1, 0, 2, -50.0])) == pytest.approx(expected)
+    usual = [1, -1] * 10 + [0, 0]
+    expected = stats.tvar([*usual, 2, -2]) / 2, 23 * 2 / 3, 1, 2
+    assert tuple(noise_of(np.cumsum([0, *usual, 2, -50.0]))) == pytest.approx(expected)
+
+
+def test_a_short_runs_jitter_is_from_its_second_differences():
+    expected = np.mean(np.square([-2, 1, 2, -4])) / 6, 5 / 2, 1, 2
+    assert tuple(noise_of(np.cumsum([0, 1, -1, 0, 2, -50.0]))) == pytest.approx(expected)
+
+
+def test_the_end_of_a_short_run_does_not_widen_the_bounds_of_its_fall():
+    start = noisy([100], 14, 3)
+    even, ragged = (final_fall(series_of([*start, *end]), Limits()).change for end in ([20] * 6, [20, 35, 5] * 2))
+    assert ragged.working == even.working
 
 
 @pytest.mark.parametrize(("point", "used"), [(5, 200), (250, 250)])
@@ -423,6 +435,13 @@ def test_it_takes_two_means_to_compare_and_six_to_show_their_noise():
 def test_more_means_show_their_own_noise(swing, variance):
     evals = in_a_log(0.5 + swing * np.array([0, -0.5, *[0.5, -0.5] * 3]))
     assert evals.series.noise.jitter == pytest.approx(variance)
+
+
+@pytest.mark.parametrize("unit", [1, 0.01, 7])
+def test_evenly_spaced_means_are_judged_alike_in_any_unit(unit):
+    means = unit * np.arange(50, 74, 4)
+    assert in_a_log(means).since_the_first(ALPHA).low > 0
+    assert in_a_log(means[::-1]).below_the_first(Limits())
 
 
 def test_a_logs_gain_pools_the_last_third_of_its_evals():

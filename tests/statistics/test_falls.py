@@ -6,7 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rl_gate.statistics.falls import Limits, chance_of_a_streak, final_fall, onset, passing_fall, wipeout
+from rl_gate.statistics.falls import (
+    Limits,
+    chance_of_a_streak,
+    fall_at_the_end,
+    final_fall,
+    onset,
+    passing_fall,
+    wipeout,
+)
 from rl_gate.statistics.gains import gain_of
 from rl_gate.statistics.noise import Noise
 from rl_gate.statistics.series import Series
@@ -65,7 +73,7 @@ def test_one_last_point_must_be_a_crash(last, expected):
     assert has_fallen(np.append(noisy([500], 120, 2), last)) == expected
 
 
-@pytest.mark.parametrize("points", [20, 40, 60, 300])
+@pytest.mark.parametrize("points", [14, 20, 40, 60, 300])
 def test_a_clean_rise_and_fall_is_not_taken_for_slow_noise(points):
     assert all(has_fallen(through([300, 500, 280], 3, seed, points)) for seed in range(10))
 
@@ -165,6 +173,22 @@ def test_slow_noise_does_not_hide_a_fall_that_is_far_larger(correlation):
 def test_the_turns_of_a_short_log_do_not_hide_a_crash(start):
     rest = 0.08 + 0.08 * np.sin(np.arange(40 - len(start)) / 2)
     assert has_fallen([*start, *rest])
+
+
+def test_a_steep_rise_and_fall_in_twelve_rows_is_no_noise():
+    assert all(has_fallen(through([0.2, 0.8, 0.3], 0.02, seed, 12)) for seed in range(10))
+
+
+def test_the_turns_of_a_short_verl_run_are_not_the_luck_of_its_rounds():
+    """From a real run: how many of each group's 8 answers were whole."""
+    rounds = "02212202 11131401 12020111 03110210 20331313 45642633 76566758 67455577 "
+    rounds += "33523843 56525331 32414214 03335210 02275632 21513622 18115104 84174255"
+    whole = series_of([[int(group) / 8 for group in each] for each in rounds.split()], 0.0)
+    assert fall_at_the_end(whole, 0.1, Limits().errors, across=0.5).began == 8
+
+
+def test_a_log_that_repeats_its_values_can_still_fall():
+    assert all(has_fallen(np.repeat(noisy([0.8, 0.3], [15, 5], 0.05, seed), 5)) for seed in range(10))
 
 
 def test_a_start_above_zero_is_no_floor_for_a_curve_that_swings_around_it():

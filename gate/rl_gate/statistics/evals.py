@@ -11,11 +11,13 @@ from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import Estimate, Sides, difference, t_quantile
 from rl_gate.statistics.falls import Fall, Limits, fall_at_the_end, size_of
-from rl_gate.statistics.noise import Noise, changes_of
+from rl_gate.statistics.noise import Noise, changes_of, noise_of_changes
 from rl_gate.statistics.series import Series
 from rl_gate.statistics.thresholds import (
     ALPHA,
     ANY_EVAL,
+    ENOUGH_EVALS,
+    FAR_NOISIER,
     FEW_LOST,
     MIN_UNITS,
     NEXT_TO_NOTHING,
@@ -47,7 +49,8 @@ class Evals:
         versions, positions = np.array([(each.version, each.position) for each, _ in scored]).T
         error, degrees = np.median([sides.error for *_, sides in earlier], axis=0).tolist()
         # A simulator's policy swings from one eval to the next, which many evals show and the episodes of one do not.
-        pairs = [sides for *_, sides in earlier if sides.paired or len(means) < WINDOWS or last.cohort.grouped]
+        by_its_swings = newest.tasks is None and len(means) >= WINDOWS and not last.cohort.grouped
+        pairs = [] if by_its_swings else [sides for *_, sides in earlier]
         noise = Noise(error**2 / 2, degrees) if pairs else _noise_of_means(means)
         return cls(Series(Curve.of(means, "eval", versions, positions), noise, bottom), scored, pairs)
 
@@ -99,9 +102,8 @@ class Evals:
         if self.pairs:
             evidence = f"from {series.in_words(at, at + 1)} to {series.in_words(count - 1, count)}"
             return difference(self.pairs[at], alpha).resting_on(evidence)
-        if shows_its_noise(series.curve) and (changes := np.diff(series.curve.values[1:])).std():
-            # No change is set aside as a fall here. Neighbouring ones overlap, so each is worth two thirds.
-            series = replace(series, known_noise=Noise(float(changes.var(ddof=1)) / 2, (len(changes) - 1) * 2 / 3))
+        if shows_its_noise(series.curve) and (changes := np.diff(series.curve.values[1:])).any():
+            series = replace(series, known_noise=noise_of_changes(changes))  # No change is set aside as a fall here.
         # A mean alone says little, so the last third are pooled, unless the newest is off their level.
         late, newest = (count - series.third, count), (count - 1, count)
         return series.change((at, at + 1), newest if series.change(late, newest, ALPHA).side_of(0) else late, alpha)
@@ -119,20 +121,20 @@ def _noise_of_means(means: Array) -> Noise:
     top, middle = 1 if means.max() <= 1 else 100, (means.max() + means.min()) / 2
     if means.min() >= 0 and top * NEXT_TO_NOTHING * (top > 1) < means.max() <= top:
         small = Noise(middle * (top - middle) / SMALL_EVAL, math.inf)
-    else:  # It is no pass rate, out of 1 or 100, so this is a guess: one of three quarters at its largest.
-        small = Noise((means**2).max() / 3 / SMALL_EVAL, MIN_UNITS)
-    if len(means) - 2 < MIN_UNITS:
-        return small
+    else:  # It is no pass rate, out of 1 or 100, so this is a rough guess: one of three quarters at its largest.
+        small = Noise((means**2).max() / 3 / SMALL_EVAL, min(max(len(means), MIN_UNITS), ENOUGH_EVALS))
     # Most of a gain often comes before the second eval, and that is no noise.
-    shown = Noise(float(changes_of(means[1:]).var(ddof=1)) / 2, len(means) - 3)
-    if not shown.jitter or shown.jitter > 2 * small.jitter:
-        return shown if shown.jitter else small
+    if len(means) < ENOUGH_EVALS or not (changes := changes_of(means[1:])).any():
+        return small
+    shown = Noise(float(changes.var(ddof=1)) / 2, len(changes) - 1)
+    # Roll's estimate of the variance: the next change undoes noise, but neither a climb nor a fall.
+    if -float(changes[1:] @ changes[:-1]) / (len(changes) - 1) > FAR_NOISIER * small.jitter:
+        return shown
     return min(shown, small, key=lambda it: t_quantile(it.degrees, RARE) ** 2 * it.jitter)
 
 
 def shows_its_noise(means: Curve) -> bool:
-    """Whether there are enough changes between evals, after the first."""
-    return len(means) - 2 >= MIN_UNITS
+    return len(means) >= ENOUGH_EVALS
 
 
 def shared(before: Scores, after: Scores) -> Sides | None:

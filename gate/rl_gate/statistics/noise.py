@@ -39,21 +39,30 @@ def changes_of(values: Array) -> Array:
     return clipped
 
 
+def noise_of_changes(changes: Array) -> Noise:
+    """Neighbouring changes overlap, so each is worth two thirds."""
+    return Noise(float(changes.var(ddof=1)) / 2, (len(changes) - 1) * 2 / 3)
+
+
 def noise_of(values: Array, longest_memory: float = 1) -> Noise:
-    """From the changes between neighbours, which the run's own course hardly affects."""
+    """From the changes between neighbours, which a long run's own course hardly affects."""
     changes, memory = changes_of(values), 1.0
-    if longest_memory > 1 and len(values) >= SHORT_RUN and (shared := _shared_by_changes(changes)):
+    fluke = float(np.abs(changes).max())
+    if len(values) < SHORT_RUN:
+        # A short one climbs and falls steeply. Second differences leave that out, and have 6 times the variance.
+        return Noise(float((np.diff(changes) ** 2).mean()) / 6, len(changes) / 2, memory, fluke)
+    if longest_memory > 1 and (shared := _shared_by_changes(changes)):
         # The first estimate is rough, and the second takes real turns for noise, so the lower one counts.
         shared = min(shared, _shared_by_scatter(values, min(math.ceil(longest_memory), len(values) // ENDS)))
         memory = min((1 + shared) / (1 - shared), longest_memory) if shared < 1 else longest_memory
-    # Neighbouring changes overlap, so each is worth two thirds.
-    return Noise(float(changes.var(ddof=1)) / 2, (len(changes) - 1) * 2 / 3, memory, float(np.abs(changes).max()))
+    return noise_of_changes(changes)._replace(memory=memory, fluke=fluke)
 
 
 def _shared_by_changes(changes: Array) -> float:
     """Each change undoes (1 - r)/2 of the one before it. This is r at its upper bound, or 0 unless it stands out."""
-    if not (usual := np.quantile(np.abs(changes), USUAL_CHANGES)):
+    if not changes.any():
         return 0
+    usual = np.quantile(np.abs(changes[changes != 0]), USUAL_CHANGES)  # A log may repeat each value for many rows.
     changes, margin = changes.clip(-usual, usual), STANDS_OUT * math.sqrt(2 / len(changes))
     shared = 1 + 2 * float(changes[1:] @ changes[:-1] / (changes @ changes))
     return shared + margin if shared > margin else 0

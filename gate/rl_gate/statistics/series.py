@@ -81,11 +81,15 @@ class Series:
         """For a gain. It may last longer than for a fall, so that the doubt counts against the run in both."""
         return self.noise_before(len(self), windows=2)
 
+    def _values_before(self, point: int) -> Array:
+        """What came after cannot widen the noise, so a fall cannot hide itself. But a few points show too little."""
+        return self.curve.values[: max(point, len(self) - self.third, WINDOWS)]
+
     def noise_before(self, point: int, windows: int = 1) -> Noise:
-        """What came after cannot widen it, so a fall cannot hide itself. A swing that outlasts `windows` is real."""
+        """A swing that outlasts `windows` is real."""
         if self.known_noise:
             return self.known_noise
-        values = self.curve.values[: max(point, len(self) - self.third, WINDOWS)]
+        values = self._values_before(point)
         # Neighbours in a running mean of m points correlate at 1 - 1/m.
         noise = noise_of(values, 2 * self.span - 1 if self.span else windows * self.window)
         if not self.groups:
@@ -131,7 +135,8 @@ class Series:
         """The bounds are so many standard errors, and what one fluke in the shorter stretch could add."""
         if not self.known_noise:
             # Noise is not even: it grows as a run learns, and the first rows of a running mean are of few episodes.
-            around = self.curve.values[min(before[0], max(before[1] - SHORT_RUN, 0)) : max(before[1], SHORT_RUN)]
+            end = max(before[1], SHORT_RUN)
+            around = self._values_before(after[0])[min(before[0], end - SHORT_RUN) : end]
             noise = noise._replace(jitter=max(noise.jitter, noise_of(around).jitter))
         old, new, lengths = self.mean(*before), self.mean(*after), (before[1] - before[0], after[1] - after[0])
         value, error = new - old if varies(*sorted((old, new))) else 0.0, math.sqrt(sum(map(noise.of_mean, lengths)))

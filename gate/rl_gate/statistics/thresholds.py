@@ -64,6 +64,14 @@ SMALLEST_LOSS = 0.02
 FEW_LOST = 0.1
 # A log does not say how large its eval is. The smallest in common use, AIME, has this many tasks.
 SMALL_EVAL = 30
+# With this many evals, there are MIN_UNITS changes after the first to show their own noise.
+ENOUGH_EVALS = 6
+# The variance that they show is rough, so it overrules a small eval's only if it is this many times as large.
+FAR_NOISIER = 2
+# Of the error rate for a gain, evals have this share. Training, which may stand in for a weak eval, has the rest.
+SHARE_OF_EVALS = 0.75
+# Under `release`, a smaller gain in success is not worth a new model, however sure it is.
+RELEASE_MIN_GAIN = 0.01
 # Over the square of their number, the chance for each pair of evals: about 1% in all. 0.025 would pass a public
 # GRPO run on MATH whose eval went from 56 to 26 and ended at 39 (rasbt's, with a conditional format reward).
 ANY_EVAL = 0.03

@@ -26,14 +26,11 @@ from rl_gate.statistics.evals import at_worst, shared, shows_its_noise
 from rl_gate.statistics.falls import Limits
 from rl_gate.statistics.gains import gain_of
 from rl_gate.statistics.mix import allowing_for_the_shifts
-from rl_gate.statistics.thresholds import ALPHA, FEW_LOST, MIN_UNITS, WINDOWS
+from rl_gate.statistics.thresholds import ALPHA, FEW_LOST, HALF, MIN_UNITS, RELEASE_MIN_GAIN, SHARE_OF_EVALS, WINDOWS
 from rl_gate_tape.text import plural
 
 _WORSE = "The policy got worse. Check the reward's sign and the learning rate."
 _EVALUATE = "Evaluate the first version and this one on the same tasks."
-# A family of tests: a held-out eval, and training, which may stand in for a weak one.
-_OF_EVALS, _OF_TRAINING = 0.75, 0.25
-_RELEASE_MIN_GAIN = 0.01
 
 
 class ImprovedSettings(Settings):
@@ -77,11 +74,11 @@ def improved(judged: Candidate, settings: ImprovedSettings) -> Outcomes:
         return
     # Where benchmarks may show the gain too, they and the tape have half of the error rate each.
     alpha = ALPHA / judged.rivals / (2 if is_against_another_model(judged) else 1)
-    answer = _from_evals(judged, objective, _OF_EVALS * alpha)
+    answer = _from_evals(judged, objective, SHARE_OF_EVALS * alpha)
     if answer is None:
         answer = _from_training(judged, objective, alpha)
     elif not answer.is_final:
-        trained = _from_training(judged, objective, _OF_TRAINING * alpha)
+        trained = _from_training(judged, objective, (1 - SHARE_OF_EVALS) * alpha)
         answer = trained if trained.outcome.kind is Kind.HOLDS else answer
     speaks_against = answer.is_a_veto or answer.outcome.kind is Kind.VIOLATION
     if not speaks_against and (risen := benchmark_gain(judged, settings.terms, ALPHA / 2, settings.min_gain or 0)):
@@ -89,7 +86,7 @@ def improved(judged: Candidate, settings: ImprovedSettings) -> Outcomes:
         return
     least = settings.min_gain
     if least is None and (settings.terms.profile, objective) == ("release", "success"):
-        least = _RELEASE_MIN_GAIN
+        least = RELEASE_MIN_GAIN
     if answer.outcome.kind is Kind.HOLDS and answer.gain and least and answer.gain.value < least:
         remedy = "Train for longer, or lower min_gain in [checks.improved]."
         kind = Kind.VIOLATION if answer.gain.high < least else Kind.UNDECIDED
@@ -148,12 +145,10 @@ def _by_task(judged: Candidate, watched: InEvals, alpha: float) -> _Answer:
         return _Answer(too_few, is_final=is_final)
     evidence = f"from version {first.version} to {last.version}, on {plural(len(both.after), units)}"
     if (plain := difference(both, alpha).resting_on(evidence)).high < 0:
+        message, versions = f"{watched.what} changed by {plain}", (first.version, last.version)
+        finding = in_evals(judged.finding(message, _WORSE, last.position), judged, watched.name, versions)
+        loss, is_a_veto = one(Kind.VIOLATION, message, finding), difference(both, alpha / WINDOWS).high < 0
         # An eval from late in the run may have little left to gain, but training must not outvote a held-out loss.
-        loss = decide_gain(plain, f"{watched.what} changed by {plain}", f"eval {units}s", _WORSE)
-        is_a_veto = difference(both, alpha / WINDOWS).high < 0
-        if loss.kind is Kind.VIOLATION:
-            placed = judged.finding(loss.summary, _WORSE, last.position)
-            loss = replace(loss, findings=[in_evals(placed, judged, watched.name, (first.version, last.version))])
         return _Answer(loss, is_final=is_held_out or is_from_the_start, is_a_veto=is_a_veto)
     gain = difference(worst, alpha).resting_on(evidence + (f", counting {lost:,} lost against it" if lost else ""))
     message = f"{watched.what} changed by {gain}"
@@ -195,7 +190,7 @@ def _from_training(judged: Candidate, objective: str, alpha: float) -> _Answer:
         cause = f"sampling is {sampling}" if curve else f"training has no {in_words(objective)}"
         message = f"{cause}, so only evals can show a gain, and this version has none to compare"
         return _Answer(one(Kind.UNDECIDED, "training cannot show a gain", unplaced(message, _EVALUATE)))
-    if (share := _late_coverage(judged, objective)) < 0.5:
+    if (share := _late_coverage(judged, objective)) < HALF:
         message = (
             f"{in_words(objective)} is null on most of the late samples that would have had it ({percent(1 - share)})"
         )
