@@ -51,6 +51,11 @@ def swings(random):
     return 1 + 0.3 * correlated(random, 0.8, 40)
 
 
+def repeats(random):
+    """As a log that is written more often than its mean changes."""
+    return np.repeat(random.normal(1, 0.3, 20), 5)
+
+
 def phases(random, *skills_and_rounds, **options):
     return np.vstack([groups(random, skill, rounds=rounds, **options) for skill, rounds in skills_and_rounds])
 
@@ -62,7 +67,6 @@ LEVEL = {
     "one task a step": lambda it: groups(it, (1, 1), rounds=200, count=1, size=4, spread=3),
     "5% of groups vary": lambda it: groups(it, (-5, -5), spread=0),
     "a log of 20 rows": lambda it: groups(it, (0, 0), rounds=20).mean(axis=1),
-    "a log that repeats each of 20 values for 5 rows": lambda it: np.repeat(it.normal(0.5, 0.15, 20), 5),
     "300 episodes around 0": lambda it: it.normal(size=300),
     "300 episodes with rare failures": lambda it: it.normal(5, 1, 300) - 10 * (it.random(300) < 0.05),
     "300 episodes, r = 0.9": lambda it: 5 + correlated(it, 0.9),

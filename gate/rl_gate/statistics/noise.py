@@ -63,7 +63,7 @@ def _shared_by_changes(changes: Array) -> float:
     if not changes.any():
         return 0
     usual = np.quantile(np.abs(changes[changes != 0]), USUAL_CHANGES)  # A log may repeat each value for many rows.
-    changes, margin = changes.clip(-usual, usual), STANDS_OUT * math.sqrt(2 / len(changes))
+    changes, margin = changes.clip(-usual, usual) / usual, STANDS_OUT * math.sqrt(2 / len(changes))
     shared = 1 + 2 * float(changes[1:] @ changes[:-1] / (changes @ changes))
     return shared + margin if shared > margin else 0
 
