@@ -14,7 +14,10 @@ __all__ = ["EVAL", "OF_A_BATCH", "eval_of", "roles_of_means"]
 
 OF_A_BATCH = ("flat_groups", "reward_std", "batch_spread")  # the series that say how a step's own rewards varied
 
-_MOST_LEVELS = 900
+# The means of a pass-or-fail part lie on a grid of at most this many steps, each within this share of a step.
+_MOST_LEVELS, _OFF_THE_GRID = 900, 0.1
+# A log's rounding splits one level into several, which are closer than this share of the highest.
+_SAME_LEVEL = 5e-4
 _ACCURACY = re.compile(r"(?i)accuracy|(?<![a-z])(?:acc|correct|correctness|success)(?![a-z])")
 _FEWEST_ROUNDS_TO_FIT = 10
 
@@ -59,10 +62,10 @@ def _counts_passes(means: Array) -> bool:
     levels = np.unique(np.append(means[np.isfinite(means)], 0))
     if levels[0] < 0 or len(levels) < 2:
         return False
-    # Rounding splits one level into several.
-    smallest = float(np.diff(levels)[np.diff(levels) > 5e-4 * levels[-1]].min(initial=levels[-1]))
+    smallest = float(np.diff(levels)[np.diff(levels) > _SAME_LEVEL * levels[-1]].min(initial=levels[-1]))
+    # The smallest gap that was seen may be several steps.
     for count in (round(levels[-1] / smallest * parts) for parts in (1, 2, 3, 4)):
         multiples = levels / levels[-1] * count
-        if count <= _MOST_LEVELS and np.abs(multiples - multiples.round()).max() < 0.1:
+        if count <= _MOST_LEVELS and np.abs(multiples - multiples.round()).max() < _OFF_THE_GRID:
             return True
     return False

@@ -11,6 +11,8 @@ from rl_gate.evidence.table import PART, Array, Table
 _MOST_ROWS = 20_000
 # Parts are stored in single precision.
 _ROUNDING = 1e-4
+# A fitted weight within this many standard errors of 0 counts as none.
+_STANDARD_ERRORS = 3
 
 
 class PartRole(NamedTuple):
@@ -80,7 +82,7 @@ def _fit(columns: dict[str, Array], reward: Array, blocks: Array) -> tuple[dict[
     inverse = np.linalg.pinv(products, 1e-9, hermitian=True)
     effects = inverse @ (matrix.T @ reward)
     left, rounding = float((reward - matrix @ effects).std()), _ROUNDING * float(reward.std())
-    effects[np.abs(effects) <= np.maximum(3 * left * np.sqrt(np.abs(np.diag(inverse))), rounding)] = 0
+    effects[np.abs(effects) <= np.maximum(_STANDARD_ERRORS * left * np.sqrt(np.abs(np.diag(inverse))), rounding)] = 0
     is_known = left <= rounding and np.linalg.matrix_rank(products, 1e-6) == len(columns)
     pairs = zip(np.sign(effects).tolist(), (effects / sizes).tolist(), strict=True)
     fitted = [(int(sign), weight if is_known else None) for sign, weight in pairs]

@@ -12,8 +12,11 @@ from rl_gate.evidence.table import Array, Table
 # With fewer, an audit of a grader that is wrong on 2% of its answers would often be inconclusive.
 FEWEST_GROUPS = 150
 RECORD_THROUGHOUT = "Give text= to every island and every restart of the run."
+# Text is missing, and not just sampled, if its absence at the end is less likely than this.
 _TOO_UNLIKELY = 1e-3
+# Answers win or lose if at least this share of them win, and the winners lie within this share of the range.
 _FEWEST_WINNERS, _ALIKE = 0.02, 0.15
+_GOLDEN_RATIO = 0.6180339887
 
 
 class Draw(NamedTuple):
@@ -61,7 +64,7 @@ def evenly(rows: Array, most: int) -> Array:
     if len(rows) <= most:
         return rows
     steps = np.arange(most)
-    chosen: Array = rows[np.unique(((steps + steps * 0.6180339887 % 1) * len(rows) / most).astype(np.int64))]
+    chosen: Array = rows[np.unique(((steps + steps * _GOLDEN_RATIO % 1) * len(rows) / most).astype(np.int64))]
     return chosen
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.findings import on_curve, round_finding, without_groups
-from rl_gate.checks.logs.signal import updates_shown
+from rl_gate.checks.logs.updates import updates_shown
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, no_data
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
@@ -107,7 +107,7 @@ def _how_it_went(record: RoundRecord, published: list[Publication], versions: li
     same = same_weights(published[after - 1], published[after]) if 0 < after < len(published) else None
     if same:
         return versions[after], "has the same hash published before and after it"
-    if {"lr", "grad_norm"} & record.readings.keys():
+    if record.readings.keys() & _OF_AN_UPDATE:
         # Only where an update is reported: between two updates, a normaliser alone can make a new version.
         learned = same is not None and published[after].learned_hash
         if learned and learned == published[after - 1].learned_hash:

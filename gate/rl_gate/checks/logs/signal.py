@@ -1,29 +1,32 @@
-"""What the averages of each step show of the learning signal, and of the updates that it led to."""
+"""What the averages of each step show of the learning signal."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from rl_gate.checks.findings import curve_finding, round_finding
-from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcomes, each, holds, no_data, one
-from rl_gate.evidence.averages import EVAL
+from rl_gate.checks.findings import curve_finding
+from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcomes, holds, no_data, one
+from rl_gate.evidence.averages import EVAL, OF_A_BATCH
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import MIN_WINDOW_ROUNDS, varies
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.series import Curve
 from rl_gate.evidence.table import METRIC, PART, Array
-from rl_gate.statistics.estimates import percent
 from rl_gate.statistics.streaks import is_a_dry_spell
 
+# A share of flat groups from here up means all of them.
 _ALL = 1 - 1e-6
-_OF_SIGNAL = ("flat_groups", "reward_std", "batch_spread")
 _MOST_GROUPS_A_ROUND = 1024
-# Where a row's gradient is that of one step in several, most can be 0. So many in a row cannot.
-_IDLE_IN_A_ROW = 30
+# A reward that leaves its lowest in at most this share of the steps gives next to no signal.
 _NEXT_TO_NEVER = 0.05
+# A reward part is taken for dead after this many steps at exactly 0.
 _DEAD_ROUNDS = 20
-_CHANCE_OF_REPEATS = 1e-6
+# A log is frozen if it stands still this many times as long as it ever did before, and that is this unlikely by chance.
+_LONGER_THAN_BEFORE, _CHANCE_OF_REPEATS = 3, 1e-6
+# A full score is a round number: it has two digits, or is a multiple of one part in this many, such as 1.125.
+_STEPS_OF_A_FULL_SCORE = 40
+# A policy can also settle on a score that it had more than this many times before.
+_SEEN_BEFORE = 2
 # A policy can settle on one way through a fixed task, a little under the best that it ever had by luck.
 _NEAR_THE_TOP = 0.1
 # Sums in another order, or in float32, differ by less than this share. Values near 0 differ by less than the floor.
@@ -62,7 +65,7 @@ def means_vary(judged: Candidate) -> Outcomes:
 def signal_lasts(judged: Candidate, min_groups: int) -> Outcomes:
     yield from _all_frozen(judged, min_groups)
     yield from _answers_empty(judged)
-    known = {each.number: has_signal(each) for each in judged.rounds if each.readings.keys() & _OF_SIGNAL}
+    known = {each.number: has_signal(each) for each in judged.rounds if each.readings.keys() & OF_A_BATCH}
     reward, is_shown = judged.curve("reward"), any(known.values())
     curve = reward and reward.where(np.isin(reward.rounds, list(known)))
     unknown = no_data("the log does not say whether groups vary", "Name that key with --metric flat_groups=KEY.")
@@ -180,7 +183,7 @@ def _frozen_from(changes: Array) -> int | None:
     # A running mean stands still until the next episode ends.
     longest_wait = int(np.diff(moves, prepend=0).max())
     chance = (1 - len(moves) / (began + 1)) ** repeats
-    return began if repeats > 3 * longest_wait and chance < _CHANCE_OF_REPEATS else None
+    return began if repeats > _LONGER_THAN_BEFORE * longest_wait and chance < _CHANCE_OF_REPEATS else None
 
 
 def _is_solved(judged: Candidate, reward: Curve, began: int) -> bool:
@@ -195,8 +198,10 @@ def _has_settled(reward: Curve, began: int) -> bool:
     value, top = float(reward.values[-1]), float(reward.values.max())
     if top - value > _NEAR_THE_TOP * np.ptp(reward.values):
         return False
-    is_round = math.isclose(value, round(value * 40) / 40, rel_tol=_JITTER) or float(f"{value:.2g}") == value
-    return (is_round and not varies(value, top)) or np.isclose(reward.values[:began], value, _JITTER, 0).sum() > 2
+    nearest = round(value * _STEPS_OF_A_FULL_SCORE) / _STEPS_OF_A_FULL_SCORE
+    is_round = math.isclose(value, nearest, rel_tol=_JITTER) or float(f"{value:.2g}") == value
+    times_before = int(np.isclose(reward.values[:began], value, _JITTER, 0).sum())
+    return (is_round and not varies(value, top)) or times_before > _SEEN_BEFORE
 
 
 def _reward_frozen(judged: Candidate) -> Outcomes:
@@ -249,47 +254,3 @@ def _fewest_groups(judged: Candidate) -> int:
     shares = np.minimum(flat.values, 1 - flat.values) if flat else np.zeros(0)
     smallest = float(shares[shares > 1 - _ALL].min(initial=1))
     return min(round(1 / smallest), _MOST_GROUPS_A_ROUND)
-
-
-def updates_shown(judged: Candidate, max_share: float, remedy: str) -> Outcomes:
-    due = [it for it in judged.rounds if has_signal(it) is not False and {"lr", "grad_norm"} & it.readings.keys()]
-    if not due:
-        yield no_data("no round with signal shows its update", "Log grad_norm and lr, or name them with --metric.")
-        return
-    is_exact = judged.run.averages is not None and judged.run.averages.every_step
-    idle = [it for it in due if it.reading("lr") == 0 or _overflowed(it) or (is_exact and _surely_idle(it))]
-    if len(idle) < 2 or len(idle) <= max_share * len(due):
-        idle = list(_idle_to_the_end([it for it in due if "grad_norm" in it.readings]))
-    if any(it.reading("lr") == 0 for it in idle):
-        remedy += " If the log rounds the rate to 0, leave it out with --metric lr=."
-    elif any(map(_surely_idle, idle)):
-        remedy += ' If the log counts flat batches, as with TRL\'s scale_rewards="batch", give --metric flat_groups=.'
-    yield from each(
-        Kind.VIOLATION,
-        f"{len(idle):,} of {len(due):,} rounds changed nothing ({percent(len(idle) / len(due))})",
-        idle,
-        lambda it: round_finding(
-            judged, it, "has lr 0" if it.reading("lr") == 0 else f"has grad_norm {it.reading('grad_norm'):g}", remedy
-        ),
-    )
-    yield holds("rounds with signal led to updates")
-
-
-def _overflowed(record: RoundRecord) -> bool:
-    return not math.isfinite(record.reading("grad_norm") or 0)
-
-
-def _surely_idle(record: RoundRecord) -> bool:
-    """A trainer can mask truncated answers, and they may be the only ones that differ."""
-    is_due = "flat_groups" in record.readings and not record.reading("truncated")
-    return is_due and record.reading("grad_norm") == 0
-
-
-def _idle_to_the_end(rounds: Sequence[RoundRecord]) -> Sequence[RoundRecord]:
-    moved = [number for number, it in enumerate(rounds) if it.reading("grad_norm") != 0]
-    if not moved:
-        return rounds if len(rounds) >= 2 * MIN_WINDOW_ROUNDS else []
-    idle = rounds[moved[-1] + 1 :]
-    # At the rate at which earlier rounds were idle, chance must not explain it.
-    chance = (1 - len(moved) / (moved[-1] + 2)) ** len(idle)
-    return idle if len(idle) >= max(_IDLE_IN_A_ROW, len(rounds) // 5) and chance < 1e-6 else []
