@@ -66,27 +66,31 @@ def attest(
         "claims": [check.claim for check in verdict.checks if check.claim],
         "not_established": verdict.not_established,
     }
-    statement = {
-        "_type": STATEMENT_TYPE,
-        "subject": [{"name": name, "digest": {"sha256": sha256.lower()}} for name, sha256 in sorted(files.items())],
-        "predicateType": PREDICATE_TYPE,
-        "predicate": {
-            "result": "PASSED",
-            "configuration": [{"name": "policy", "digest": {"sha256": policy.digest.removeprefix("sha256:")}}],
-            "passedTests": [check.id for check in verdict.checks if check.status == "pass"],
-            "warnedTests": [check.id for check in verdict.checks if check.status == "warn"],
-            "failedTests": [],
-            "rlGate": signed,
-        },
-    }
     try:
-        payload = orjson.dumps(statement)
+        payload = orjson.dumps(_statement(verdict, files, signed))
         read_statement(payload)
     except (orjson.JSONEncodeError, Untrusted):
         raise NotSignable(
             "the checkpoint's record holds a name or a hash that cannot be signed. Record it again."
         ) from None
     return seal(payload, key)
+
+
+def _statement(verdict: Verdict, files: Mapping[str, str], signed: dict[str, Any]) -> dict[str, Any]:
+    """The in-toto part, which other tools read."""
+    return {
+        "_type": STATEMENT_TYPE,
+        "subject": [{"name": name, "digest": {"sha256": sha256.lower()}} for name, sha256 in sorted(files.items())],
+        "predicateType": PREDICATE_TYPE,
+        "predicate": {
+            "result": "PASSED",
+            "configuration": [{"name": "policy", "digest": {"sha256": verdict.policy.digest.removeprefix("sha256:")}}],
+            "passedTests": [check.id for check in verdict.checks if check.status == "pass"],
+            "warnedTests": [check.id for check in verdict.checks if check.status == "warn"],
+            "failedTests": [],
+            "rlGate": signed,
+        },
+    }
 
 
 def _vouched_for(verdict: Verdict, files: Mapping[str, str]) -> JudgedCheckpoint:

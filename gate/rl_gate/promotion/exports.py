@@ -71,23 +71,8 @@ def record_export(
     # Writing after a cut line would hide the cut.
     for role in (Role.LINES, Role.SEALS):
         _refuse_if_blocked(run_role(role, Candidate(run), Policy()), "the tape cannot take a record")
-    given = offered(checkpoint, run)
-    assert given is not None and given.weights is not None
-    # An export is how a model gets out of its wrapper.
-    judged = Candidate(run, replace(given, weights=replace(given.weights, wrapper=None)))
-    of_source = run_role(Role.CHECKPOINT, judged, Policy())
-    _refuse_if_blocked(of_source, f"{checkpoint} cannot be the source of an export")
-    made, source = read_checkpoint(export, ()), judged.recorded_checkpoint
-    assert source is not None and made.weights is not None and made.files is not None
-    # A server sees no tensors, so a broken export must not get onto the tape.
-    of_export = result_of_files(tensor_faults(made.weights))
-    _refuse_if_blocked(of_export, f"{export} cannot be recorded")
-    warnings = [
-        f"{path}: {each.summary}"
-        for path, each in ((checkpoint, of_source), (export, of_export))
-        if each.status == "warn"
-    ]
-
+    source, made, warnings = _read_both(checkpoint, export, run)
+    assert made.files is not None
     if base is not None and not weight_files(Path(base)):
         raise InputError(f"{base} holds no weight file. Give --base the local folder of the base model.")
 
@@ -129,6 +114,27 @@ def record_export(
     if compared.evidence and evidence_along(source, run.checkpoints) is None:
         warnings.append(f"{checkpoint} is itself not shown to be faithful, so export-faithful stays inconclusive")
     return Recorded(made.digest, version, tape, True, warnings, compared.evidence, doubts, compared.kept)
+
+
+def _read_both(checkpoint: str, export: str, run: Evidence) -> tuple[Mark[Checkpoint], Offered, list[str]]:
+    """The source's record, the export's files, and the warnings on either. Refuses them if one is broken."""
+    given = offered(checkpoint, run)
+    assert given is not None and given.weights is not None
+    # Names that torch.compile or DDP has prefixed are no fault in a source, as the export is what takes that off.
+    judged = Candidate(run, replace(given, weights=replace(given.weights, wrapper=None)))
+    of_source = run_role(Role.CHECKPOINT, judged, Policy())
+    _refuse_if_blocked(of_source, f"{checkpoint} cannot be the source of an export")
+    made, source = read_checkpoint(export, ()), judged.recorded_checkpoint
+    assert source is not None and made.weights is not None
+    # A server sees no tensors, so a broken export must not get onto the tape.
+    of_export = result_of_files(tensor_faults(made.weights))
+    _refuse_if_blocked(of_export, f"{export} cannot be recorded")
+    warnings = [
+        f"{path}: {each.summary}"
+        for path, each in ((checkpoint, of_source), (export, of_export))
+        if each.status == "warn"
+    ]
+    return source, made, warnings
 
 
 def _compare(
