@@ -226,11 +226,37 @@ def test_samples_that_stop_naming_a_domain_do_not_hide_a_fall():
     assert blocking(replaced(lambda at: 0.15).change({"domain": None}, **CHAT).judge()) == {"no-collapse": "fail"}
 
 
-def test_samples_with_no_domain_that_all_failed_may_be_a_whole_domain():
-    run = three().change({"status": "error"}, policy_version=range(0, 40, 4), group_index=0)
-    assert blocking(run.judge(policy={"checks": {"scorer-health": {"max_run_share": 0.07}}})) == {}
-    check = run.change({"domain": None}, status="error").judge().check("scorer-health")
-    assert check.by_domain == {"(no domain)": "fail"} and "Record the domain" in check.findings[0].remedy
+@pytest.mark.parametrize(
+    "ids", [lambda it: it["task_id"], lambda it: f"task-{it['policy_version']}x{numbered(it)}", None]
+)
+def test_a_few_failed_groups_that_name_no_domain_count_against_the_whole_run(ids):
+    run = three().change({"task_id": ids})
+    run.change({"status": "error", "domain": None}, policy_version=range(0, 40, 8), group_index=range(0, 12, 4))
+    verdict = run.judge(profile="release")
+    assert (blocking(verdict), verdict.check("scorer-health").status) == ({}, "warn")
+    assert statuses(verdict).keys() == {"maths", "code", "chat"}
+
+
+def test_a_small_domain_whose_samples_all_failed_and_name_none_is_known_by_its_ids():
+    run = three(groups=lambda name, at: 1 if name == "chat" else 12)
+    run.change({"task_id": lambda it: f"{it['domain']}/{100 * it['policy_version'] + it['group_index']}"})
+    run.change({"status": "timeout", "domain": None}, **CHAT)
+    assert run.judge().check("scorer-health").by_domain == {"chat/*": "fail"}
+
+
+@pytest.mark.parametrize("domain", [lambda it: it["domain"], None], ids=["domains", "none"])
+@pytest.mark.parametrize(("tasks", "failed", "status"), [(60, 30, "fail"), (60, 5, "warn"), (4, 1, "warn")])
+def test_a_last_eval_fails_if_clearly_too_much_is_unscored(domain, tasks, failed, status):
+    run = three(evals=tasks).change({"status": "timeout"}, split="eval", policy_version=40, group_index=range(failed))
+    assert run.change({"domain": domain}).judge().check("scorer-health").status == status
+
+
+def test_an_eval_with_no_success_counts_towards_a_dead_grader_unless_the_domain_is_rare():
+    def dead(groups, evals):
+        return blocking(three(lambda at: 0, groups=groups, evals=evals).judge(profile="release")).keys()
+
+    assert dead(lambda name, at: 2, 50) == SIGNAL
+    assert not dead(lambda name, at: 2, 0) and not dead(chat_has(2), 50)
 
 
 def numbered(each):
@@ -241,16 +267,14 @@ def numbered_alike(each):
     return each["group_index"] % 60
 
 
-@pytest.mark.parametrize("ids", [lambda it: it["task_id"], numbered, numbered_alike])
 @pytest.mark.parametrize("names", [{"chat": "talk"}, {"chat": "talk", "code": "programs", "maths": "sums"}])
-def test_a_domain_that_is_renamed_in_the_last_eval_is_followed_by_its_tasks(ids, names):
+def test_a_domain_that_is_renamed_in_the_last_eval_is_followed_by_its_tasks(names):
     def renamed(run):
-        run.change({"task_id": ids}, split="eval")
         return run.change({"domain": lambda it: names.get(it["domain"], it["domain"])}, split="eval", policy_version=40)
 
-    check = renamed(forgotten()).judge().check("no-collapse")
-    assert check.by_domain["chat"] == "fail" and "another domain" in check.findings[0].remedy
-    assert blocking(renamed(three(evals=60)).judge()) == {}
+    assert renamed(forgotten()).judge().check("no-collapse").by_domain["chat"] == "fail"
+    verdict = renamed(three(evals=60)).judge(profile="release", require=["improved"])
+    assert (blocking(verdict), statuses(verdict).keys()) == ({}, {"maths", "code", "chat"})
 
 
 @pytest.mark.parametrize("where", [{}, {"group_index": range(120, 170)}], ids=["all", "most"])
@@ -259,10 +283,19 @@ def test_so_is_one_whose_tasks_go_to_another(where):
     assert run.judge().check("no-collapse").by_domain["chat"] == "fail"
 
 
-def test_another_data_set_that_is_numbered_alike_is_no_new_name():
-    run = forgotten().change({"task_id": numbered_alike}, split="eval").drop("rl_round_end", split="eval")
-    run.drop(split="eval", policy_version=40, group_index=range(160, 180))
-    assert blocking(run.change({"domain": "proofs"}, split="eval", policy_version=40, **CHAT).judge()) == {}
+@pytest.mark.parametrize("ids", [numbered, numbered_alike, lambda it: f"q{numbered_alike(it)}"])
+def test_another_data_set_that_is_numbered_alike_is_no_new_name(ids):
+    run = forgotten().change({"task_id": ids}, split="eval")
+    run.change({"domain": "proofs"}, split="eval", policy_version=40, **CHAT)
+    assert blocking(run.judge()) == {}
+    assert run.judge(profile="release").check("scorer-health").by_domain == {"chat": "fail"}
+
+
+@pytest.mark.parametrize(("ids", "status"), [(numbered, "pass"), (lambda it: f"q{numbered(it)}", "fail")])
+def test_a_number_that_another_domain_trained_on_is_held_out(ids, status):
+    run = three(evals=20).change({"task_id": ids}).change({"domain": "benchmark"}, split="eval")
+    run.change({"domain": "maths"}, split="train")
+    assert run.judge(profile="release").check("eval-held-out").status == status
 
 
 def test_evals_that_name_no_domain_are_told_apart_by_their_ids():
@@ -382,6 +415,14 @@ def test_the_table_gives_each_domains_samples_and_scores():
         "status": "pass",
         "scored_on": "eval success",
     }
+
+
+def test_the_table_says_when_a_domain_was_last_trained():
+    run = three(groups=lambda name, at: 4 * (name != "chat" or at < 0.5))
+    assert [each.scored_on for each in run.judge().domains[:2]] == [
+        "training success until round 19",
+        "training success",
+    ]
 
 
 def test_the_table_has_the_status_of_more_domains_than_a_check_lists_findings():

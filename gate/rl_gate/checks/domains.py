@@ -16,7 +16,7 @@ from rl_gate.statistics.estimates import Estimate, share
 from rl_gate.statistics.falls import Fall
 from rl_gate.statistics.mix import rests_on_enough_groups
 from rl_gate.statistics.series import Series
-from rl_gate.statistics.thresholds import ANY_DOMAIN, HARD_DOMAIN, MIN_UNITS, NEXT_TO_NOTHING
+from rl_gate.statistics.thresholds import ANY_DOMAIN, HALF, HARD_DOMAIN, MIN_UNITS, NEXT_TO_NOTHING
 
 MAY_FALL = "If a domain is meant to score so, set may_fall = true in its [domains] table."
 
@@ -72,7 +72,8 @@ def _in_training(own: Candidate, name: str) -> Standing | None:
         return None
     start = curve.last_window_start if curve.is_long_enough else len(curve) // 2
     before, is_current = curve.values[: len(curve) - start] if start else None, _is_late(own, int(curve.rounds[-1]))
-    return Standing(f"training {in_words(name)}", before, curve.values[start:], is_current, int(curve.positions[start]))
+    what = f"training {in_words(name)}{'' if is_current else f' until round {curve.rounds[-1]}'}"
+    return Standing(what, before, curve.values[start:], is_current, int(curve.positions[start]))
 
 
 def _is_late(own: Candidate, number: int) -> bool:
@@ -108,7 +109,22 @@ def too_few_groups(own: Candidate) -> bool:
         return False
     # A log does not count groups. A domain that is drawn in every step has several in each.
     is_in_every_step = curve.unit == "round" and len(curve) >= len(own.whole.curve("reward") or ())
-    return len(curve) * (MIN_UNITS if is_in_every_step else 1) < groups_to_expect_a_success(own)
+    groups: float = len(curve) * (MIN_UNITS if is_in_every_step else 1)
+    if own.scored.size and not is_rare(own):
+        # Evals in which it scored nothing either count as so many groups of training's size.
+        silent = (each for each in own.evals if (scores := each.scores("reward")) and not scores.values.any())
+        groups *= 1 + sum(each.cohort.size for each in silent) / own.scored.size
+    return groups < groups_to_expect_a_success(own)
+
+
+def is_rare(own: Candidate) -> bool:
+    """Whether a domain is drawn less than half as often as that of the average group."""
+    return len(own.slice.series.curve("reward") or ()) < HALF * own.run.derived(_usual_size)
+
+
+def _usual_size(run: Evidence) -> float:
+    sizes = np.array([len(each.series.curve("reward") or ()) for each in run.whole.domains.values()])
+    return float(sizes @ sizes / max(sizes.sum(), 1))
 
 
 def is_solved(own: Candidate, start: int = 0) -> bool:

@@ -13,7 +13,6 @@ from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.evidence.evaluations import Evaluation, Scores
 from rl_gate.evidence.examples import examples_near, examples_of
 from rl_gate.evidence.marks import Mark
-from rl_gate.evidence.renamed_tasks import with_renamed_tasks
 from rl_gate.evidence.rounds import RoundRecord
 from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.series import EVAL, Curve
@@ -86,12 +85,6 @@ class Candidate:
     def without(self, domains: Collection[str]) -> "Candidate":
         found = self.slice.domains.keys() & domains
         return replace(self, narrowed=(self.slice.without(found), self)) if found else self
-
-    @cached_property
-    def with_renamed_tasks(self) -> "Candidate":
-        """This domain, with the eval tasks that have gone on under another's name."""
-        followed = self.run.whole.derived(with_renamed_tasks).get(self.domain) if self.domain is not None else None
-        return replace(self, narrowed=(followed, self.whole)) if followed else self
 
     @property
     def repeats_training(self) -> bool:

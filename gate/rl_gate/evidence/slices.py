@@ -79,8 +79,11 @@ class Slice:
         """By name, in order."""
         training, evals = self._split(_by_domain)
         rounds = _given_by_domain(self.rounds)
-        names = sorted({*training, *evals, *rounds})
-        return MappingProxyType({it: Slice(training[it], evals[it], rounds[it], it) for it in names})
+        found = {it: Slice(training[it], evals[it], rounds[it], it) for it in sorted({*training, *evals, *rounds})}
+        # Samples that lack a domain only where they failed may be of any, so they count against the whole run.
+        if (rest := found.get(NO_DOMAIN)) and not (rest.scored.size or any(it.scores("reward") for it in rest.evals)):
+            del found[NO_DOMAIN]
+        return MappingProxyType(found)
 
     @cached_property
     def islands(self) -> Sequence["Slice"]:

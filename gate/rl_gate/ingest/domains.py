@@ -1,4 +1,7 @@
-"""Settle which domain each sample is of, and which task."""
+"""Settle which domain each sample is of, and which task.
+
+Datasets often number their tasks from 0, so an id that is a bare number names a task only within its domain.
+"""
 
 import re
 from collections import Counter
@@ -28,8 +31,12 @@ def with_domains_settled(samples: Table) -> Table:
         cohort = Cohort(samples)
         samples = _filled_in(samples, cohort.per_sample(np.arange(len(cohort.group_starts))))
         samples = _filled_in(samples, tasks) if _ids_are_enough(samples, tasks := _in_its_split(samples)) else samples
-        samples = _with_evals_named_by_id(samples)
-    return _with_tasks_told_apart(samples) if "task" in samples and len(samples.texts["domain"]) > 1 else samples
+        if (samples["domain"][~samples["eval"]] != NONE).any():
+            samples = _named_by_id(samples, ~samples["eval"])
+        samples = _named_by_id(samples, samples["eval"])
+    if "task" not in samples or len(samples.texts["domain"]) < 2:
+        return samples
+    return _with_tasks_told_apart(_with_first_names(samples))
 
 
 def _in_its_split(samples: Table, rows: Array | slice = slice(None)) -> Array:
@@ -61,29 +68,33 @@ def _filled_in(samples: Table, places: Array) -> Table:
     return samples.with_column("domain", np.where(domains == NONE, _only_domain(places, domains), domains))
 
 
-def _with_evals_named_by_id(samples: Table) -> Table:
-    """An eval task with no domain has the one that its id has in training, or else that of the id's stem."""
+def _named_by_id(samples: Table, split: Array) -> Table:
+    """A task of a split that has no domain has the one of its id in the other split, or else that of the id's stem."""
     domains, tasks = samples["domain"], samples["task"]
-    if not (unnamed := samples["eval"] & (domains == NONE) & (tasks != NONE)).any():
+    if not (unnamed := split & (domains == NONE) & (tasks != NONE)).any():
         return samples
     ids, names, book = samples.texts["task"], samples.texts["domain"], Codebook()
     book.codes(names)
     codes, places = np.unique(tasks[unnamed], return_inverse=True)
     stems = [_stem_of(ids[code]) for code in codes.tolist()]
+    others = np.unique(tasks[split & ~unnamed & (tasks != NONE)]).tolist()
     counts, at_versions = Counter(stems), np.unique(np.stack((places, samples["version"][unnamed])), axis=1)
     versions = Counter(stem for stem, _ in {(stems[at], version) for at, version in at_versions.T.tolist()})
-    # A stem that all tasks have tells them from no others, and one that a single version has may be that version's.
+
+    def is_a_domain(stem: str) -> bool:
+        """It must tell its tasks from the others, and one that a single version has may be that version's."""
+        is_common = _FEWEST_TASKS <= counts[stem] < len(stems) + len(others) and versions[stem] > 1
+        return bool(stem) and is_common and not any(ids[code].startswith(stem) for code in others)
+
     of_stem = {
         stem: book[name]
-        for stem, count in counts.most_common(_MOST_STEMS)
-        if (name := _named_in(stem, names)) in names
-        or (stem and _FEWEST_TASKS <= count < len(stems) and versions[stem] > 1)
+        for stem, _ in counts.most_common(_MOST_STEMS)
+        if (name := _named_in(stem, names)) in names or is_a_domain(stem)
     }
-    trained = np.full(len(ids), NONE)
-    trained[tasks[unnamed]] = _only_domain(tasks.astype(np.int64), np.where(samples["eval"], NONE, domains))[unnamed]
-    # Both splits can be numbered from 0, so a bare number is no sign of the same task.
+    elsewhere = np.full(len(ids), NONE)
+    elsewhere[tasks[unnamed]] = _only_domain(tasks.astype(np.int64), np.where(split, NONE, domains))[unnamed]
     found = [
-        of_stem.get(stem, NONE) if trained[code] == NONE or ids[code].isdigit() else trained[code]
+        of_stem.get(stem, NONE) if elsewhere[code] == NONE or ids[code].isdigit() else elsewhere[code]
         for code, stem in zip(codes.tolist(), stems, strict=True)
     ]
     column = domains.astype(np.int32)
@@ -103,12 +114,35 @@ def _named_in(stem: str, domains: Sequence[str]) -> str:
     return max(named, key=len, default=f"{stem}*")
 
 
+def _with_first_names(samples: Table) -> Table:
+    """An eval task stays in the domain that it was first evaluated in, so that a new name hides no fall."""
+    domains, tasks, ids = samples["domain"], samples["task"], samples.texts["task"]
+    rows = np.flatnonzero(samples["eval"] & (domains != NONE) & (tasks != NONE))
+    if not len(rows := rows[_only_domain(tasks[rows].astype(np.int64), domains[rows]) == NONE]):
+        return samples
+    rows = rows[np.lexsort((samples["version"][rows], tasks[rows]))]
+    task, version, domain = (samples[name][rows] for name in ("task", "version", "domain"))
+    # If one version met an id in two domains, two datasets name their tasks alike.
+    if ((task[1:] == task[:-1]) & (version[1:] == version[:-1]) & (domain[1:] != domain[:-1])).any():
+        return samples
+    codes, first, places = np.unique(task, return_index=True, return_inverse=True)
+    column = domains.copy()
+    column[rows] = np.where(_are_numbers(ids, codes)[places], domain, domain[first][places])
+    return samples.with_column("domain", column)
+
+
+def _are_numbers(ids: Sequence[str], codes: Array) -> Array:
+    return np.array([ids[code].isdigit() for code in codes.tolist()], bool)
+
+
 def _with_tasks_told_apart(samples: Table) -> Table:
-    """Datasets often number their tasks from 0. An id that two domains of one split use is a task of each."""
+    """An id that two domains of one split use is a task of each, and so is a bare number in any two."""
     rows = np.flatnonzero(samples.changes("task", "domain", "eval"))
     tasks, domains = (samples[name][rows].astype(np.int64) for name in ("task", "domain"))
     ids, is_named = samples.texts["task"], (tasks != NONE) & (domains != NONE)
-    if not len(shared := tasks[is_named & (_only_domain(_in_its_split(samples, rows), domains) == NONE)]):
+    shared = np.unique(tasks[is_named & (_only_domain(tasks, domains) == NONE)])
+    in_one_split = tasks[is_named & (_only_domain(_in_its_split(samples, rows), domains) == NONE)]
+    if not len(shared := shared[_are_numbers(ids, shared) | np.isin(shared, in_one_split)]):
         return samples
     is_shared = np.isin(tasks, shared) & is_named
     pairs, codes = np.unique((domains * len(ids) + tasks)[is_shared], return_inverse=True)

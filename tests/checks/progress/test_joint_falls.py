@@ -71,7 +71,7 @@ def test_healthy_small_domains_pass(state):
 
 
 @pytest.mark.parametrize(
-    ("groups", "eval_score", "blocks"), [(20, None, True), (4, 0.5, True), (4, None, False), (4, 0, False)]
+    ("groups", "eval_score", "blocks"), [(20, None, False), (4, 0.5, True), (4, None, False), (4, 0, False)]
 )
 def test_small_domains_that_never_score_can_be_too_many_for_chance(groups, eval_score, blocks):
     run = beside_a_large_one(*[lambda at: eval_score or 0] * 10, groups=groups, evals=0 if eval_score is None else 10)
@@ -79,6 +79,11 @@ def test_small_domains_that_never_score_can_be_too_many_for_chance(groups, eval_
         run.change(graded(False), split="train", domain=str(name))
     assert blocking(run.judge()) == ({"scorer-health": "fail"} if blocks else {})
     assert blocking(run.judge(policy={"domains": {str(n): {"may_fall": True} for n in range(10)}})) == {}
+
+
+def test_so_can_those_that_are_not_rare_with_no_eval():
+    run = mixed({str(n): rising if n % 2 else lambda at: 0 for n in range(20)}, groups=lambda name, at: 1)
+    assert blocking(run.judge()) == {"scorer-health": "fail"}
 
 
 def test_they_may_fall_if_the_policy_says_so():

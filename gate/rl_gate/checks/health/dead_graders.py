@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from rl_gate.checks.domains import MAY_FALL, too_few_groups
+from rl_gate.checks.domains import MAY_FALL, is_rare, too_few_groups
 from rl_gate.checks.findings import curve_finding
 from rl_gate.checks.objective import listed
 from rl_gate.checks.outcome import Kind, Outcome, Outcomes, each, one
@@ -107,7 +107,10 @@ def never_score_together(judged: Candidate, spared: Collection[str]) -> Outcomes
     silent = {
         name: len(curve)
         for name, curve in curves.items()
-        if name not in spared and not curve.values.any() and too_few_groups(judged.domains[name])
+        if name not in spared
+        and not curve.values.any()
+        and too_few_groups(own := judged.domains[name])
+        and _due_share(own)
     }
     if len(silent) < 2:
         return
@@ -127,6 +130,10 @@ def never_score_together(judged: Candidate, spared: Collection[str]) -> Outcomes
 
 
 def _due_share(own: Candidate) -> float:
-    """Of its groups, those that should have a success: as in a hard domain, or half as many as its eval solves."""
+    """Of its groups, those that should have a success: half as many as its eval solves, or as in a hard domain.
+
+    Rare domains are often all hard for one reason, so only their evals can say that a success was due.
+    """
     scores = own.evals[-1].scores("success") if own.evals else None
-    return max(HARD_DOMAIN, HALF * scores.mean if scores and len(scores.values) >= MIN_UNITS else 0)
+    solved = scores.mean if scores and len(scores.values) >= MIN_UNITS else 0
+    return max(0 if is_rare(own) else HARD_DOMAIN, HALF * solved)

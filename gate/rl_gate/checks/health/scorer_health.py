@@ -18,17 +18,15 @@ from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.evidence.evaluations import Evaluation
 from rl_gate.evidence.examples import keys_of
 from rl_gate.evidence.rounds import RoundRecord
-from rl_gate.evidence.slices import NO_DOMAIN
 from rl_gate.evidence.table import PART, Array, Table
-from rl_gate.statistics.estimates import percent
-from rl_gate.statistics.thresholds import SMALL_EVAL, WINDOWS
+from rl_gate.statistics.estimates import percent, share
+from rl_gate.statistics.thresholds import ANY_DOMAIN, SMALL_EVAL, WINDOWS
 from rl_gate.verdict import Finding
 from rl_gate_tape.text import plural, quote
 
 _SEE_THE_LOG = (
     "Look in the grader's log for errors and time-outs; a sample that it could not score teaches the wrong thing."
 )
-_NAME_IT = "Record the domain of a failed sample too: these may be all that there is of one."
 _REMEDY = "Find the cause, and run that eval again in a new launch. Or promote an earlier --checkpoint."
 _LEAST_OF_AN_EVAL = 0.25  # A quick eval on a part of the tasks is usual, so a half would be too strict.
 
@@ -36,7 +34,9 @@ _LEAST_OF_AN_EVAL = 0.25  # A quick eval on a part of the tasks is usual, so a h
 class ScorerHealthSettings(Settings):
     required_parts: list[str] = Field(default=[], description="Reward parts that every sample must have.")
     optional_parts: list[str] = Field(default=[], description="Reward parts that may stay null.")
-    max_run_share: Share = Field(default=0.05, description="The share of the run that may be badly scored.")
+    max_run_share: Share = Field(
+        default=0.05, description="The share of training, or of an eval, that may be badly scored."
+    )
     max_round_share: Share = Field(default=0.5, description="The share of one round that may be badly scored.")
 
 
@@ -67,7 +67,7 @@ def _beyond_saving(judged: Candidate, settings: ScorerHealthSettings) -> Steps:
     "Any such training sample warns, and so does an eval sample that is not `ok`. The check fails if:\n"
     "- over `max_run_share` of training, or `max_round_share` of one round, is badly scored;\n"
     "- the last eval of a set is empty, has under a quarter of the tasks of every earlier one, or is badly scored "
-    "beyond `max_round_share`, or in one domain clearly beyond `max_run_share`;\n"
+    "clearly beyond `max_run_share`;\n"
     "- a reward part has no value in the last window, unless it is optional or its domains were not drawn;\n"
     "- a domain scores next to nothing in training, and well in its eval, or too many small ones never score.\n"
     "A domain that is missing from the last eval is a warning sign.",
@@ -110,12 +110,11 @@ def _in_training(judged: Candidate, settings: ScorerHealthSettings) -> Outcomes:
     unhealthy = _badly_scored(samples, settings.required_parts)
     if len(rows := np.flatnonzero(unhealthy)):
         bad = share_in(judged, len(rows) / samples.size, samples.size, len(training.group_starts))
-        remedy = f"{_SEE_THE_LOG} {_NAME_IT}" if judged.domain == NO_DOMAIN else _SEE_THE_LOG
         yield from each(
             Kind.VIOLATION if bad.low > limit else Kind.WARNING,
             f"{bad.evidence} samples had a scoring error ({percent(bad.value)}; over {percent(limit)} fails)",
             worth_naming(samples, rows) if judged.domain is None or bad.value > limit else (),
-            lambda row: sample_finding(judged, samples, row, _how_badly(samples, row, settings), remedy),
+            lambda row: sample_finding(judged, samples, row, _how_badly(samples, row, settings), _SEE_THE_LOG),
         )
         if judged.domain is None:
             yield from _bad_rounds(judged, training, unhealthy, settings)
@@ -190,18 +189,18 @@ def _failed_evals(judged: Candidate, settings: ScorerHealthSettings) -> Outcomes
     """An eval that failed in mid-run counts only against its own version, as a later one worked."""
     version, failed = judged.version or 0, dict[int, tuple[Evaluation, float]]()
     cut: list[tuple[Evaluation, int]] = []
-    # A domain's share must be over its limit beyond noise, so it has the same limit as in training.
-    max_share = settings.max_round_share if judged.domain is None else settings.max_run_share
     for own in (own for view in judged.with_islands for own in view.eval_sets()):
         evals, last = own.evals, own.evals[-1]
         if last.version != version and last is not own.slice.evals[-1]:
             continue
         unscored = float((_badly_scored(last.cohort.samples, ()) | ~is_scored(last.cohort.samples)).mean())
-        if unscored and share_in(judged, unscored, last.cohort.size, _tasks(last)).low > max_share:
+        # Tasks fail whole, and one of a few may be bad luck.
+        tasks, alpha = _tasks(last), ANY_DOMAIN / judged.family
+        if unscored and share(unscored * tasks, tasks, alpha).low > settings.max_run_share:
             failed.setdefault(last.position, (last, unscored))
         # A loop that drops the tasks which failed leaves no unscored sample, only a small eval.
         fewest = min((_tasks(each) for each in evals[:-1]), default=0)
-        if _tasks(last) < _LEAST_OF_AN_EVAL * fewest and (judged.domain is None or fewest >= SMALL_EVAL):
+        if tasks < _LEAST_OF_AN_EVAL * fewest and (judged.domain is None or fewest >= SMALL_EVAL):
             cut.append((last, fewest))
     yield from each(
         Kind.VIOLATION,
@@ -215,7 +214,7 @@ def _failed_evals(judged: Candidate, settings: ScorerHealthSettings) -> Outcomes
     )
     yield from each(
         Kind.VIOLATION,
-        "the last eval could not be scored",
+        f"over {percent(settings.max_run_share)} of the last eval could not be scored",
         list(failed.values()),
         lambda it: judged.finding(
             f"{percent(it[1])} of the eval of version {it[0].version} was not scored", _REMEDY, it[0].position

@@ -13,7 +13,6 @@ from rl_gate.checks.progress.collapse.domains import (
     falls_by_the_next_eval,
     falls_in_the_plain_total,
     falls_together,
-    falls_under_another_name,
 )
 from rl_gate.checks.progress.collapse.evals import (
     distinct_evals,
@@ -105,7 +104,6 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
         *falls_by_the_next_eval(judged, names, limits),
     ]
     if not any(each.kind is Kind.VIOLATION for each in falls):
-        falls += falls_under_another_name(judged, names, limits, settings)
         falls += falls_together(judged, names, limits, in_training=not has_fallen)
     falls = falls or list(slow_swings(judged, names, limits, settings))
     # One checkpoint has to come before every fall.

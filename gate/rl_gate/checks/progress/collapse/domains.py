@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from rl_gate.checks.findings import curve_finding, in_evals
 from rl_gate.checks.objective import in_words
 from rl_gate.checks.outcome import Kind
-from rl_gate.checks.progress.collapse.evals import distinct_evals, falls_in_evals
 from rl_gate.checks.progress.collapse.together import fell_together
 from rl_gate.checks.progress.collapse.training import excuse_for, sure_fall
 from rl_gate.checks.progress.watched import (
@@ -74,21 +73,10 @@ def falls_by_the_next_eval(own: Candidate, names: list[str], limits: Limits) -> 
             return
 
 
-def falls_under_another_name(own: Candidate, names: list[str], limits: Limits, settings: Settings) -> Iterator[Found]:
-    if (followed := own.with_renamed_tasks) is own:
-        return
-    advice = "The later eval gives these task ids another domain. If they are other tasks, evaluate on this one too."
-    in_evals = falls_in_evals(followed, distinct_evals(followed, names), limits.share, settings, has_rounds=True)
-    for each in (*in_evals, *falls_by_the_next_eval(followed, names, limits)):
-        yield each._replace(
-            finding=each.finding.model_copy(update={"remedy": f"{advice} {each.finding.remedy}".strip()})
-        )
-
-
 def falls_together(judged: Candidate, names: list[str], limits: Limits, *, in_training: bool) -> Iterator[Found]:
     if judged.domain is not None or len(judged.domains) < 2:
         return
-    for found in fell_together([each.with_renamed_tasks for each in judged.domains.values()], names, limits.share):
+    for found in fell_together(list(judged.domains.values()), names, limits.share):
         own, clearest = judged.without(judged.domains.keys() - found.looks.keys()), next(iter(found.looks.values()))
         kind, last_good = Kind.VIOLATION, min(each.last_good for each in found.looks.values())
         if found.in_evals:
