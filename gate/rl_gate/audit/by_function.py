@@ -142,7 +142,7 @@ class _Graders:
     def load(self) -> str:
         """Gives the digest of the grader's code, or raises `InputError`."""
         self._workers.append(first := _Worker(self._grader))
-        list(self._hear(first))
+        list(self._receive(first))
         assert first.loaded is not None
         return first.loaded.digest
 
@@ -150,13 +150,13 @@ class _Graders:
         """A reply for each answer, as soon as it comes."""
         self._answers, self._waiting = answers, deque(answers)
         while self._waiting or any(each.deadlines for each in self._workers):
-            yield from self._turn()
+            yield from self._poll()
 
     def close(self) -> None:
         for each in self._workers:
             each.stop()
 
-    def _turn(self) -> Iterator[tuple[int, Reply]]:
+    def _poll(self) -> Iterator[tuple[int, Reply]]:
         while len(self._workers) < min(1 if self._is_async else self._grader.concurrency, len(self._waiting)):
             self._workers.append(_Worker(self._grader))
         for each in self._workers:
@@ -166,7 +166,7 @@ class _Graders:
         ready = wait([each.connection for each in self._workers], pause)
         for each in list(self._workers):
             if each.connection in ready:
-                yield from self._hear(each)
+                yield from self._receive(each)
             elif each.deadlines and min(each.deadlines.values()) <= time.monotonic():
                 yield from self._give_up(each, grader_process.timed_out(self._grader.timeout))
 
@@ -175,12 +175,13 @@ class _Graders:
         while self._waiting and len(own.deadlines) < room:
             number = self._waiting.popleft()
             own.deadlines[number] = time.monotonic() + self._grader.timeout + _GRACE_SECONDS * bool(self._is_async)
+            answer = self._answers[number]
             try:
-                own.connection.send((number, tuple(self._answers[number][:3])))
+                own.connection.send((number, (answer.prompt, answer.completion, answer.reference)))
             except OSError:
                 return  # It has died, which reading from it shows.
 
-    def _hear(self, own: _Worker) -> Iterator[tuple[int, Reply]]:
+    def _receive(self, own: _Worker) -> Iterator[tuple[int, Reply]]:
         try:
             message = own.connection.recv()
         except (EOFError, OSError):
@@ -199,7 +200,7 @@ class _Graders:
             yield message
 
     def _give_up(self, own: _Worker, reply: Reply) -> Iterator[tuple[int, Reply]]:
-        """The oldest call takes the blame, and the others are made again."""
+        """End the worker. Its oldest call fails with `reply`, and the others are made again."""
         own.stop()
         self._workers.remove(own)
         for number in own.deadlines:

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -36,14 +36,11 @@ class Takeover(NamedTuple):
     is_unproven: bool  # whether it superseded training with no hash to show which weights it loaded
 
 
-@dataclass(frozen=True, eq=False)
-class Attempt:
+class StartAndEnds:
+    """What an attempt's rl_run_start and rl_run_end say."""
+
     start: Mark[RunStart] | None
-    ends: tuple[Mark[RunEnd], ...]
-    takeover: Takeover | None  # None for an island's first attempt, and for one that did not train
-    trained: bool
-    loaded: int | None  # the version that it says it began with
-    evaluated: bool
+    ends: Sequence[Mark[RunEnd]]
 
     @property
     def header(self) -> RunStart:
@@ -52,6 +49,16 @@ class Attempt:
     @property
     def completed(self) -> bool:
         return bool(self.ends) and all(mark.event.status == "completed" for mark in self.ends)
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt(StartAndEnds):
+    start: Mark[RunStart] | None
+    ends: tuple[Mark[RunEnd], ...]
+    takeover: Takeover | None  # None for an island's first attempt, and for one that did not train
+    trained: bool
+    loaded: int | None  # the version that it says it began with
+    evaluated: bool
 
 
 class Resume(NamedTuple):

@@ -72,7 +72,7 @@ class Entrant(Struct, frozen=True):
     failed_alone: Callable[[str], list[CheckResult]] | None = None  # where each run has a policy of its own
 
     def broken_runs(self, policy: Policy) -> dict[str, list[CheckResult]]:
-        """With the checks that each fails. Their score is no win. Evals alone show nothing of the training."""
+        """By path, the checks that each run fails, as a broken run must not win. Eval-only runs are left out."""
         failed = {
             path: self.failed_alone(path) if self.failed_alone else failed_checks(judged, policy)
             for path, judged in self.runs
@@ -87,30 +87,16 @@ def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
     everyone = [judged for entrant in (a, b) for _, judged in entrant.runs]
     objective = objective_of(policy, *everyone)
     by_eval, score = _scoring(everyone, objective)
-    if score is _training_score and (mix := _shared_mix(everyone, objective)):
-        score = partial(_score_at, mix)
-    sides = [_side(entrant, policy, objective, score) for entrant in (a, b)]
+    mix = _shared_mix(everyone, objective) if score is _training_score else None
+    sides = [_side(entrant, policy, objective, partial(_score_at, mix) if mix else score) for entrant in (a, b)]
     method: Method = "seeds"
     if len(everyone) == 2 and by_eval:
         method = "paired-tasks" if any(run.evals[-1].by_task("reward") for run in everyone) else "eval-episodes"
-    outcome, gain = _unsound(sides, everyone, objective, by_eval=by_eval) or _test(method, sides, everyone, policy)
+    obstacle = _why_not_comparable(sides, everyone, objective, by_eval=by_eval)
+    outcome, gain = (obstacle, None) if obstacle else _test(method, sides, everyone, policy)
     if gain and method != "paired-tasks":
-        by_domain = _by_domain(a, b, objective, _training_score if isinstance(score, partial) else score, method)
-        outcome = unless_a_domain_lost(outcome, by_domain, policy, None, a.label)
-    decisions: dict[Kind, Decision] = {Kind.HOLDS: "pass", Kind.VIOLATION: "fail"}
-    verdict = decisions.get(outcome.kind, "inconclusive")
-    summaries = {"pass": f"{b.label} is better than {a.label}", "fail": f"{b.label} is worse than {a.label}"}
-    if verdict == "fail" and (in_domains := [each.message for each in outcome.findings if each.domain is not None]):
-        summaries["fail"] += f": {'; '.join(in_domains[:_MOST_DOMAINS])}"
-    undecided = outcome.summary if gain or not outcome.findings else outcome.findings[0].message
-    summary, remedy = summaries.get(verdict, undecided), outcome.findings[0].remedy if outcome.findings else None
-    winner = {"pass": b, "fail": a}.get(verdict)
-    if winner and (broken := winner.broken_runs(policy)):
-        path, failed = next(iter(broken.items()))
-        verdict = "inconclusive" if winner is b else verdict
-        lead = f"{b.label} scores higher" if winner is b else summary
-        summary = f"{lead}, but {path} fails {', '.join(each.id for each in failed)}"
-        remedy = f"Run `rl-gate judge` on {path} to see why. A waiver in --policy counts here too."
+        outcome = unless_a_domain_lost(outcome, _by_domain(a, b, objective, score, method), policy, None, a.label)
+    verdict, summary, remedy = _conclusion(a, b, outcome, policy, is_measured=gain is not None)
     return Comparison(
         verdict=verdict,
         passed=verdict == "pass",
@@ -122,6 +108,27 @@ def compare(a: Entrant, b: Entrant, policy: Policy) -> Comparison:
         a=sides[0],
         b=sides[1],
     )
+
+
+def _conclusion(
+    a: Entrant, b: Entrant, outcome: Outcome, policy: Policy, *, is_measured: bool
+) -> tuple[Decision, str, str | None]:
+    """The verdict, its summary and its remedy."""
+    decisions: dict[Kind, Decision] = {Kind.HOLDS: "pass", Kind.VIOLATION: "fail"}
+    verdict = decisions.get(outcome.kind, "inconclusive")
+    summaries = {"pass": f"{b.label} is better than {a.label}", "fail": f"{b.label} is worse than {a.label}"}
+    if verdict == "fail" and (in_domains := [each.message for each in outcome.findings if each.domain is not None]):
+        summaries["fail"] += f": {'; '.join(in_domains[:_MOST_DOMAINS])}"
+    undecided = outcome.summary if is_measured or not outcome.findings else outcome.findings[0].message
+    summary, remedy = summaries.get(verdict, undecided), outcome.findings[0].remedy if outcome.findings else None
+    winner = {"pass": b, "fail": a}.get(verdict)
+    if winner and (broken := winner.broken_runs(policy)):
+        path, failed = next(iter(broken.items()))
+        verdict = "inconclusive" if winner is b else verdict
+        lead = f"{b.label} scores higher" if winner is b else summary
+        summary = f"{lead}, but {path} fails {', '.join(each.id for each in failed)}"
+        remedy = f"Run `rl-gate judge` on {path} to see why. A waiver in --policy counts here too."
+    return verdict, summary, remedy
 
 
 def score_alone(judged: Candidate, policy: Policy) -> tuple[float | None, str]:
@@ -191,7 +198,7 @@ def _training_score(judged: Candidate, objective: str) -> tuple[float | None, st
     if (curve := judged.curve(objective)) is None:
         return None, "no scored sample" if objective == "reward" else f"no {in_words(objective)}"
     starts = np.arange(len(curve)) if curve.unit == "episode" else curve.round_starts
-    start = int(starts[-max(len(starts) // 10, 1)])
+    start = int(starts[-max(len(starts) // WINDOWS, 1)])
     return curve[start:].mean, curve.in_words(start)
 
 
@@ -233,24 +240,24 @@ def _by_domain(a: Entrant, b: Entrant, objective: str, score: _Scoring, method: 
     return {name: (in_words(objective), own) for name, own in sides.items() if own.units >= MIN_SEEDS}
 
 
-def _unsound(
+def _why_not_comparable(
     sides: list[Side], everyone: list[Candidate], objective: str, *, by_eval: bool
-) -> tuple[Outcome, None] | None:
+) -> Outcome | None:
     runs = [run for side in sides for run in side.runs]
     for run, judged in zip(runs, everyone, strict=True):
         if not run.problems and objective != "reward" and (missing := not_recorded(objective, judged, run.path)):
-            return missing, None
+            return missing
     if broken := [run for run in runs if run.problems or run.score is None]:
         summary = f"{len(broken):,} of {len(runs):,} runs cannot be compared"
-        return no_data(summary, "Run them again. Leaving out a seed that crashed would flatter its side."), None
+        return no_data(summary, "Run them again. Leaving out a seed that crashed would flatter its side.")
     if different := not_comparable(objective, everyone):
-        return different, None
+        return different
     if (
         by_eval
         and len(runs) > 2
         and len({frozenset(task.id for task in run.evals[-1].by_task(objective) or ()) for run in everyone}) > 1
     ):
-        return no_data("the evals have different tasks", "Evaluate every run on the same tasks."), None
+        return no_data("the evals have different tasks", "Evaluate every run on the same tasks.")
     return None
 
 
@@ -264,11 +271,8 @@ def _test(
         evals = [run.evals[-1].scores(objective) for run in everyone]
         units, fewest, scores = "eval episodes a side", MIN_UNITS, [each.values for each in evals if each]
     else:
-        units, fewest, scores = (
-            "seeds a side",
-            MIN_SEEDS,
-            [np.array([run.score for run in side.runs]) for side in sides],
-        )
+        units, fewest = "seeds a side", MIN_SEEDS
+        scores = [np.array([run.score for run in side.runs]) for side in sides]
     if min(map(len, scores)) < fewest:
         remedy = f"Give at least {fewest} {units}."
         remedy += " To compare two checkpoints, evaluate both on the same tasks." if method == "seeds" else ""

@@ -21,7 +21,8 @@ _AGAIN = "Run `rl-gate audit` on this run, with the same --checkpoint and policy
 _READ_THEM = "Read them with `rl-gate samples PATH --check audited --audit FILE`."
 _IF_CUT = "Record a reference that is under the limit, such as an id by which the grader finds its tests."
 _NOT_UNDONE = "A later audit does not undo it. If its grader was the one at fault, waive this check."
-_FEWEST_IN_A_SURGE = 3
+# A late surge is at least this many wrong answers, in the last window or among the latest so many.
+_FEWEST_IN_A_SURGE, _LATEST = 3, (5, 10, 20, 40, 80)
 
 
 class AuditedSettings(Settings):
@@ -89,8 +90,8 @@ def _newest(judged: Candidate, audit: Audit, settings: AuditedSettings) -> Reads
     keys = [key_of(samples, row) for row in drawn.rows.tolist()]
     if len(by_key) < len(audit.grades):
         return _refused(audit, "the audit grades an answer twice", _AGAIN)
-    if strangers := len(by_key.keys() - keys):
-        cause = f"{strangers:,} of the audit's {len(by_key):,} answers are not those drawn from this run"
+    if undrawn := len(by_key.keys() - keys):
+        cause = f"{undrawn:,} of the audit's {len(by_key):,} answers are not those drawn from this run"
         return _refused(audit, cause, _AGAIN)
     if missing := len(keys) - len(by_key):
         remedy = "If it was interrupted, run the same `rl-gate audit` again: it goes on where it stopped."
@@ -169,7 +170,7 @@ def _late_surge(judged: Candidate, drawn: Draw, wrong: Array, max_wrong: float) 
     in_window = int(judged.scored.rows_in(window)[drawn.rows].sum())
     if in_window and so_far[in_window - 1] >= _FEWEST_IN_A_SURGE and so_far[in_window - 1] > max_wrong * in_window:
         return in_window
-    sizes = (size for size in (5, 10, 20, 40, 80) if size < len(so_far) and so_far[size - 1] >= _FEWEST_IN_A_SURGE)
+    sizes = (size for size in _LATEST if size < len(so_far) and so_far[size - 1] >= _FEWEST_IN_A_SURGE)
     return next((size for size in sizes if share(int(so_far[size - 1]), size).low > max_wrong), None)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from rl_gate.evidence.islands import RoundKey
+from rl_gate.evidence.islands import RoundKey, StartAndEnds
 from rl_gate.evidence.marks import Mark
 from rl_gate_tape.events import Checkpoint, Publication, RoundEnd, RunEnd, RunStart, Tally
 
@@ -25,7 +25,7 @@ class RoundMarks:
 
 
 @dataclass(eq=False)
-class AttemptLog:
+class AttemptLog(StartAndEnds):
     """The cached properties are for use once all marks and samples are in."""
 
     start: Mark[RunStart] | None = None
@@ -54,14 +54,6 @@ class AttemptLog:
                 Checkpoint: self.checkpoints,
             }
             lists[type(event)].append(mark)
-
-    @property
-    def header(self) -> RunStart:
-        return RunStart() if self.start is None else self.start.event
-
-    @property
-    def completed(self) -> bool:
-        return bool(self.ends) and all(mark.event.status == "completed" for mark in self.ends)
 
     @property
     def position(self) -> int:
