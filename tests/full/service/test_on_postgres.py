@@ -16,9 +16,9 @@ from service.routes.test_events import *
 from service.routes.test_promotion import *
 from service.routes.test_teams import *
 from service.routes.test_verdicts import *
+from service.store.test_known_faults import *
 from service.store.test_refused_uploads import *
 from service.store.test_schema import *
-from service.store.test_shown import *
 
 
 def test_this_is_postgresql_with_synchronous_commits(server):

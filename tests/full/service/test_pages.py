@@ -1,4 +1,4 @@
-"""The pages in Chromium, on both databases. A proxy adds a path prefix, so a link that is not relative fails."""
+"""The pages in Chromium. A proxy adds a path prefix, so a link that is not relative fails."""
 
 import re
 
@@ -58,10 +58,14 @@ def add_runs(server, folder):
     server.add(LONG_NAME, collapsed_with_text().killed_at(policy_version=25).to_bytes())
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+# For what pages through, searches or sorts in SQL. test_causes.py and test_on_postgres.py have the rest on PostgreSQL.
+on_both_databases = pytest.mark.parametrize("site", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture(scope="module")
 def site(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
-    is_sqlite = request.param == "sqlite"
+    is_sqlite = getattr(request, "param", "sqlite") == "sqlite"
     database = open_database(folder / "rl-gate.db" if is_sqlite else request.getfixturevalue("new_address")())
     strict = {"waived": {"checks": {"truncation": {"level": "block"}}}}
     with (
@@ -120,6 +124,7 @@ def test_a_page_fits_a_desk_and_a_phone_in_the_dark(site, name, path, tmp_path):
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 18, 22)"
 
 
+@on_both_databases
 def test_the_list_says_which_runs_may_be_promoted(site):
     with site("/", NARROW) as page:
         rows = [
@@ -137,6 +142,7 @@ def test_the_list_says_which_runs_may_be_promoted(site):
         assert page.locator(".badge.pass").count() == 2
 
 
+@on_both_databases
 def test_the_list_is_paged_searched_and_filtered_with_scripts_off(site):
     with site("/", java_script_enabled=False) as page:
         assert page.inner_text("#count b") == "107 runs"
@@ -223,6 +229,7 @@ def test_a_stale_pass_has_nothing_green_and_shows_the_run_as_it_is_now(site):
         assert "30 rounds" in page.locator("#run dl").first.inner_text()
 
 
+@on_both_databases
 def test_earlier_verdicts_are_paged_and_link_to_the_latest(site):
     with site("/runs/healthy") as page:
         assert not page.get_by_role("alert").count()
