@@ -21,6 +21,7 @@ EXIT_CODES: dict[Decision, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
 MAX_FINDINGS = 20
 MAX_EXAMPLES = 5
+FLAGGED = "flagged:"  # With a check's id, it names a curve: the share of training samples that the check flags.
 
 
 class Model(BaseModel):

@@ -27,9 +27,9 @@ def marks_of(verdict):
     return html.about_charts(verdict)["marks"]
 
 
-def spans(verdict):
-    """On the chart of the reward."""
-    return {mark.check.id: mark.spans for mark in marks_of(verdict).by_chart[0]}
+def spans(verdict, title="Reward"):
+    (chart,) = (each for each in html.about_charts(verdict)["charts"] if each.title == title)
+    return {mark.check.id: mark.spans for mark in chart.marks}
 
 
 def plots(page):
@@ -44,11 +44,11 @@ def test_each_recorded_thing_has_a_chart_with_the_failing_rounds_and_restarts_on
     run = resumed(Run(8), 4).change({"parts": {"answer": 1.0}})
     run.change({"reward": None, "status": "timeout"}, policy_version=2, group_index=0, index=0)
     page = html.render(run.judge())
-    titles = ["Reward", "Success", "Groups that vary", "Reward parts", "Unscored samples", "Gradient norm"]
+    titles = ["Reward", "Unscored samples", "Success", "Groups that vary", "Reward parts", "Gradient norm"]
     assert chart_titles(page) == titles
-    assert [('id="fail"' in image, 'id="restart"' in image) for image in images(page)] == [(True, True)] * 2 + [
-        (False, True)
-    ] * 6
+    assert [('id="fail"' in image, 'id="restart"' in image) for image in images(page)] == [
+        (number == 2, True) for number in range(8)
+    ]
 
 
 def test_a_collapse_is_marked_from_where_it_began():
@@ -59,11 +59,13 @@ def test_a_collapse_is_marked_from_where_it_began():
 def test_a_round_that_fails_is_not_also_marked_as_a_warning():
     verdict = Run().change({"reward": None, "status": "timeout"}, policy_version=2, group_index=0, index=0).judge()
     assert verdict.check("scorer-health").status == "warn"
-    assert spans(verdict) == {"rewards-numeric": [(1.5, 2.5)]}
+    assert spans(verdict, "Unscored samples") == {"rewards-numeric": [(1.5, 2.5)]}
 
 
 def test_two_failed_checks_get_different_colours_and_no_round_is_shaded_twice():
     verdict = verdicts.collapsing_run().change({"reward": None}, policy_version=50, group_index=0, index=0).judge()
+    for check in verdict.checks:  # With no curve of its own, a finding goes on the reward's chart.
+        check.findings[:] = [each.model_copy(update={"curve": None}) for each in check.findings]
     first, second = marks_of(verdict).by_chart[0][:2]
     assert (first.check.status, second.check.status) == ("fail", "fail")
     assert first.colour != second.colour

@@ -6,6 +6,7 @@ import numpy as np
 
 from rl_gate.checks.outcome import NO_SAMPLES, UNGROUPED, Kind, Outcome, Outcomes, each, no_data, not_applicable
 from rl_gate.evidence.candidate import Candidate
+from rl_gate.evidence.cohort import Cohort
 from rl_gate.evidence.columns import NONE, STATUSES
 from rl_gate.evidence.examples import key_of, keys_of, text_first
 from rl_gate.evidence.marks import Mark
@@ -45,6 +46,14 @@ def sample_finding(judged: Candidate, samples: Table, row: int, message: str, re
     rounds = None if samples["eval"][row] else (number, number)
     message = f"{judged.run.name_sample(samples, row)}: {message}"
     return judged.finding(message, remedy, int(samples["position"][row]), rounds, [key_of(samples, row)])
+
+
+def positions_in(cohort: Cohort, groups: Array) -> Array:
+    """Of every sample of these groups."""
+    is_chosen = np.zeros(len(cohort.group_starts), bool)
+    is_chosen[groups] = True
+    positions: Array = cohort.samples["position"][cohort.per_sample(is_chosen)]
+    return positions
 
 
 def worth_naming(samples: Table, rows: Array) -> Array:

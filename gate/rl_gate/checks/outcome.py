@@ -1,7 +1,7 @@
 """What a check yields. The policy's level, not the check, turns that into a status."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -30,6 +30,7 @@ class Outcome:
     total: int = 0
     topic: str = ""  # where a server remembers several failures of one check: which of them this is about
     domains: Sequence[str] = ()  # those that it is about together, where no finding names one alone
+    flagged: Array | None = field(default=None, compare=False)  # the positions of all its samples, for a chart
 
 
 Outcomes = Iterator[Outcome]
@@ -58,10 +59,16 @@ def not_applicable(summary: str, remedy: str) -> Outcome:
     return one(Kind.NOT_APPLICABLE, summary, unplaced(summary, remedy))
 
 
-def each(kind: Kind, summary: str, items: Sequence[Any] | Array, describe: Callable[[Any], Finding]) -> Outcomes:
+def each(
+    kind: Kind,
+    summary: str,
+    items: Sequence[Any] | Array,
+    describe: Callable[[Any], Finding],
+    flagged: Array | None = None,
+) -> Outcomes:
     """Nothing if there are no items. Only the first are described, as there can be millions."""
     if len(items):
-        yield Outcome(kind, summary, [describe(item) for item in items[:MAX_FINDINGS]], len(items))
+        yield Outcome(kind, summary, [describe(item) for item in items[:MAX_FINDINGS]], len(items), flagged=flagged)
 
 
 def only_warning(outcome: Outcome) -> Outcome:

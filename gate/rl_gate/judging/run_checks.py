@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from rl_gate.checks.catalog import CHECKS
-from rl_gate.checks.declaration import Check, Measure, Need, Rule
+from rl_gate.checks.declaration import Check, Need, Rule
 from rl_gate.checks.findings import on_curve
 from rl_gate.checks.outcome import Kind, Outcome, about_domain, holds, not_applicable, one, only_warning, unplaced
 from rl_gate.checks.reading import Measured, Reading
@@ -17,7 +17,7 @@ from rl_gate.evidence.run import WITHOUT_THE_TABLE, Evidence
 from rl_gate.evidence.table import concat
 from rl_gate.policy.policy import Policy
 from rl_gate.policy.waivers import waive
-from rl_gate.verdict import MAX_EXAMPLES, MAX_FINDINGS, CheckResult, Finding, Level, Status
+from rl_gate.verdict import FLAGGED, MAX_EXAMPLES, MAX_FINDINGS, CheckResult, Finding, Level, Status
 from rl_gate_tape.text import printable
 
 GRAVITY: list[Status] = ["pass", "not_checked", "warn", "inconclusive", "fail"]
@@ -156,7 +156,7 @@ def result_of(check: Check, level: Level, outcomes: Iterable[Outcome]) -> CheckR
     status = statuses[outcomes[0].kind]
     summaries = list(dict.fromkeys(outcome.summary for outcome in outcomes if statuses[outcome.kind] == status))
     shown = [outcome for outcome in outcomes if statuses[outcome.kind] != "not_checked"]
-    findings = [finding for outcome in shown for finding in outcome.findings]
+    findings = [(finding, outcome) for outcome in shown for finding in outcome.findings]
     by_domain = {
         name: statuses[each.kind]
         for each in reversed(shown)
@@ -167,7 +167,7 @@ def result_of(check: Check, level: Level, outcomes: Iterable[Outcome]) -> CheckR
         status=status,
         level=level,
         summary=printable("; ".join(summaries[: 1 if status == "pass" else _MAX_SUMMARIES])),
-        findings=[_for_the_verdict(finding, check) for finding in findings[:MAX_FINDINGS]],
+        findings=[_for_the_verdict(finding, outcome, check) for finding, outcome in findings[:MAX_FINDINGS]],
         findings_total=sum(outcome.total for outcome in shown),
         by_domain={printable(name): own for name, own in by_domain.items()},
         claim=check.claim if status == "pass" else None,
@@ -220,9 +220,18 @@ def _run(rule: Rule, judged: Candidate, settings: Settings) -> list[Outcome]:
     return _run_each([rule(judged, settings)], judged.run)[0]
 
 
-def measured(measure: Measure, judged: Candidate, settings: Settings) -> Measured | None:
-    found: list[Measured] = _run_each([measure(judged, settings)], judged.run)[0]
-    return next(iter(found), None)
+def measured(check: Check, curve: str, judged: Candidate, settings: Settings) -> Measured | None:
+    """One of the check's own curves, or else which training samples it flags."""
+    if curve in check.curves and judged.scored.size:
+        found: list[Measured] = _run_each([check.curves[curve](judged, settings)], judged.run)[0]
+        return next(iter(found), None)
+    if Need.SAMPLES not in check.needs or not judged.training.size or not (judged.domain is None or check.by_domain):
+        return None
+    flagged = [each.flagged for each in _run(check.run, judged, settings) if each.flagged is not None]
+    if not flagged:
+        return None
+    samples = judged.training.samples
+    return Measured(samples, np.arange(samples.size), np.isin(samples["position"], np.concatenate(flagged)))
 
 
 def _run_each(begun: Sequence[Iterator[Yielded | Reading]], run: Evidence) -> list[list[Yielded]]:
@@ -260,8 +269,9 @@ def _bodies(judged: Candidate, needs: Need) -> list[Candidate]:
     return [judged, loose] if judged.run.everything.size or Need.FILES in needs else [loose]
 
 
-def _for_the_verdict(finding: Finding, check: Check) -> Finding:
-    if check.curves and finding.rounds and finding.curve is None:
-        finding = on_curve(next(iter(check.curves)), finding)
+def _for_the_verdict(finding: Finding, outcome: Outcome, check: Check) -> Finding:
+    curve = next(iter(check.curves), None) if outcome.flagged is None else FLAGGED + check.id
+    if curve and finding.rounds and finding.curve is None:
+        finding = on_curve(curve, finding)
     texts = {name: printable(text) for name, text in finding if isinstance(text, str)}
     return finding.model_copy(update={**texts, "samples": finding.samples[:MAX_EXAMPLES]})

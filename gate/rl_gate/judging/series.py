@@ -18,7 +18,7 @@ from rl_gate.evidence.table import METRIC, PART, Array
 from rl_gate.judging.pooling import Points, Values, bounds_of, ratios, thinned
 from rl_gate.judging.run_checks import measured
 from rl_gate.policy.policy import Policy
-from rl_gate.verdict import CheckResult, EvalSeries, Extremes, GuardSeries, NamedCurve, Quantity, Series
+from rl_gate.verdict import FLAGGED, CheckResult, EvalSeries, Extremes, GuardSeries, NamedCurve, Quantity, Series
 from rl_gate_tape.text import distinct_labels, printable, shorten
 
 MAX_POINTS = 200
@@ -26,7 +26,7 @@ MAX_CHARTED_PARTS = 12
 MAX_CHARTED_GUARDS = 4
 MAX_NAMED_CURVES = 40
 _READ_FOR_A_CURVE = 2_000
-_MEASURED_BY = {name: check for check in CHECKS.values() for name in check.curves}
+_MEASURED_BY = {name: check for check in CHECKS.values() for name in (*check.curves, FLAGGED + check.id)}
 _MOST_EVAL_SETS = 4
 _READINGS = ("grad_norm", "entropy", "kl", "length")
 _ALWAYS_DRAWN = {"reward_mean": "reward", "success_rate": "success", **{name: name for name in _READINGS}}
@@ -233,27 +233,36 @@ def _named_curves(
     """A finding spells a name as it can be printed."""
     for about in quantities:
         own = judged if about.domain is None else {printable(k): v for k, v in judged.domains.items()}.get(about.domain)
-        if own is None or (about.in_evals and (about.domain is None or len(judged.domains) == 1)):
+        if own is None:
             continue
         name = about.curve
         if name.startswith((PART, METRIC)):
             name = next((each for each in judged.run.series.names if printable(each) == name), name)
-        if about.in_evals:
-            for line in list(_eval_lines(own, [name]).values())[-1:]:
-                versions = thinned([line], most)
-                yield NamedCurve(about=about, values=[line[each] for each in versions], versions=versions)
-        elif name in _MEASURED_BY:
-            yield from _of_a_check(own, policy, about, points)
+        if name in _MEASURED_BY:
+            yield from _of_a_check(own, policy, about, points, most)
+        elif about.in_evals:
+            if about.domain is not None and len(judged.domains) != 1:
+                yield from (_of_evals(about, line, most) for line in list(_eval_lines(own, [name]).values())[-1:])
         elif not (about.curve in drawn and (own is judged or own.repeats_training)) and (curve := own.curve(name)):
             yield NamedCurve(about=about, values=points.means(curve), extremes=points.extremes(curve))
 
 
-def _of_a_check(judged: Candidate, policy: Policy, about: Quantity, points: Points) -> Iterator[NamedCurve]:
+def _of_evals(about: Quantity, line: dict[int, float | None], most: int) -> NamedCurve:
+    versions = thinned([line], most)
+    return NamedCurve(about=about, values=[line[each] for each in versions], versions=versions)
+
+
+def _of_a_check(judged: Candidate, policy: Policy, about: Quantity, points: Points, most: int) -> Iterator[NamedCurve]:
     check = _MEASURED_BY[about.curve]
-    found = measured(check.curves[about.curve], judged, policy.settings_of(check)) if judged.scored.size else None
+    found = measured(check, about.curve, judged, policy.settings_of(check))
     if found is None or not len(found.rows):
         return
     samples, rows, values = found
+    if about.in_evals and not callable(values):
+        versions, at = np.unique(samples["version"][rows], return_inverse=True)
+        means = ratios(np.bincount(at, values), np.bincount(at))
+        yield _of_evals(about, dict(zip(versions.tolist(), means, strict=True)), most)
+        return
     in_time = np.argsort(samples["round"][rows], kind="stable")
     if callable(values):
         rows, keep = _to_read(samples["round"], rows[in_time], points), values

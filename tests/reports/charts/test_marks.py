@@ -62,7 +62,29 @@ def hashed():
     return answered(40, 16).change({"length": 99, "completion_hash": lambda it: f"{it['prompt']}{it['index']}"})
 
 
+def repeated():
+    """Each round has the same answers to the same tasks."""
+    same = {"task_id": lambda it: f"t{it['group_index']}", "completion_hash": "a", "reward": 1.0, "success": True}
+    return Run(40, 64).change(same)
+
+
+def with_advantages():
+    graded = {"reward": lambda it: float(it["index"] % 2), "advantage": lambda it: it["index"] % 2 - 0.5}
+    return answered(40, 16).change(graded).change({"estimator": "group"}, "rl_run_start")
+
+
+FLAKY = {"reward": lambda it: float(it["index"] % 2), "success": lambda it: bool(it["index"] % 2)}
 COUNTED = {
+    "regraded": (lambda: late(FLAKY, repeated()), "grader-consistent", "Graded differently", 0, 1),
+    "advantages": (
+        lambda: late({"advantage": lambda it: 0.5 - it["index"] % 2}, with_advantages()),
+        *("advantages-match", "Flagged by advantages-match", 0, 1),
+    ),
+    "mixed": (
+        lambda: late({"task_id": lambda it: f"t{it['index'] * (it['group_index'] % 2)}"}),
+        *("one-task-per-group", "Flagged by one-task-per-group", 0, 0.5),
+    ),
+    "no success": (lambda: late({"success": None}), "success-present", "Flagged by success-present", 0, 1),
     "blank": (lambda: late({"completion": " "}), "answers-sound", "Blank or looping", 0, 1),
     "one text": (lambda: late({"completion": "42"}), "answers-vary", "The commonest late answer", 0, 1),
     "one hash": (lambda: late({"completion_hash": "a"}, hashed()), "answers-vary", "The commonest late answer", 0, 1),
@@ -83,6 +105,14 @@ def test_what_a_check_counts_is_drawn(run, check, title, first, last):
     charts = html.about_charts(run().judge())["charts"]
     (chart,) = (each for each in charts if any(mark.check.id == check for mark in each.marks))
     assert (chart.title, *chart.lines[0].values[[0, -1]]) == (title, first, last)
+
+
+def test_so_is_a_grader_that_is_flaky_only_in_the_evals():
+    run = Run(40).with_eval(0, 60, 1.0, size=4).with_eval(40, 60, 1.0, size=4)
+    verdict = run.change({"completion_hash": "a"}, split="eval").change(FLAKY, split="eval", policy_version=40).judge()
+    assert marked(verdict, "grader-consistent") == {"Graded differently in evals": [(39.5, 40.5)]}
+    (curve,) = (each for each in verdict.series.named if each.about.curve == "regraded_eval_answers")
+    assert (curve.versions, curve.values) == ([0, 40], [0, 1])
 
 
 def test_so_are_the_answers_that_an_audit_found_wrong(folder):

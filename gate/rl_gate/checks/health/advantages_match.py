@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
+from rl_gate.checks.findings import positions_in
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, no_data, not_applicable
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
@@ -75,13 +76,11 @@ def advantages_match(judged: Candidate, settings: AdvantagesMatchSettings) -> Ou
     with np.errstate(all="ignore"):
         wrong = _wrong_groups(cohort)
     if wrong.mean() > settings.max_share:
-        yield from each(
-            Kind.VIOLATION,
+        summary = (
             f"in {percent(wrong.mean())} of groups the advantages do not follow the rewards "
-            f"(the limit is {percent(settings.max_share)})",
-            np.flatnonzero(wrong),
-            partial(_group_finding, judged, cohort, _REGROUP),
+            f"(the limit is {percent(settings.max_share)})"
         )
+        yield from _each_group(judged, cohort, np.flatnonzero(wrong), Kind.VIOLATION, summary, _REGROUP)
     else:
         yield from _only_zeros(judged)
     yield holds(f"the advantages of {plural(len(wrong), 'group')} follow the rewards")
@@ -195,7 +194,7 @@ def not_finite(judged: Candidate, counts: Array, remedy: str) -> Outcomes:
     cohort = judged.training.where(counts)
     groups = np.flatnonzero(cohort.count_per_group(np.isinf(cohort.samples["advantage"])))
     summary = f"{plural(len(groups), 'group has', 'groups have')} an advantage that is not finite"
-    yield from each(Kind.VIOLATION, summary, groups, partial(_group_finding, judged, cohort, remedy))
+    yield from _each_group(judged, cohort, groups, Kind.VIOLATION, summary, remedy)
 
 
 def _only_zeros(judged: Candidate) -> Outcomes:
@@ -216,7 +215,7 @@ def _only_zeros(judged: Candidate) -> Outcomes:
         return
     where += " on an island" if len(judged.run.islands) > 1 else ""
     summary = f"every advantage{where} is 0, although rewards vary"
-    yield from each(kind, summary, groups, partial(_group_finding, judged, scored, remedy))
+    yield from _each_group(judged, scored, groups, kind, summary, remedy)
 
 
 def _ignored(scored: Cohort, groups: Array, is_counted: Array, moves: Array) -> Array:
@@ -244,6 +243,10 @@ def _mostly_won(scored: Cohort) -> Array:
     mostly: Array = scored.group_varies & (2 * winners > scored.group_sizes)
     mostly |= scored.group_successes == scored.group_sizes
     return mostly
+
+
+def _each_group(judged: Candidate, cohort: Cohort, groups: Array, kind: Kind, summary: str, remedy: str) -> Outcomes:
+    return each(kind, summary, groups, partial(_group_finding, judged, cohort, remedy), positions_in(cohort, groups))
 
 
 def _group_finding(judged: Candidate, cohort: Cohort, remedy: str, group: int) -> Finding:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcome, holds, no_data
-from rl_gate.checks.reading import Reads, Steps, read
+from rl_gate.checks.reading import Measured, Measuring, Reads, Steps, read
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.answers import Answer
 from rl_gate.evidence.candidate import Candidate
@@ -25,6 +26,7 @@ from rl_gate_tape.text import plural, quote
 
 _TEXTS_TO_READ, _MOST_EXAMPLES = 4000, 50
 _LATE_PARTS = 3, 10, 30  # the last third of the versions, and so on
+_CURVES = "regraded_answers", "regraded_eval_answers"
 _REMEDY = (
     "Grade one of these answers several times, and look for a timeout, a sampled judge, or two tasks with one id. If "
     'grades are random by design, as in a game, set level = "off" in [checks.grader-consistent].'
@@ -75,6 +77,11 @@ class _Tally(NamedTuple):
     answers: int
 
 
+def _repeats_to_draw(judged: Candidate, _: Settings, *, in_evals: bool) -> Measuring:
+    repeats = yield from _repeats_in(judged.all_evals if in_evals else judged.scored)
+    yield Measured(repeats.samples, repeats.later, repeats.regraded)
+
+
 @check(
     "grader-consistent",
     order=215,
@@ -82,6 +89,7 @@ class _Tally(NamedTuple):
     release="block",
     needs=Need.SAMPLES | Need.ROUNDS,
     settings=GraderConsistentSettings,
+    curves={name: partial(_repeats_to_draw, in_evals=bool(at)) for at, name in enumerate(_CURVES)},
     question="Does the same answer get the same grade?",
     risk="The grader is flaky, so the model trains on noise.",
     rule="Flags a run or a domain in which clearly more than `max_share` of the answers that came again for a task "
@@ -210,10 +218,13 @@ def _finding(tally: _Tally, rate: Estimate, limit: float) -> Finding:
 
 
 def _with_examples(judged: Candidate, finding: Finding, tally: _Tally) -> Finding:
-    """The latest answers that got two grades, each with the time before."""
+    """The latest answers that got two grades, each with the time before, and from when to when any did."""
     split = tally.split
     cases = np.flatnonzero((split.regraded > 0) & (tally.domain is None or split.domains == tally.domain))
     latest = cases[np.argsort(-split.later[cases])[:_MOST_EXAMPLES]]
     rows = list(dict.fromkeys(np.column_stack((split.earlier[latest], split.later[latest])).ravel().tolist()))
     file, line = judged.run.locator.locate(int(split.samples["position"][rows[1]]))
-    return finding.model_copy(update={"file": file, "line": line, "samples": keys_of(split.samples, rows)})
+    in_evals = bool(split.samples["eval"][0])
+    times = split.samples["version" if in_evals else "round"][split.later[cases]]
+    when = {"versions" if in_evals else "rounds": (int(times.min()), int(times.max())), "curve": _CURVES[in_evals]}
+    return finding.model_copy(update={"file": file, "line": line, "samples": keys_of(split.samples, rows), **when})

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rl_gate.checks.declaration import Need, check
-from rl_gate.checks.findings import without_groups
+from rl_gate.checks.findings import positions_in, without_groups
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, no_data, not_applicable
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
@@ -58,5 +58,6 @@ def one_task_per_group(judged: Candidate, _: Settings) -> Outcomes:
         )
 
     summary = f"{len(groups):,} of {len(training.group_starts):,} groups mix tasks"
-    yield from each(Kind.VIOLATION, summary, rows[firsts], describe)
+    if len(groups):
+        yield from each(Kind.VIOLATION, summary, rows[firsts], describe, positions_in(training, groups - 1))
     yield holds("no group mixes tasks")

@@ -110,11 +110,17 @@ def _in_training(judged: Candidate, settings: ScorerHealthSettings) -> Outcomes:
     unhealthy = _badly_scored(samples, settings.required_parts)
     if len(rows := np.flatnonzero(unhealthy)):
         bad = share_in(judged, len(rows) / samples.size, samples.size, len(training.group_starts))
+
+        def describe(row: int) -> Finding:
+            finding = sample_finding(judged, samples, row, _how_badly(samples, row, settings), _SEE_THE_LOG)
+            return on_curve("unscored", finding) if np.isnan(samples["reward"][row]) else finding
+
         yield from each(
             Kind.VIOLATION if bad.low > limit else Kind.WARNING,
             f"{bad.evidence} samples had a scoring error ({percent(bad.value)}; over {percent(limit)} fails)",
             worth_naming(samples, rows) if judged.domain is None or bad.value > limit else (),
-            lambda row: sample_finding(judged, samples, row, _how_badly(samples, row, settings), _SEE_THE_LOG),
+            describe,
+            samples["position"][rows],
         )
         if judged.domain is None:
             yield from _bad_rounds(judged, training, unhealthy, settings)

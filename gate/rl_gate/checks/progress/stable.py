@@ -131,4 +131,5 @@ def _absurd_advantages(judged: Candidate) -> Outcomes:
         f"{plural(len(rows), 'advantage is', 'advantages are')} absurd",
         rows,
         lambda row: sample_finding(judged, samples, row, f"its advantage is {samples['advantage'][row]:.4g}", remedy),
+        samples["position"][rows],
     )

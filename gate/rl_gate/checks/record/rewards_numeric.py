@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
-from rl_gate.checks.findings import sample_finding, status_in_words, worth_naming
+from rl_gate.checks.findings import on_curve, sample_finding, status_in_words, worth_naming
 from rl_gate.checks.logs.record import means_numeric
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, not_applicable
 from rl_gate.checks.reading import Steps
@@ -80,4 +80,5 @@ def rewards_numeric(judged: Candidate, settings: RewardsNumericSettings) -> Outc
 
 def _bad_reward(judged: Candidate, samples: Table, row: int, remedy: str) -> Finding:
     said = [f"reward is {samples.text('fault', row) or 'null'}", *status_in_words(samples, row)]
-    return sample_finding(judged, samples, row, ", ".join(said), remedy)
+    finding = sample_finding(judged, samples, row, ", ".join(said), remedy)
+    return on_curve("unscored", finding) if finding.rounds else finding

@@ -38,6 +38,7 @@ def success_present(judged: Candidate, _: Settings) -> Outcomes:
         f"success is null on {len(rows):,} of {samples.size:,} samples",
         rows,
         lambda row: sample_finding(judged, samples, row, "success is null", remedy),
+        samples["position"][rows],
     )
     yield holds(
         "no sample lacks a success flag where its domain has one"

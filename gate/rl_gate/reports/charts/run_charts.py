@@ -18,7 +18,7 @@ from rl_gate.evidence.table import METRIC, PART
 from rl_gate.reports.charts import drawing
 from rl_gate.reports.charts.drawing import COLOURS, INK, Floats, floats
 from rl_gate.reports.charts.marks import Mark, Marks, Span
-from rl_gate.verdict import Extremes, NamedCurve, Quantity, Series
+from rl_gate.verdict import FLAGGED, Extremes, NamedCurve, Quantity, Series
 
 LIMIT_COLOUR = "#e5484d"
 
@@ -36,6 +36,8 @@ _COUNTED = {
     "commonest_two_answers": ("The two commonest late answers", "all answers"),
     "copied_answers": ("Copies within a group", "long answers"),
     "wrong_answers": ("Wrong or ungraded", "audited answers"),
+    "regraded_answers": ("Graded differently", "answers that came again"),
+    "regraded_eval_answers": ("Graded differently", "answers that came again"),
     "samples_per_round": ("Samples per round", None),
 }
 _PATH_DATA = re.compile(rb'(?<= d=")[^"]*')
@@ -165,11 +167,13 @@ def _of_alike(named: Sequence[NamedCurve]) -> Chart:
     ]
     plain = _TITLES.get(about.curve) or about.curve.replace(PART, "Part ", 1).removeprefix(METRIC)
     title, share_of = _COUNTED.get(about.curve, (plain, None))
+    if about.curve.startswith(FLAGGED):
+        title, share_of = about.curve.replace(FLAGGED, "Flagged by ", 1), "training samples"
     is_share = bool(share_of or about.curve in _SHARES) and not any((line.values > 1).any() for line in lines)
     caption = f"share of {share_of}" if share_of else "share" if is_share else "mean"
     return Chart(
         title + " in evals" * about.in_evals + ("" if about.domain is None else f": {', '.join(domains)}"),
-        "mean over tasks" if about.in_evals else caption,
+        "mean over tasks" if about.in_evals and not share_of else caption,
         lines,
         is_share=is_share,
         versions=floats(named[0].versions) if about.in_evals else None,
