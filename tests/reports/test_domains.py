@@ -78,3 +78,11 @@ def test_the_page_lists_the_tasks_that_fell_and_the_lowest_only_where_none_did()
 
 def test_no_domain_looks_green_on_a_verdict_that_was_set_aside():
     assert 'class="badge superseded">pass' in html.render(having(domain("code")), notice="The tape has grown.")
+
+
+def test_the_page_says_which_check_a_domain_failed_and_makes_no_command_of_its_name():
+    name = "`rl-gate push x`"
+    run = Run(40, 16).change({"domain": lambda event: ("a", name)[event["group_index"] % 2], "truncated": False})
+    page = html.render(run.change({"truncated": True}, domain=name).judge())
+    assert re.findall(r'</span> <span class="quiet">(.*)</span></td>\n<td class="number"', page) == ["truncation"]
+    assert '<code class="whole">rl-gate push' not in page

@@ -10,7 +10,7 @@ from rl_gate.policy.waivers import today
 from rl_gate.verdict import CheckpointList, ListedCheckpoint, StoredVerdict, Verdict
 
 _WAIVED_FOR = timedelta(days=30)
-_REASON = "The run was stopped after this checkpoint was saved."
+_REASON = "This checkpoint does not depend on how the run ends."
 
 # The commands that read a tape, and the page of the run that shows the same.
 _PAGES = {

@@ -116,9 +116,12 @@ def _what_passed(verdict: Verdict) -> str:
     claims = [check.claim for check in verdict.checks if check.claim]
     if verdict.evidence.eval_only:
         return "this evaluation passes its checks, and shows nothing of training"
+    # A run that broke later must not read as if it had passed.
+    is_earlier = verdict.judged_version is not None and verdict.judged_version < (verdict.last_version or 0)
+    until = f" up to version {verdict.judged_version}" if is_earlier else ""
     if any(check.waiver or is_a_signal_let_go(check) for check in verdict.checks):
-        return "this run passes"  # What was waived or turned down may be the very proof that it trained.
-    deeds = ", ".join(["trained", *claims[:-1]]) + "".join(f" and {claim}" for claim in claims[-1:])
+        return f"this run passes{until}"  # What was waived or turned down may be the very proof that it trained.
+    deeds = ", ".join(["trained", *claims[:-1]]) + "".join(f" and {claim}" for claim in claims[-1:]) + until
     if verdict.evidence.completeness == "metrics" and verdict.stats.samples:
         return f"its table of samples shows that this run {deeds}"
     if verdict.evidence.completeness == "metrics":
@@ -219,6 +222,11 @@ def change_in_words(before: float | None, after: float | None, scored_on: str | 
     if before is None or after is None:
         return first, last, ""
     return first, last, f"{100 * (after - before):+.1f} pts" if is_a_rate else f"{after - before:+.4g}"
+
+
+def checks_on_domain(name: str, checks: Sequence[CheckResult]) -> str:
+    """Its status need not come from its score."""
+    return ", ".join(each.id for each in checks if each.by_domain.get(printable(name), "pass") != "pass")
 
 
 def domains_in_brief(domains: Sequence[DomainSummary]) -> str:
