@@ -31,8 +31,14 @@ def stored(query):
 
 
 @pytest.fixture(scope="module")
-def upgraded(tmp_path_factory):
-    database = open_database(shutil.copy(OLD, tmp_path_factory.mktemp("upgraded")))
+def upgrade(tmp_path_factory):
+    """Gives a fresh copy each time. tests/full/service gives one in PostgreSQL."""
+    return lambda: open_database(shutil.copy(OLD, tmp_path_factory.mktemp("upgraded")))
+
+
+@pytest.fixture(scope="module")
+def upgraded(upgrade):
+    database = upgrade()
     with serving(database, new_token(database)) as server:
         yield server
 
@@ -57,9 +63,9 @@ def test_what_that_release_forgot_counts_again(upgraded, run, check):
 
 
 @pytest.mark.parametrize("is_deleted", [False, True])
-def test_a_comparison_that_it_stored_as_lost_follows_the_model(tmp_path, monkeypatch, is_deleted):
+def test_a_comparison_that_it_stored_as_lost_follows_the_model(upgrade, monkeypatch, is_deleted):
     monkeypatch.setattr("rl_gate.service.state.Service.catch_up", lambda _: None)  # So `lost` is never judged again.
-    database = open_database(shutil.copy(OLD, tmp_path))
+    database = upgrade()
     with serving(database, new_token(database)) as server:
         tape = server.tape("lost")
         if is_deleted:

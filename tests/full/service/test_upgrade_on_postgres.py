@@ -7,12 +7,15 @@ from alembic import command, config
 from release.test_upgrade_from_0_2_1 import *  # noqa: F403
 from release.test_upgrade_from_0_2_1 import OLD
 from rl_gate.service.store.database import Database
-from support.server import new_token, serving
 
 
 @pytest.fixture(scope="module")
-def upgraded(new_address):
-    database, settings, schema = Database(new_address()), config.Config(), sa.MetaData()
+def upgrade(new_address):
+    return lambda: copied_to(new_address())
+
+
+def copied_to(address):
+    database, settings, schema = Database(address), config.Config(), sa.MetaData()
     settings.set_main_option("script_location", "rl_gate.service.store:migrations")
     with sa.create_engine(f"sqlite:///{OLD.as_uri()}?immutable=1&uri=true").connect() as old, database.writing() as new:
         settings.attributes["connection"] = new
@@ -23,5 +26,4 @@ def upgraded(new_address):
             if "id" in table.c:
                 new.exec_driver_sql(f"SELECT setval('{table.name}_id_seq', max(id)) FROM {table.name}")
     database.migrate()
-    with serving(database, new_token(database)) as server:
-        yield server
+    return database
