@@ -19,6 +19,7 @@ from rl_gate_tape import Round
 from rl_gate_tape.errors import missing_extra
 from rl_gate_tape.privacy import Explained
 from rl_gate_tape.recording import values
+from rl_gate_tape.weights.checkpoints import model_files
 from rl_gate_tape.weights.in_memory import Fingerprint
 
 _SB3 = Engine("stable-baselines3", "the algorithms of Stable-Baselines3 2.3 to 2.9")
@@ -32,6 +33,7 @@ with _SB3.importing(missing_extra("Recording Stable-Baselines3", "sb3")):
 class RecordCallback(BaseCallback):  # type: ignore[misc]
     """Records episodes, each `EvalCallback`'s evals, the weights, and every `model.save()` during or after `learn()`.
 
+    A folder that holds only a saved model and its `VecNormalize` is recorded too.
     `success` is the return that counts as one, a key of the last `info`, or a function of (return, info).
     The domain is the last `info`'s key `domain=`, else its `domain` or `data_source`, else the environment's id.
     A round ends at the first update after `round_steps` environment steps, or at a checkpoint.
@@ -52,6 +54,7 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
         self._episodes: list[dict[str, Any]] = []
         self._round: Round | None = None
         self._version = self._round_start = 0
+        self._last_saves: dict[str, tuple[Path, tuple[int, str]]] = {}  # of each part: where, and at what moment
 
     def stop_early(self, reason: str) -> None:
         """Stop training, on purpose. A callback that only returns False looks like the answer to a pre-emption."""
@@ -79,6 +82,8 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
         model.rl_gate_round = getattr(model, "rl_gate_round", 0)
         model.rl_gate_eval = getattr(model, "rl_gate_eval", 0)
         model.save = _RecordedSave(model, self)
+        if (normalizer := model.get_vec_normalize_env()) is not None:
+            normalizer.save = _RecordedStatistics(normalizer, self)
         self._watch_evals()
 
     def _on_step(self) -> bool:
@@ -176,6 +181,22 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
 
     def _after_save(self, path: Path) -> None:
         self._recording.checkpoint(path, self._fingerprint())
+        self._note_save("model", path)
+
+    def _note_save(self, part: str, path: Path) -> None:
+        """A policy needs the statistics of its observations, so the two files are promoted together."""
+        if self.model.get_vec_normalize_env() is None:
+            return
+        weights, folder = self._fingerprint(), path.absolute().parent
+        self._last_saves[part] = (path.absolute(), now := (self.model.num_timesteps, weights.weights_hash))
+        files = {file for file, moment in self._last_saves.values() if moment == now and file.parent == folder}
+        # With subfolders it may be a whole project, which is slow to list.
+        if (
+            len(files) == 2
+            and not any(map(Path.is_dir, folder.iterdir()))
+            and set(model_files(folder).values()) == files
+        ):
+            self._recording.checkpoint(path.parent, weights)
 
     def _fingerprint(self) -> Fingerprint:
         return fingerprint(self._parameters())
@@ -203,6 +224,26 @@ class _RecordedSave:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the model is not recorded."""
         return functools.partial, (_plain_save, self._model)
+
+
+class _RecordedStatistics:
+    """Stands in for `VecNormalize.save`."""
+
+    def __init__(self, normalizer: Any, callback: RecordCallback) -> None:
+        self._normalizer, self._callback = normalizer, callback
+
+    def __call__(self, save_path: str | os.PathLike[str]) -> None:
+        del self._normalizer.save  # It pickles all of its attributes.
+        try:
+            self._normalizer.save(save_path)
+        finally:
+            self._normalizer.save = self
+        if self._callback.model.get_vec_normalize_env() is self._normalizer:
+            self._callback._note_save("statistics", Path(save_path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is not recorded."""
+        return functools.partial, (type(self._normalizer).save, self._normalizer)
 
 
 def _plain_save(model: Any, path: Any, exclude: Any = None, include: Any = None) -> None:

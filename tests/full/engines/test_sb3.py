@@ -1,5 +1,6 @@
 import copy
 import math
+import pickle
 import subprocess
 import sys
 import zipfile
@@ -98,6 +99,23 @@ def test_returns_are_the_environments_own_however_it_is_wrapped(tape, make_env):
     assert column(samples(tape), "reward") == column(samples(tape), "length")
     assert 400 < sum(column(samples(tape), "reward")) <= 512
     assert blockers(tape) == {}
+
+
+@pytest.mark.parametrize("order", ["model first", "statistics first", "stale statistics"])
+def test_a_folder_with_the_model_and_its_normalizer_is_a_checkpoint(tape, tmp_path, order):
+    env, callback, out = VecNormalize(cartpoles()), RecordCallback(tape), tmp_path / "out"
+    out.mkdir()
+    model = ppo(env).learn(256, callback=callback)
+    if order != "model first":
+        env.save(out / "vecnormalize.pkl")
+    if order == "stale statistics":
+        model.learn(128, callback=callback, reset_num_timesteps=False)
+    model.save(out / "final")
+    if order == "model first":
+        env.save(out / "vecnormalize.pkl")
+    assert blockers(tape, checkpoint=out) == ({"checkpoint-matches": "fail"} if order == "stale statistics" else {})
+    assert "save" not in vars(VecNormalize.load(out / "vecnormalize.pkl", cartpoles()))
+    assert b"rl_gate" not in pickle.dumps(env) and copy.deepcopy(env).obs_rms.count == env.obs_rms.count
 
 
 @pytest.mark.parametrize("make", [ppo, sac])
