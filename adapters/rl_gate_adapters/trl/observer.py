@@ -15,7 +15,7 @@ from rl_gate_adapters.trl.rounds import OpenRound, batches_per_round, measured_s
 from rl_gate_adapters.trl.samples import Row, SampleReader, add_groups
 from rl_gate_tape import InputError
 from rl_gate_tape.recording import values
-from rl_gate_tape.weights.in_memory import Fingerprint, join_shards, of_frozen, read_shards
+from rl_gate_tape.weights.in_memory import Fingerprint, join_shards, read_shards, sample_state
 
 
 class Observer(TrainerCallback):  # type: ignore[misc]
@@ -235,8 +235,8 @@ class Observer(TrainerCallback):  # type: ignore[misc]
             return Fingerprint("", True)
         parameters = dict(trainer.accelerator.unwrap_model(trainer.model).named_parameters())
         trained = {name: each for name, each in parameters.items() if self._is_trained(each)}
-        frozen = of_frozen({name: it for name, it in parameters.items() if name not in trained}) if with_frozen else ()
-        return fingerprint(trained)._replace(frozen=frozen)
+        frozen = {name: each for name, each in parameters.items() if with_frozen and name not in trained}
+        return fingerprint(trained)._replace(frozen=sample_state(frozen))
 
 
 def observer_of(trainer: Any) -> Observer | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rl_gate.evidence.islands import Island
-from rl_gate_tape.events import Checkpoint
+from rl_gate_tape.events import Checkpoint, Publication
 from rl_gate_tape.text import quote
 from rl_gate_tape.weights.checkpoints import FIRST_RULES, checkpoint_digest
 from rl_gate_tape.weights.tensor_hashes import look_for
@@ -117,13 +117,19 @@ def holds_version(island: Island, saved: Checkpoint, version: int, offered: Offe
     # The Recorder applied the rule to all of the tensors. The tape has a few.
     if saved.unsaved_tensors and version == saved.policy_version:
         return False
+    # It found them, in whatever layout. A learner that ran ahead of its version published none.
+    if saved.hashes_by_size and version == saved.policy_version and _are_the_same(published, saved.hashes_by_size):
+        return True
     if published.tensor_hashes and saved.tensor_hashes is not None:
         found = look_for(published.tensor_hashes, saved.tensor_hashes)
         return found.same > 0 and not found.replaced
-    if saved.hashes_by_size and version == saved.policy_version:  # as for a learner that ran ahead of its version
-        return True
     # An earlier release hashed only the whole. That changes with any name or type, so a mismatch shows nothing.
     return (offered and published.weights_hash in offered.state_hashes and not offered.differences(saved)) or None
+
+
+def _are_the_same(published: Publication, found: list[str]) -> bool:
+    """A later Recorder may have been given other weights for the version."""
+    return set(published.hashes_by_size) <= set(found) if published.hashes_by_size else not published.tensor_hashes
 
 
 def kept_in_16_bits(island: Island, version: int) -> dict[str, float]:

@@ -39,7 +39,7 @@ from rl_gate_tape.recording.appender import NO_ISLAND, Appender
 from rl_gate_tape.recording.rounds import Round
 from rl_gate_tape.text import encodable
 from rl_gate_tape.weights.checkpoints import FILE_RULES, checkpoint_digest
-from rl_gate_tape.weights.in_memory import Fingerprint, of_frozen, sample_state
+from rl_gate_tape.weights.in_memory import Fingerprint, sample_state
 from rl_gate_tape.weights.published import PublishedTensors
 from rl_gate_tape.weights.state_dicts import hash_learned, hash_weights
 
@@ -172,11 +172,10 @@ class Recorder:
         if weights is not None and not isinstance(weights, Fingerprint):
             whole = hash_weights(weights, sampled=sampled)
             _learned_hash, weights = hash_learned(weights, sampled=sampled), Fingerprint(*whole, sample_state(weights))
-        weights_hash, finite, tensors, of_base = weights or (weights_hash, finite, None, ())
+        weights_hash, finite, tensors, of_base = weights or (weights_hash, finite, None, {})
         self._version = values.to_whole(policy_version, "policy_version")
         moved, kept = self._tensors.publish(self._version, tensors or {}), self._tensors.kept_in_16_bits()
-        base = of_frozen(frozen or {}) or list(of_base) or self._tensors.under_a_lora() or None
-        self._tensors.frozen = base or self._tensors.frozen
+        base = self._tensors.freeze(sample_state(frozen or {}) or of_base)
         self._sampled_since = None
         finite = None if finite is None else bool(finite)
         hashes = (_learned_hash, moved, base, kept, self._tensors.by_size(only_trained=True), self._tensors.zeroed())

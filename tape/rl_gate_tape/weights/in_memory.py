@@ -11,20 +11,11 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import compress, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from rl_gate_tape.weights import checksums, state_dicts
-from rl_gate_tape.weights.tensor_hashes import (
-    HALF_TYPES,
-    MOST_FROZEN,
-    Sampled,
-    TensorHash,
-    are_learned,
-    sampled,
-    spread,
-    stretches,
-)
+from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, Sampled, TensorHash, sampled, stretches, to_hash
 
 _WRAPPERS = re.compile(r"(_fsdp_wrapped_module|_checkpoint_wrapped_module|_orig_mod)\.")
 _SLAB_VALUES = 1 << 24
@@ -36,23 +27,20 @@ class Fingerprint(NamedTuple):
     weights_hash: str
     finite: bool
     tensors: Mapping[str, Sampled] | None = None
-    frozen: Sequence[str] = ()  # hashes of the tensors that are not trained, such as the base model under a LoRA
+    frozen: Mapping[str, Sampled] = {}  # the tensors that are not trained, such as the base model under a LoRA
 
 
 def sample_state(state: Mapping[str, Any]) -> dict[str, Sampled]:
-    """By name, of the learned floating-point tensors."""
+    """By name, of the tensors that the policy may act with."""
     named = [(name, each) for name, each in state_dicts.named_tensors(state) if hasattr(each, "shape")]
-    learned = are_learned([(name, str(each.dtype), tuple(each.shape)) for name, each in named])
-    return {name: _sample_whole(name, state_dicts.flatten(each)) for name, each in compress(named, learned)}
+    wanted = to_hash([(name, str(each.dtype), tuple(each.shape)) for name, each in named])
+    return {named[at][0]: _sample_whole(*named[at])._replace(is_learned=is_learned) for at, is_learned in wanted}
 
 
-def of_frozen(state: Mapping[str, Any]) -> list[str]:
-    return [str(each.hash) for each in sample_state(dict(spread(list(state.items()), MOST_FROZEN))).values()]
-
-
-def _sample_whole(name: str, flat: Any) -> Sampled:
+def _sample_whole(name: str, tensor: Any) -> Sampled:
     import numpy as np
 
+    flat = state_dicts.flatten(tensor)
     sample = flat[np.concatenate([np.arange(start, start + count) for start, count in stretches(len(flat))])]
     values = sample.cpu().double().numpy() if hasattr(sample, "detach") else sample
     return sampled(len(flat), values, name).summed(_sums(flat.dtype, [(0, flat)]))
@@ -127,16 +115,16 @@ def read_shards(model: Any, *, with_frozen: bool = False, is_trained: Callable[[
     frozen = [each for each in held if not (is_trained(each.parameter) or hasattr(each.parameter, "quant_state"))]
     return Shards(
         {each.name: _share(each) for each in trained},
-        {each.name: _share(each) for each in spread(frozen, MOST_FROZEN if with_frozen else 0)},
+        {each.name: _share(each) for each in frozen if with_frozen},
         all(state_dicts.is_finite(each.local) for each in trained),
     )
 
 
 def join_shards(ranks: Sequence[Shards]) -> Fingerprint:
-    every, learned = _joined([rank.trained for rank in ranks])
+    every, hashed = _joined([rank.trained for rank in ranks])
     whole = hashlib.sha256(repr([(name, sorted(every[name].sums.items())) for name in sorted(every)]).encode())
-    frozen = [str(each.hash) for each in _joined([rank.frozen for rank in ranks])[1].values()]
-    return Fingerprint(f"checksums:{whole.hexdigest()}", all(rank.finite for rank in ranks), learned, frozen)
+    frozen = _joined([rank.frozen for rank in ranks])[1]
+    return Fingerprint(f"checksums:{whole.hexdigest()}", all(rank.finite for rank in ranks), hashed, frozen)
 
 
 def gather_shards(model: Any, *, with_frozen: bool = False) -> Fingerprint:
@@ -207,14 +195,14 @@ def _share(held: _Held) -> _Share:
 
 
 def _joined(ranks: Sequence[Mapping[str, _Share]]) -> tuple[dict[str, Sampled], dict[str, Sampled]]:
-    """All tensors, and the learned ones."""
+    """All tensors, and those that the policy may act with."""
     shares: dict[str, list[_Share]] = defaultdict(list)
     for rank in ranks:
         for name, share in rank.items():
             shares[name].append(share)
     every = {name: _whole(name, own) for name, own in shares.items()}
-    learned = are_learned([(name, own[0].dtype, own[0].shape) for name, own in shares.items()])
-    return every, dict(compress(every.items(), learned))
+    names, wanted = list(every), to_hash([(name, own[0].dtype, own[0].shape) for name, own in shares.items()])
+    return every, {names[at]: every[names[at]]._replace(is_learned=is_learned) for at, is_learned in wanted}
 
 
 def _whole(name: str, shares: Sequence[_Share]) -> Sampled:

@@ -5,7 +5,7 @@ cannot say which of `w1` and `w3` comes first. But numbered tensors keep their o
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from itertools import permutations, product
@@ -30,8 +30,10 @@ class _Part(NamedTuple):
     checksum: Callable[[str, bool], int | None]  # takes a type, and whether the save is transposed
 
 
-def rearranged(lacking: Mapping[str, Sampled], unknown: Sequence[SavedTensor]) -> tuple[list[str], list[Route]]:
-    """The names of the tensors that the unknown ones do not hold, and how they hold the others."""
+def rearranged(
+    lacking: Mapping[str, Sampled], unknown: Sequence[SavedTensor]
+) -> tuple[dict[str, Sampled], list[SavedTensor], list[Route]]:
+    """What is left over on each side, and how the unknown tensors hold the others."""
     ours = {name: _Part(name, int(it.hash.size), partial(_in_memory, it)) for name, it in lacking.items()}
     theirs = {it.name: _Part(it.name, it.stored.size, cache(partial(_in_its_file, it))) for it in unknown}
     ways = list(product(_kinds(lacking.values(), unknown), (False, True)))
@@ -48,9 +50,25 @@ def rearranged(lacking: Mapping[str, Sampled], unknown: Sequence[SavedTensor]) -
                     del wholes[whole.name]
                     for name in names:
                         parts.pop(name, None)
-            if not ours:
-                return [], routes
-    return list(ours), routes
+        if not (ours and theirs):
+            break
+    return {name: lacking[name] for name in ours}, [each for each in unknown if each.name in theirs], routes
+
+
+def holds_transposed(tensor: Sampled, saved: SavedTensor) -> bool:
+    """Under its own name. A square matrix would be loaded as it lies, so it does not count."""
+    kinds = _kinds([tensor], [saved]) if len(set(saved.stored.shape[-2:])) == 2 else []
+    return any(kind in tensor.sums and tensor.sums[kind] == _in_its_file(saved, kind, True) for kind in kinds)
+
+
+def with_stand_ins(lost: Mapping[str, Sampled], unexplained: Sequence[SavedTensor]) -> list[str]:
+    """The lost tensors that the files have other values for: as many in one tensor, or in all of a layer's."""
+    sizes, surplus = {each.hash.size for each in unexplained}, Counter[int | None]()
+    for each in unexplained:
+        surplus[_layer_of(each.name)] += each.stored.size
+    for name, tensor in lost.items():
+        surplus[_layer_of(name)] -= int(tensor.hash.size)
+    return [name for name, tensor in lost.items() if tensor.hash.size in sizes or not surplus[_layer_of(name)]]
 
 
 def mixed_up(routes: Iterable[Route]) -> list[str]:

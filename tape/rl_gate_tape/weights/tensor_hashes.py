@@ -6,13 +6,14 @@ The checksums show a change anywhere, but a file has one only for its own type. 
 """
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rl_gate_tape.weights.tensor_roles import Role, roles_of
+from rl_gate_tape.weights.tensor_roles import Role, may_shape_answers, roles_of
 
 if TYPE_CHECKING:
     from rl_gate_tape.weights.stored_tensors import StoredTensor
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 HALF_TYPES = ("bfloat16", "float16")
 _TYPES = (*HALF_TYPES, "float32")
 _STRETCHES, _STRETCH_VALUES = 8, 256
-MOST_FROZEN = 1024
+# 4-bit floats are packed in pairs, and no library gives their values.
+_READABLE = re.compile(r"float(?!4)|\b(u?int8|int(16|32|64)|bool)$")
 
 
 class TensorHash(NamedTuple):
@@ -119,11 +121,15 @@ def look_for(wanted: Iterable[str], held: Iterable[str]) -> Found:
 
 def narrowed_to(wide: Iterable[str], held: Iterable[str]) -> set[str]:
     """The 16-bit types in which `held` has tensors that those types do not hold exactly."""
-    by_values = _index(_parsed(tuple(held)))[1]
+    ours, theirs = list(map(TensorHash.parse, wide)), _parsed(tuple(held))
+    by_values = _index(theirs)[1]
+    if any(each.float32 for each in ours) and not any(key in by_values for each in ours for key in each.rounded):
+        # They were saved in another layout, so any of the 16-bit tensors may be theirs.
+        return {"float16" if each.all_float16 else "bfloat16" for each in theirs if not each.all_float32}
     return {
         # Rounding to bfloat16 loses bits that float16 has, so only a cast to float16 leaves that part as it was.
         "float16" if cast.float16 == tensor.float16 and (cast.all_float16 or not cast.all_bfloat16) else "bfloat16"
-        for tensor in map(TensorHash.parse, wide)
+        for tensor in ours
         for key in tensor.rounded
         for cast in by_values.get(key, ())
         if not cast.float32 and (tensor.float32 or tensor.differs_in_float32(cast))
@@ -139,10 +145,11 @@ class Sampled(NamedTuple):
     hash: TensorHash
     sample: bytes  # in float32. It never goes on a tape. Adapters compare these tuples, which an array would not allow.
     sums: Mapping[str, int] = {}  # by type, the checksum of all values
+    is_learned: bool = True  # if not, a change in it is no training
 
     def summed(self, sums: Mapping[str, int]) -> "Sampled":
         hashes = (_short_hash(sums[kind].to_bytes(8, "little")) if kind in sums else "" for kind in _TYPES)
-        return Sampled(TensorHash(*self.hash[:5], *hashes), self.sample, sums)
+        return self._replace(hash=TensorHash(*self.hash[:5], *hashes), sums=sums)
 
     @property
     def values(self) -> Any:
@@ -211,13 +218,15 @@ def round_to(kind: str, values: Any) -> Any:
     return (values + shift - shift) * 2.0**112 * 2.0**-112  # What float16 cannot hold overflows here too.
 
 
-def are_learned(described: Sequence[tuple[str, str, tuple[int, ...]]]) -> list[bool]:
-    """Takes the name, type and shape of each of a model's tensors. Only learned floats are hashed."""
-    roles = zip(described, roles_of(described), strict=True)
-    # 4-bit floats are packed in pairs, and no library gives their values.
+def to_hash(described: Sequence[tuple[str, str, tuple[int, ...]]]) -> list[tuple[int, bool]]:
+    """Takes the name, type and shape of each of a model's tensors.
+
+    Gives the places of those that the policy may act with, and whether each is a learned float.
+    """
     return [
-        role is Role.LEARNED and "float" in dtype and "float4" not in dtype and 0 not in shape
-        for (_, dtype, shape), role in roles
+        (at, role is Role.LEARNED and "float" in dtype)
+        for at, ((name, dtype, shape), role) in enumerate(zip(described, roles_of(described), strict=True))
+        if (role is Role.LEARNED or may_shape_answers(name, dtype, shape)) and _READABLE.search(dtype) and all(shape)
     ]
 
 

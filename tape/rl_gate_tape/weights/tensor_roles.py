@@ -42,6 +42,10 @@ _LAYER_PARAMETER = re.compile(r"(^|\.)(weight|bias|kernel|gamma|beta)$")
 _COUNTER = re.compile(
     r"(?<![a-z])(count|counter|steps?|timesteps?|iters?|iterations?|epochs?|episodes?|updates|frames|tracked)$"
 )
+# Statistics of rewards and values, and those that tune a later step.
+_FOR_TRAINING = re.compile(
+    r"(?<![a-z])(ret|returns?|rew|rewards?|values?|adv|advantages?|rnd|pop_?art|scaler|amax)(?![a-z])|tokens_per_expert"
+)
 _TARGET = re.compile(r"(?<![a-z])(targets?|targ|tgt|ema|old|lagged)(?![a-z])")
 # The actor and the shared layers of a module named `actor_critic` are no critic.
 _CRITIC = re.compile(
@@ -65,6 +69,14 @@ def roles_of(tensors: Sequence[tuple[str, str, tuple[int, ...]]]) -> list[Role]:
     ]
 
 
+@lru_cache(1 << 14)
+def may_shape_answers(name: str, dtype: str, shape: tuple[int, ...]) -> bool:
+    """Whether a policy may act with this tensor, as it does with a learned temperature or its inputs' statistics."""
+    role, words = _role_of(name, dtype, shape), _words(name)
+    others = (_FOR_TRAINING, _COUNTER, _TARGET, _CRITIC)
+    return role is Role.LEARNED or (role is Role.STATISTIC and not any(each.search(words) for each in others))
+
+
 def is_optimizer_slot(name: str) -> bool:
     """Whether a tensor lies where an optimizer keeps its moments, and so is surely no part of the model."""
     return bool(_OPTIMIZER_SLOT.search(name))
@@ -72,7 +84,7 @@ def is_optimizer_slot(name: str) -> bool:
 
 @lru_cache(1 << 14)  # A trainer asks about the same tensors on every step.
 def _role_of(name: str, dtype: str, shape: tuple[int, ...]) -> Role:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().replace("/", ".").replace("-", "_")
+    words = _words(name)
     if is_optimizer_slot(words) or _TRAINING_STATE.search(words):
         return Role.TRAINING_STATE
     if _STATISTIC.search(words) and not _LAYER_PARAMETER.search(words):
@@ -85,3 +97,7 @@ def _role_of(name: str, dtype: str, shape: tuple[int, ...]) -> Role:
     if _TARGET.search(words):
         return Role.TARGET
     return Role.CRITIC if _CRITIC.search(words) else Role.LEARNED
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().replace("/", ".").replace("-", "_")

@@ -302,6 +302,104 @@ def test_a_frozen_tensor_that_is_saved_must_be_the_one_that_was_trained_on(chang
     assert matches().status == status
 
 
+@pytest.mark.parametrize("change", UNSAMPLED)
+@pytest.mark.parametrize("layout", [lambda it: renamed(it, "gate_up", "w13"), by_expert], ids=["renamed", "split"])
+@pytest.mark.parametrize("is_apart", [False, True], ids=["in weights=", "in frozen="])
+def test_a_frozen_tensor_may_not_change_under_another_name(change, layout, is_apart):
+    frozen = only(with_many_experts(4), "experts")
+    saved = layout(in_place(UNSAMPLED[change])(with_many_experts(4)))
+    with Recorder("run.jsonl") as tape:
+        if is_apart:
+            train(tape, lambda each: tape.publish(each, weights=model(each), frozen=None if each else frozen))
+        else:
+            train(tape, lambda each: tape.publish(each, weights=model(each) | frozen))
+        tape.checkpoint(write({MODEL: saved}))
+    assert matches().status == ("pass" if change == "nothing" else "fail")
+
+
+def test_a_critic_in_its_own_file_is_no_changed_copy_of_a_reference_policy():
+    files = {"actor.safetensors": model(4), "second.safetensors": model(4, ["v.kernel"], seed=2)}
+    assert saving(files, lambda version: model(version) | model(0, ["ref.weight"], seed=1)).status == "pass"
+
+
+@pytest.mark.parametrize(("change", "status"), [(0, "pass"), (1, "fail")])
+def test_every_one_of_many_frozen_tensors_is_compared(change, status):
+    frozen = model(0, [f"experts.{number}.w" for number in range(1100)], seed=1)
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, weights=model(each), frozen=None if each else frozen))
+        tape.checkpoint(write({MODEL: model(4) | frozen | {"experts.1099.w": frozen["experts.1099.w"] + change}}))
+    assert matches().status == status
+
+
+@pytest.mark.parametrize(
+    ("step", "dtype", "status"), [(1e-2, "f2", "pass"), (1e-7, "f4", "pass"), (1e-7, "f2", "inconclusive")]
+)
+def test_all_that_was_trained_may_be_saved_split(step, dtype, status):
+    def weights(version):
+        return {"layers.3.experts.up": model(version, ["w"], step=step)["w"]}
+
+    halves = np.split(weights(4)["layers.3.experts.up"], 2)
+    split = {f"layers.3.experts.{number}.up": each for number, each in enumerate(halves)}
+    assert saving({MODEL: cast(split, dtype)}, weights).status == status
+
+
+@pytest.mark.parametrize(
+    ("shape", "version", "status"), [((4, 16), 4, "pass"), ((4, 16), 3, "fail"), ((8, 8), 4, "fail")]
+)
+def test_a_matrix_may_be_transposed_under_its_own_name_unless_it_is_square(shape, version, status):
+    def weights(each):
+        return {name: tensor.reshape(shape) for name, tensor in model(each).items()}
+
+    assert saving({MODEL: {name: it.T.copy() for name, it in weights(version).items()}}, weights).status == status
+
+
+def with_buffers(version):
+    moving = ("bn.running_mean", "obs_rms.var", "ret_rms.var", "critic.bn.running_mean", "target.weight")
+    return (
+        model(version)
+        | {name: np.arange(5, dtype="f4") * (version + 1) + at for at, name in enumerate(moving)}
+        | {"codes": np.arange(6) + version, "mask": np.arange(7) > version, "positions": np.arange(9)}
+        | {"temperature": np.array(version + 0.5, "f4"), "bn.num_batches_tracked": np.array(version)}
+    )
+
+
+@pytest.mark.parametrize("name", sorted(with_buffers(0).keys() - {*NAMES, "positions"}))
+@pytest.mark.parametrize("fault", ["stale", "lost", "stale, and recorded late"])
+def test_a_save_holds_every_buffer_that_the_policy_acts_with(name, fault):
+    saved = with_buffers(4) | {name: with_buffers(3)[name]}
+    if fault == "lost":
+        del saved[name]
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, weights=with_buffers(each)))
+        if "late" not in fault:
+            tape.checkpoint(write({MODEL: saved}))
+    if "late" in fault:
+        with Recorder("run.jsonl", resumed_from=4) as tape:
+            tape.checkpoint(write({MODEL: saved}))
+    is_needed = name in ("bn.running_mean", "obs_rms.var", "codes", "mask") or (
+        name == "temperature" and "late" not in fault
+    )
+    assert matches().blocks == is_needed
+
+
+@pytest.mark.parametrize(
+    ("positions", "status"),
+    [({}, "pass"), ({"positions": np.arange(9, dtype="i4")}, "pass"), ({"positions": np.zeros(9, int)}, "fail")],
+    ids=["left out", "cast", "changed"],
+)
+def test_integers_that_never_moved_may_be_left_out_but_not_changed(positions, status):
+    others = {name: each for name, each in with_buffers(4).items() if name != "positions"}
+    assert saving({MODEL: others | positions}, with_buffers).status == status
+
+
+def test_a_score_beside_the_weights_makes_no_second_model():
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, weights=model(each)))
+        tape.checkpoint(write({MODEL: model(4)}, "last"))
+        tape.checkpoint(write({MODEL: model(4) | {"best_score": np.array(0.9)}}))
+    assert matches().status == "pass"
+
+
 LATE = {
     "whole": (model(4), "pass"),
     "cast and renamed": (cast(renamed(model(4), "layers", "module.layers")), "pass"),

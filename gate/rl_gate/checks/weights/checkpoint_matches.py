@@ -31,8 +31,8 @@ _RECORD_LAST = (
 )
 _SAVE_AGAIN = "Save the model that was trained, and then record the checkpoint."
 _SAVE_ALL = (
-    "Save all of the model that was trained, into an empty folder, and record that. To promote only a part, such as "
-    "one of several agents, publish only that part."
+    "Save all of the model right after publishing it, before an eval can move its running statistics. Use an empty "
+    "folder, and record that. To promote only a part, such as one of several agents, publish only that part."
 )
 _AS_AN_EXPORT = "If these files were merged or converted from a checkpoint, record them with `rl-gate export-of`."
 
