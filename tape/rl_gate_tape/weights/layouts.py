@@ -5,14 +5,16 @@ cannot say which of `w1` and `w3` comes first. But numbered tensors keep their o
 """
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial
-from itertools import permutations, product
-from typing import NamedTuple
+from itertools import accumulate, permutations, product
+from typing import NamedTuple, TypeVar
 
 from rl_gate_tape.weights import checksums
 from rl_gate_tape.weights.saved import SavedTensor
+from rl_gate_tape.weights.stored_tensors import StoredTensor
 from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, Sampled
 
 _NUMBER = re.compile(r"(?<![^.])[0-9]+(?![^.])")
@@ -28,6 +30,9 @@ class _Part(NamedTuple):
     name: str
     size: int
     checksum: Callable[[str, bool], int | None]  # takes a type, and whether the save is transposed
+
+
+_Named = TypeVar("_Named", _Part, StoredTensor)
 
 
 def rearranged(
@@ -69,6 +74,30 @@ def with_stand_ins(lost: Mapping[str, Sampled], unexplained: Sequence[SavedTenso
     for name, tensor in lost.items():
         surplus[_layer_of(name)] -= int(tensor.hash.size)
     return [name for name, tensor in lost.items() if tensor.hash.size in sizes or not surplus[_layer_of(name)]]
+
+
+def as_fused(tensors: Iterable[StoredTensor]) -> Iterator[StoredTensor]:
+    """The tensors that a loader may make of each layer's experts: one kind of matrix stacked, or two in turn."""
+    layers = defaultdict(list)
+    for stack in _stacks(tensors):
+        if within := _numbers(stack[0].name)[:-1]:
+            layers[within, len(stack), stack[0].dtype].append(stack)
+    for own, count in product(layers.values(), (1, 2)):
+        yield from (
+            _end_to_end([it for row in zip(*each, strict=True) for it in row]) for each in permutations(own, count)
+        )
+
+
+def _end_to_end(parts: Sequence[StoredTensor]) -> StoredTensor:
+    starts = [0, *accumulate(each.size * each.width for each in parts)]
+
+    def read(offset: int, length: int) -> bytes:
+        end = offset + length
+        places = range(bisect_right(starts, offset) - 1, bisect_left(starts, end))
+        spans = ((at, max(offset, starts[at]), min(end, starts[at + 1])) for at in places)
+        return b"".join(parts[at].read(first - starts[at], last - first) for at, first, last in spans)
+
+    return StoredTensor(parts[0].name, parts[0].dtype, (sum(each.size for each in parts),), parts[0].file, read)
 
 
 def mixed_up(routes: Iterable[Route]) -> list[str]:
@@ -119,7 +148,7 @@ def _singles(parts: Iterable[_Part]) -> list[list[_Part]]:
     return [[each] for each in parts]
 
 
-def _stacks(parts: Iterable[_Part]) -> list[list[_Part]]:
+def _stacks(parts: Iterable[_Named]) -> list[list[_Named]]:
     """Tensors whose names differ only in their last number, in its order."""
     series = defaultdict(list)
     for part in sorted(parts, key=lambda each: _numbers(each.name)):

@@ -302,6 +302,15 @@ def test_the_base_must_be_the_one_that_the_tape_records():
     is_so(said, "refused: other is not the model that the adapter was trained on")
 
 
+@pytest.mark.parametrize(("change", "expected"), [(0, "pass: ['merged-lora']"), (1, "inconclusive: the experts of")])
+def test_the_experts_of_the_base_are_held_to_the_fused_ones_that_were_in_memory(change, expected):
+    fused = np.random.default_rng(0).normal(0, 1, (5, 2, 30, 31)).astype("f4")
+    lora_run(frozen=BASE | {"layers.0.experts.gate_up": fused})
+    fused[3, 1, 7, 7] += change
+    experts = {f"layers.0.experts.{at}.w{half}.weight": fused[at, half] for at in range(5) for half in range(2)}
+    is_so(outcome(save("export", merged(0.05) | experts), "--base", save("moe", BASE | experts)), expected)
+
+
 def test_with_no_hash_of_the_base_the_verdict_says_so_and_the_adapters_own_word_counts():
     flags = lora_run(frozen=None, base_model_name_or_path="base")
     said = outcome(save("export", merged(0.05)), *flags)

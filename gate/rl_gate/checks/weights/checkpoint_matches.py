@@ -74,7 +74,7 @@ def checkpoint_matches(judged: Candidate, _: Settings) -> Outcomes:
         yield not_applicable("no --checkpoint was given", "Give --checkpoint, with the files that are to be promoted.")
         return
     if _is_reported_broken(judged):
-        message = "`rl-gate status` inspected these weights, and found them broken"
+        message = "rl-gate status inspected these weights, and found them broken"
         yield one(Kind.VIOLATION, message, judged.finding(message, "Promote an earlier checkpoint, or save it again."))
     if offered.weights is not None:
         record = judged.recorded_checkpoint

@@ -45,6 +45,7 @@ from rl_gate_tape.errors import InputError
 from rl_gate_tape.text import quote
 from rl_gate_tape.weights import checksums
 from rl_gate_tape.weights.checkpoints import INDEX, model_files, shards_by_tensor, weight_files
+from rl_gate_tape.weights.layouts import as_fused
 from rl_gate_tape.weights.opening import NotComparable, model_tensors
 from rl_gate_tape.weights.ranks import DISTRIBUTED_METADATA
 from rl_gate_tape.weights.stored_tensors import StoredTensor
@@ -320,12 +321,20 @@ def _doubts_on_the_base(
 ) -> Iterator[str]:
     """The tape's hashes decide. Without them, the adapter's own word on its base can still raise a doubt."""
     if frozen:
-        found = _look_in([*weights.items(), *adapter.items()], frozen)
-        if found.different or not found.same:
+        tensors, sizes = [*weights.items(), *adapter.items()], {int(TensorHash.parse(each).size) for each in frozen}
+        fused = [(each.name, each) for each in as_fused(weights.values()) if each.size in sizes]
+        sizes &= {each.size for _, each in fused}
+        experts = {each for each in frozen if int(TensorHash.parse(each).size) in sizes}
+        found = _look_in(tensors, [each for each in frozen if each not in experts])
+        stacked = _look_in([*fused, *(each for each in tensors if each[1].size in sizes)], list(experts))
+        if found.different or not (found.same or stacked.same):
             raise Unfaithful(
-                f"{path} is not the model that the adapter was trained on: it has {found.same:,} of the "
-                f"{len(frozen):,} frozen tensors that the tape records. Merge into that model, and give it as --base."
+                f"{path} is not the model that the adapter was trained on: it has {found.same + stacked.same:,} of "
+                f"the {len(frozen):,} frozen tensors that the tape records. Merge into that model, and give it as "
+                "--base."
             )
+        if stacked.different:  # A loader may fuse them in a way that is not known here.
+            yield "the experts of --base do not give those that the adapter was trained on"
         return
     named = str(config.get("base_model_name_or_path") or "")
     download = re.search(r"models--[^/]*?--([^/]+)/snapshots/", path.absolute().as_posix())
