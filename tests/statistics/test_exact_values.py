@@ -444,6 +444,12 @@ def test_evenly_spaced_means_are_judged_alike_in_any_unit(unit):
     assert in_a_log(means[::-1]).below_the_first(Limits())
 
 
+@pytest.mark.parametrize("wobble", [0, 0.001])
+@pytest.mark.parametrize(("last", "expected"), [(0.25, True), (0.4, False)])
+def test_equal_evals_hide_no_fall(wobble, last, expected):
+    assert bool(in_a_log([*[0.5, 0.5 + wobble] * 5, last]).fall(Limits())) == expected
+
+
 def test_a_logs_gain_pools_the_last_third_of_its_evals():
     means = np.array([20, 50, 52, 49, 53, 50, 54, 51, 54])
     reach = stats.t.isf(0.01, 6 * 2 / 3) * math.sqrt(stats.tvar(np.diff(means[1:])) / 2 * (1 + 1 / 3))

@@ -123,10 +123,11 @@ def _noise_of_means(means: Array) -> Noise:
         small = Noise(middle * (top - middle) / SMALL_EVAL, math.inf)
     else:  # It is no pass rate, out of 1 or 100, so this is a rough guess: one of three quarters at its largest.
         small = Noise((means**2).max() / 3 / SMALL_EVAL, min(max(len(means), MIN_UNITS), ENOUGH_EVALS))
-    # Most of a gain often comes before the second eval, and that is no noise.
-    if len(means) < ENOUGH_EVALS or not (changes := changes_of(means[1:])).any():
+    if len(means) < ENOUGH_EVALS:
         return small
-    shown = Noise(float(changes.var(ddof=1)) / 2, len(changes) - 1)
+    # Most of a gain often comes before the second eval, and that is no noise. Equal ones show that there is little.
+    changes = changes_of(means[1:])
+    shown = Noise(float(changes.var(ddof=1)) / 2 or small.jitter / len(changes), len(changes) - 1)
     # Roll's estimate of the variance: the next change undoes noise, but neither a climb nor a fall.
     if -float(changes[1:] @ changes[:-1]) / (len(changes) - 1) > FAR_NOISIER * small.jitter:
         return shown
