@@ -55,6 +55,13 @@ def test_a_pushed_table_keeps_its_verdict(accepting, run, tmp_path, rows):
     assert (remote["stats"], remote["evidence"]["notes"]) == (local.stats.model_dump(mode="json"), local.evidence.notes)
 
 
+def test_a_log_is_pushed_with_the_evals_in_the_file_beside_it(accepting, run, tmp_path):
+    save(tmp_path, "metrics.jsonl", [{"step": row["step"], "reward": row["reward"]} for row in logs.steps(60)])
+    save(tmp_path, "eval.jsonl", [{"step": step, "accuracy": 0.8 - step / 100} for step in range(0, 61, 6)])
+    assert accepting.command("push", tmp_path, "--run", run).code == 0
+    assert [each["id"] for each in accepting.judge(run)["checks"] if each["status"] == "fail"] == ["no-collapse"]
+
+
 def test_answers_leave_the_machine_only_with_text(accepting, run, tmp_path):
     path = save(
         tmp_path, "t.jsonl", [row | {"ground_truth": "Add them", "status": "Add failed"} for row in DETAILED[:160]]

@@ -1,29 +1,28 @@
 """All that the gate knows of logs: the `LOG_FORMAT` of each module here, and how one run is chosen among them."""
 
-import math
 import pkgutil
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from importlib import import_module
-from itertools import takewhile
+from itertools import starmap, takewhile
 from typing import NamedTuple
 
 from rl_gate_adapters import logs
 from rl_gate_adapters.formats.averages import STEP
 from rl_gate_adapters.formats.importing import Located, Part
-from rl_gate_adapters.formats.paths import is_of_the_run
+from rl_gate_adapters.formats.paths import folder_of, is_named_eval, is_of_the_run, name_of
 from rl_gate_adapters.formats.rows import first_keys, is_keyed_by_number
 from rl_gate_adapters.logs.blanks import lost_from
 from rl_gate_adapters.logs.events import events_of
-from rl_gate_adapters.logs.history import History
+from rl_gate_adapters.logs.history import History, are_alike
 from rl_gate_adapters.logs.mapping import Wishes, in_a_list
 from rl_gate_adapters.logs.reading import LogFormat
 from rl_gate_adapters.logs.tables import layout_of
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.files import storage
 from rl_gate_tape.files.streams import Stream
-from rl_gate_tape.metric_names import update_quantity
+from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
 from rl_gate_tape.text import first_few, printable, quote
 
 __all__ = ["LOG_FORMATS", "Log", "NoReward", "Wishes", "detect", "faults_in", "is_of_the_run", "read_log"]
@@ -41,7 +40,6 @@ LOG_FORMATS = {each.name: each for each in sorted(_FORMATS, key=lambda each: _LA
 
 # Among sources with as many steps, the more exact and complete kind is used. Trackers come between.
 _PREFERENCE = {"trainer-state": 0, "jsonl": 2, "csv": 3, "console": 4}
-_ANYONES = ("jsonl", "csv")
 _MOST_LISTED = 30
 
 
@@ -53,7 +51,7 @@ class Log(NamedTuple):
     format: str
     part: Part
     streams: tuple[Stream, ...]
-    read: list[Stream]  # with those of the run's other sources
+    read: set[str]  # the names of its files, with those of the run's other sources
     notes: list[str]
 
 
@@ -79,14 +77,19 @@ def read_log(files: Mapping[Stream, str], wishes: Wishes) -> Log | None:
 
     They are read here, as only their content tells which are one run.
     """
-    sources = [source for name in LOG_FORMATS for source in _sources(name, files, wishes)]
+    sources = _sources(files, wishes)
     if rewarded := [each for each in sources if each.rewards]:
         log, *others = _one_run(rewarded, wishes)
-        _refuse_unknown_keys(log)
-        _carry_damage(log, sources)
-        log.flaws += _crashes_of(log, others, sources)
+        silent = [each for each in sources if not each.rewards]
+        if wishes.run is not None and len(others) + 1 < len(rewarded):
+            silent = [each for each in silent if is_of_the_run(each.streams[0].path, wishes.run, log.streams[0].path)]
+        _carry_damage(log, silent)
+        log.flaws += _crashes_of(log, others, silent)
         for other in others:
-            log.borrow_evals(other)
+            log.borrow(other)
+        for side in (each for each in silent if each.logged and _folder(each) == _folder(log)):
+            _add_side_file(log, side)
+        _refuse_unknown_keys(log)
     elif damaged := [each for each in sources if each.flaws and not (each.rows and each.seen)]:
         log, others = damaged[0], []
     elif keyed := [each for each in sources if each.seen]:
@@ -96,14 +99,13 @@ def read_log(files: Mapping[Stream, str], wishes: Wishes) -> Log | None:
     names = ", ".join(f"{each.name} ({each.format})" for each in others[:5])
     notes = [printable(f"Other sources of this run, none fuller than the one that was used: {names}")] if others else []
     part = Part(tuple(stream.path for stream in log.streams), partial(_replay, list(events_of(log, others))))
-    return Log(
-        log.format, part, tuple(log.streams), [stream for each in (log, *others) for stream in each.streams], notes
-    )
+    read = {stream.name for each in (log, *others) for stream in each.streams} | {each.file for each in log.flaws}
+    return Log(log.format, part, tuple(log.streams), read, notes)
 
 
 def faults_in(files: Mapping[Stream, str]) -> Iterator[Located]:
     """What the logs beside a run's samples show against it: a crash, and a loss that is lost or cannot be read."""
-    for source in (each for name in LOG_FORMATS for each in _sources(name, files, Wishes())):
+    for source in _sources(files, Wishes()):
         yield from filter(None, [source.status.crash])
         if source.rewards or not (keys := list(filter(update_quantity, source.logged))):
             continue
@@ -115,32 +117,56 @@ def faults_in(files: Mapping[Stream, str]) -> Iterator[Located]:
                 yield Located(source.name, None, {"event": STEP, "round": step, "key": key})
 
 
-def _crashes_of(log: History, others: Sequence[History], sources: Sequence[History]) -> list[Located]:
+def _add_side_file(log: History, side: History) -> None:
+    """A trainer may keep its losses or its evals in a file of their own. Evals past the run's end are another job's."""
+    both, end = log.continued_by(side), log.rewards[-1].step + (log.stride or 1)
+    if both.rewards and all(each.step <= end for each in both.series.get("eval", ())) and log.borrow(both):
+        log.flaws, log.seen = both.flaws, both.seen
+
+
+def _crashes_of(log: History, others: Sequence[History], silent: Sequence[History]) -> list[Located]:
     """Those of its consoles, unless one's rewards show that the run went on after it."""
-    last, run = log.rewards[-1].step, log.wishes.run
     to_the_end = [
         each
         for each in (log, *others)
-        if each.rewards[-1].step + (each.stride or 1) >= last or len(each.rewards) + 1 >= len(log.rewards)
+        if each.rewards[-1].step + (each.stride or 1) >= log.rewards[-1].step
+        or len(each.rewards) + 1 >= len(log.rewards)
     ]
-    silent = [each for each in sources if not each.rewards]
-    if run is not None and len(others) + len(silent) + 1 < len(sources):
-        silent = [each for each in silent if is_of_the_run(each.streams[0].path, run, log.streams[0].path)]
     return [each.status.crash for each in (*to_the_end, *silent) if each.status.crash]
 
 
-def _sources(name: str, files: Mapping[Stream, str], wishes: Wishes) -> Iterator[History]:
-    unread = {stream.path: stream for stream, found in files.items() if found == name}
-    for run in LOG_FORMATS[name].runs(sorted(unread, key=storage.natural_order)) if unread else ():
-        streams = [unread.pop(path) if path in unread else Stream(path) for path in run.paths]
-        yield History(run.name, name, wishes, streams).read(run)
+def _sources(files: Mapping[Stream, str], wishes: Wishes) -> list[History]:
+    found = []
+    for name, log_format in LOG_FORMATS.items():
+        unread = {stream.path: stream for stream, own in files.items() if own == name}
+        for run in log_format.runs(sorted(unread, key=storage.natural_order)) if unread else ():
+            streams = [unread.pop(path) if path in unread else Stream(path) for path in run.paths]
+            found.append((run, History(run.name, name, wishes, streams).read(run)))
+    most = max((len(source.rewards) for _, source in found), default=0)
+    return [
+        History(run.name, source.format, wishes, list(map(Stream, run.paths))).read(run, "eval/")
+        if _holds_bare_evals(source, most)
+        else source
+        for run, source in found
+    ]
 
 
-def _carry_damage(log: History, sources: Sequence[History]) -> None:
+def _holds_bare_evals(source: History, most_rewards: int) -> bool:
+    """Only its name says so. A run can have "eval" in its name too, and then has about as many rewards as any."""
+    is_named_so = source.streams[0].size and is_named_eval(name_of(source.streams[0].path))
+    is_bare = source.seen and not any(map(is_of_an_eval, source.seen))
+    return bool(is_named_so and is_bare) and 2 * len(source.rewards) < most_rewards
+
+
+def _folder(source: History) -> str:
+    return folder_of(source.streams[0].path)
+
+
+def _carry_damage(log: History, silent: Sequence[History]) -> None:
     """A trainer's file that is ruined before its first reward may be the end of this run, or the run after it."""
     if log.format in _LAST or log.wishes.run is not None:
         return
-    for other in (each for each in sources if each.format == log.format and each.flaws and not each.rewards):
+    for other in (each for each in silent if each.format == log.format and each.flaws):
         # W&B names each run's folder by the time of its start.
         is_later = log.format == "wandb" and _started(other) > _started(log)
         if is_later or (log.status.ending is None and not other.rows):
@@ -157,7 +183,7 @@ def _replay(events: Sequence[Located], _: Sequence[Stream]) -> Iterator[Located]
 
 def _refuse_unknown_keys(log: History) -> None:
     for name, key in log.wishes.metrics.items():
-        if key and key not in log.logged:
+        if key and key not in (*log.logged, *log.choice.keys):
             raise InputError(
                 f"{printable(log.name)} has no values under {quote(key)}, the key given for {name}. "
                 f"Its keys are: {in_a_list(log.seen, key)}."
@@ -182,8 +208,6 @@ def _one_run(sources: Sequence[History], wishes: Wishes) -> list[History]:
         if not named:
             raise InputError(f"there is no run {quote(wishes.run)} here. The runs are: {_listed(runs)}.")
         runs = named
-    elif trainers := [run for run in runs if any(each.format not in _ANYONES for each in run)]:
-        runs = trainers  # A table that disagrees with the trainer's own log is some other table.
     if len(runs) > 1:
         raise InputError(f"these paths hold {len(runs):,} runs: {_listed(runs)}. Pick one with --run NAME.")
     return runs[0]
@@ -225,13 +249,10 @@ def _agrees(fuller: History, other: History) -> bool:
     by_step = {each.step: each.value for each in fuller.rewards}
     at_same_step = [(by_step[each.step], each.value) for each in other.rewards if each.step in by_step]
     in_order = [(ours.value, theirs.value) for ours, theirs in zip(fuller.rewards, other.rewards, strict=False)]
-    # Two logs of one kind are two runs, unless one is a copy.
-    share = 1 if fuller.format == other.format else 0.5
-    return any(len(list(takewhile(_same, pairs))) >= share * len(other.rewards) for pairs in (at_same_step, in_order))
-
-
-def _same(pair: tuple[float, float]) -> bool:
-    return math.isclose(*pair, rel_tol=6e-4, abs_tol=6e-4) or all(map(math.isnan, pair))
+    # Two logs of one kind are two runs, unless one is a copy. A console would show the restart.
+    share = 1 if fuller.format == other.format or (fuller.format == "console" and not fuller.restarts) else 0.5
+    alike = (sum(takewhile(bool, starmap(are_alike, pairs))) for pairs in (at_same_step, in_order))
+    return max(alike) >= share * len(other.rewards)
 
 
 def _listed(runs: Sequence[Sequence[History]]) -> str:

@@ -42,6 +42,8 @@ _CRASH = re.compile(
     r"|[Ss]ignal:? (?:\d++ )?\(?SIG(?:KILL|TERM|SEGV|ABRT|BUS|HUP)| CANCELLED AT |oom[-_]kill|OOMKilled|srun: error: "
     r"|[Ee]xited with (?:exit )?(?:code|status):? -?[1-9]"
 )
+# Python goes on after the traceback that follows these.
+_IGNORED = re.compile(r"Exception ignored |--- Logging error ---")
 # In a console whose steps cannot be read: a progress bar, or a count with a name like "step".
 _COUNT = re.compile(
     r"(?i)\| (\d{1,15})(/\d{1,15}) \[|\b([\w/]{0,40}?(?:step|iter|iteration|epoch|episode|update)s?)\W{1,20}(\d{1,15})"
@@ -54,6 +56,7 @@ _BAR_OR_DICT = re.compile(
     r"""|(?:(?:step|rollout|eval|perf) (?P<step>\d{1,15})(?:, eval_metrics)?: )?"""
     r"""(?P<dict>\{['"][^{}]*+(?P<closed>\})?)"""
 )
+_OF_WANDB = re.compile(r"wandb/(.+/logs/)?debug[\w.-]*\.log$")  # It has tracebacks for what it retried.
 _LOG_NAME = re.compile(r".*\.(log|out|err)(\.\d+)?|.*(log|out).*\.txt")
 _PRINTED = re.compile(rb"step:\d+ - \S+:|step[:=] ?\d+ \| \S+=|\{'(?:loss|eval_loss|eps)': ")
 
@@ -78,6 +81,7 @@ class _Console:
     has_ended: bool = False
     crash: int | None = None  # the first line that shows one, since the last step
     _counts: dict[str, int] = field(default_factory=dict)  # since that line
+    _line_before: str = ""
     _bar: tuple[int, int] | None = None
     _shapes: set[frozenset[str]] = field(default_factory=set)
 
@@ -105,7 +109,8 @@ class _Console:
 
     def _watch_for_a_crash(self, number: int, line: str) -> None:
         """An error after which training went on was caught. A tracker's summary repeats the counts, and raises none."""
-        if _CRASH.search(line):
+        before, self._line_before = self._line_before, line
+        if _CRASH.search(line) and not ("Traceback" in line and _IGNORED.search(before)):
             self.crash, self._counts = self.crash or number, {}
         elif self.crash and not (self.printed or self.own_lines):
             for done, total, name, count in _COUNT.findall(line):
@@ -155,7 +160,8 @@ def _labels(line: str, start: int) -> str:
 
 def _claims(path: str, head: bytes) -> bool:
     # A trainer can print more than the head holds before its first step.
-    return b"\0" not in head[:1000] and bool(_PRINTED.search(head) or _LOG_NAME.fullmatch(name_of(path)))
+    is_named_so = _LOG_NAME.fullmatch(name_of(path)) and not _OF_WANDB.search(path)
+    return b"\0" not in head[:1000] and bool(_PRINTED.search(head) or is_named_so)
 
 
 def _runs(paths: Sequence[str]) -> list[LoggedRun]:

@@ -48,12 +48,14 @@ class History:
     superseded: int = 0
     corrected: dict[str, str] = field(default_factory=dict)  # by quantity: where its values are from
 
-    def read(self, run: LoggedRun) -> "History":
+    def read(self, run: LoggedRun, prefix: str = "") -> "History":
+        """`prefix` is put before every key."""
         self.status = Status(settings=settings_beside(self.streams[0].path))
         try:
-            for each in run.read(self.streams, self._wants):
+            for each in run.read(self.streams, lambda key: self._wants(prefix + key)):
                 if isinstance(each, Row):
-                    self.rows.append(each)
+                    values = {prefix + key: value for key, value in each.values.items()} if prefix else each.values
+                    self.rows.append(each._replace(values=values) if prefix else each)
                 elif isinstance(each, Status):
                     self.status = self.status.then(each)
                 else:
@@ -67,19 +69,23 @@ class History:
         status = self.status.then(later.status)
         return History(self.name, self.format, self.wishes, streams, rows, flaws, status, self.seen | later.seen)
 
-    def borrow_evals(self, other: "History") -> None:
-        """From another source of this run, if this one has none and both count steps alike."""
-        last = other.rewards[-1]
-        is_in_step = any(
-            each.step == last.step and math.isclose(each.value, last.value, rel_tol=1e-3, abs_tol=1e-3)
-            for each in self.rewards
-        )
-        if "eval" in other.series and "eval" not in self.series and is_in_step:
-            for name in (name for name in other.series if _is_eval(name)):
-                self.series[name], self.chosen[name] = other.series[name], other.chosen[name]
-            for domain, series in other.domains.items():
-                self.domains.setdefault(domain, {}).update({name: series[name] for name in series if _is_eval(name)})
-            self.streams = self.streams + other.streams
+    def borrow(self, other: "History") -> bool:
+        """The evals, losses and gradient norms that only another source of this run has, if both count steps alike."""
+        last, has_evals = other.rewards[-1], "eval" in self.series
+        if not any(each.step == last.step and are_alike(each.value, last.value) for each in self.rewards):
+            return False
+        lacking = [name for name in other.series if name not in self.series]
+        names = [name for name in lacking if name in ("loss", "grad_norm") or (_is_eval(name) and not has_evals)]
+        for name in names:
+            self.series[name], self.chosen[name] = other.series[name], other.chosen[name]
+            if not _is_eval(name):  # It may count updates, and those past the last reward are no steps without one.
+                within = [each._replace(step=min(each.step, self.rewards[-1].step)) for each in other.series[name]]
+                self.series[name] = list(_means(within))
+        for domain, series in other.domains.items() if "eval" in names else ():
+            self.domains.setdefault(domain, {}).update({name: series[name] for name in series if _is_eval(name)})
+        if names:
+            self.streams = list(dict.fromkeys(self.streams + other.streams))
+        return bool(names)
 
     def _wants(self, key: str) -> bool:
         if key not in self.seen:
@@ -334,6 +340,11 @@ class History:
             remedy = 'Keep one run in the file, in the order of training, with its count in a column named "step".'
             self.flaws.append(flaw(self.streams[0].name, None, message, remedy, status="inconclusive"))
         return by_key
+
+
+def are_alike(one: float, other: float) -> bool:
+    """Apart from rounding."""
+    return math.isclose(one, other, rel_tol=6e-4, abs_tol=6e-4) or (math.isnan(one) and math.isnan(other))
 
 
 def _is_eval(name: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from rl_gate_adapters.formats.importing import Located, flaw
+from rl_gate_adapters.formats.paths import name_of
 from rl_gate_adapters.formats.rows import RESTORE, first_keys, json_rows
 from rl_gate_adapters.logs.reading import (
     LogFormat,
@@ -28,7 +29,8 @@ def _claims(path: str, head: bytes) -> bool:
     rows = [line for line in head.splitlines()[:50] if line.strip()][:_ROWS_TO_LOOK_AT]
     if not rows or not rows[0].lstrip().startswith((b"{", b'"{')):
         return False
-    return any(step_key(first_keys(row)[0]) for row in rows)
+    is_a_summary = len(rows) == 1 and name_of(path).endswith(".json")
+    return not is_a_summary and any(step_key(first_keys(row)[0]) for row in rows)
 
 
 def _runs(paths: Sequence[str]) -> list[LoggedRun]:

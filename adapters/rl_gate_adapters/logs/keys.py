@@ -121,7 +121,16 @@ USUAL: KeyTable = {
         "(?:mean_|avg_|episode_|episodic_)?return",
     ],
     "success": ["success_rate"],
-    "eval": ["(?:eval|val)[_/](?:mean_)?reward", "(?:eval|val)[_/]acc(?:uracy)?"],
+    "eval": [
+        "(?:eval|val)[_/](?:mean_)?reward",
+        "(?:eval|val)[_/]acc(?:uracy)?",
+        # Tests can also be those that grade a program in training.
+        Key(
+            "(?:eval|val|valid|validation|test|dev|held_?out)[_/](?:mean_|avg_)?"
+            "(?:reward|acc|accuracy|success_rate|pass@1|exact_match|em|f1)",
+            is_a_guess=True,
+        ),
+    ],
     "flat_groups": ["zero_adv(?:antage)?_frac(?:tion)?"],
     "length": ["(?:avg|mean)_(?:response|completion)_len(?:gth)?"],
     "entropy": ["(?:policy/)?entropy(?:_avg)?"],

@@ -179,11 +179,13 @@ def plan(
 ) -> Tables | None:
     """None if they hold no samples after all. A file `beside` them with a name like theirs is a ruined one."""
     names = {stream: read_name(stream.path) for stream in (*tables, *beside)}
-    files: list[TableFile] = []
+    in_order = sorted(names, key=lambda it: storage.natural_order(it.path))
+    kinds = dict.fromkeys(names[stream].series for stream in tables)
+    series = [[stream for stream in in_order if names[stream].series == kind] for kind in kinds]
+    if purpose == "judge" and len(series) > 1:
+        series = _without_data_sets(series, given)
     notes: dict[str, None] = {}
-    for series in dict.fromkeys(names[stream].series for stream in tables):
-        own = sorted((it for it in names if names[it].series == series), key=lambda it: storage.natural_order(it.path))
-        files += _series(own, given, notes, purpose)
+    files = [file for own in series for file in _series(own, given, notes, purpose)]
     if not files:
         return None
     if purpose == "judge":
@@ -196,6 +198,22 @@ def plan(
         files = [replace(file, worker=numbers[writers[file.stream]]) for file in files]
     keys = {name: key for file in reversed(files) for name, key in file.columns.keys.items()}
     return Tables(files, keys, list(notes), all(file.has_steps for file in files), purpose)
+
+
+def _without_data_sets(series: list[list[Stream]], given: Mapping[str, str]) -> list[list[Stream]]:
+    """Beside a table of training steps, one that has no steps and is no eval is not of the run."""
+    seen = [
+        (own, file, file.is_eval or _is_named_test(file)) for own in series for file in _series(own, given, {}, "show")
+    ]
+    if not any(file.has_steps and not is_eval for _, file, is_eval in seen):
+        return series
+    # One with no columns is too damaged to tell.
+    kept = {own[0] for own, file, is_eval in seen if file.has_steps or is_eval or not file.columns.keys}
+    return [own for own in series if own[0] in kept]
+
+
+def _is_named_test(file: TableFile) -> bool:
+    return "test" in plain(name_of(file.name)).split("_")
 
 
 def _series(
@@ -235,9 +253,7 @@ def _series(
 def _one_run(files: list[TableFile], given: Mapping[str, str]) -> list[TableFile]:
     firsts = {read_name(file.stream.path).series: file for file in reversed(files)}
     if len(firsts) > 1:  # Alone, test.jsonl may be any file.
-        files = [
-            replace(file, is_eval=True) if "test" in plain(name_of(file.name)).split("_") else file for file in files
-        ]
+        files = [replace(file, is_eval=True) if _is_named_test(file) else file for file in files]
         firsts = {read_name(file.stream.path).series: file for file in reversed(files)}
     for is_eval in (False, True):
         own = [

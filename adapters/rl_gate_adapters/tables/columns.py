@@ -20,7 +20,7 @@ SPLITS = ("train", "eval")
 _ANSWER = "(?:completion|response|generation|output)"
 _ID = "_(?:id|idx|index|uid|hash)"
 # What people call a list of samples, or of groups, in a row or in a JSON file.
-LISTS = f"(?:{_ANSWER}|sample|rollout|group|episode|candidate|result|record|row)s|trajectories|data"
+LISTS = f"(?:{_ANSWER}|sample|example|rollout|group|episode|candidate|result|record|row)s|trajectories|data"
 # Patterns for a whole name, the best first. No flag maps the last five.
 USUAL: Mapping[str, Sequence[str]] = {
     "step": (

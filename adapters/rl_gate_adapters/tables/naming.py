@@ -16,7 +16,9 @@ _EVAL_FOLDER = re.compile(
 _WORKER = re.compile(r"(?<![a-z])(?:rank|worker|gpu|proc|process|node)[-_=]?([0-9]+)")
 # These number something else. Another seed, or a timestamp in a folder's name, is another run.
 _RUN = re.compile(r"(?<![a-z])(?:seed|run|trial|exp|fold|v)[-_=]?[0-9]+")
-_NO_STEP = re.compile(r"(?<![a-z])(?:part|shard|chunk|of)[-_=]?[0-9]+|20[0-9]{2}-?[01][0-9]-?[0-3][0-9][-_t0-9]*")
+_NO_STEP = re.compile(
+    r"(?:(?<![a-z])(?:part|shard|chunk|of)|[0-9]+-of)[-_=]?[0-9]+|20[0-9]{2}-?[01][0-9]-?[0-3][0-9][-_t0-9]*"
+)
 _WANDB_ID = re.compile(r"(_[0-9]+)?_[0-9a-f]{8,}(?=\.table\.json$)")
 _OWN_NUMBER = re.compile(r"(?<![a-z0-9])[0-9]{1,9}(?![a-z0-9])")
 

@@ -40,7 +40,9 @@ def tables_among(
     own = [stream for stream in in_folders if is_a_table(stream, {}, named=False)]
     if columns and not own:  # In a folder, they make a table of a file only where no file is one without them.
         own = [stream for stream in in_folders if is_a_table(stream, columns, named=False)]
-    return [*(stream for stream in named if format_name or is_a_table(stream, columns, named=True)), *own]
+    if format_name:
+        return [*named, *own] if format_name == TABLE else own
+    return [*(stream for stream in named if is_a_table(stream, columns, named=True)), *own]
 
 
 def plan_log(
@@ -55,7 +57,7 @@ def plan_log(
         for stream in claimed:
             stream.rewind()
         return None
-    return Found(log.format, [ImportTask(log.part, log.streams)], None, log.notes, {each.name for each in log.read})
+    return Found(log.format, [ImportTask(log.part, log.streams)], None, log.notes, log.read)
 
 
 def plan_tables(
@@ -66,11 +68,14 @@ def plan_tables(
     choices: LogChoices,
     columns: Mapping[str, str],
 ) -> Found | None:
-    """`named` and `in_folders` are the other files. With a `format_name`, no log is read."""
+    """`named` and `in_folders` are the other files. With a `format_name`, only the log or only the tables are read."""
     own, others = list(map(as_file, own)), [*named, *in_folders]
-    if format_name:
+    if format_name == TABLE:
         return _alone(tables.plan(own, others, columns, "judge"), choices)
     both, no_reward = list(map(_opened_anew, tables.logs_among(own, columns))), ""
+    if format_name:
+        log = plan_log(named, [*in_folders, *both], format_name, choices)
+        return log or plan_log(named, own, format_name, choices)  # The log may be what was taken for a table.
     try:
         if log := plan_log(named, [*in_folders, *both], None, choices):
             return _beside(log, own, [each for each in others if each.name not in log.read], choices, columns)
@@ -107,7 +112,8 @@ def _beside(
         own = of_the_run or (own if choices.run_may_be_new else [])
     if (planned := tables.plan(own, others, columns, "beside a log")) is None:
         return log
-    notes = [*log.notes, "The figures are the log's. The table of samples beside it was searched for faults."]
+    use = "was searched for faults" if planned.has_steps else "has no steps, so it was not judged"
+    notes = [*log.notes, f"The figures are the log's. The table of samples beside it {use}."]
     notes += [printable(f"In that table: {note}") for note in planned.notes]
     return log._replace(tables=planned, notes=notes, read={*log.read, *(file.name for file in planned.files)})
 

@@ -60,10 +60,15 @@ def lost_parts(
             yield stream, _flaw(damage, "and seems to be a part of the run")
 
 
-def ruined_tables(unread: Iterable[Stream]) -> Iterator[tuple[Stream, Flaw]]:
-    """Beside a log or a table: files of rows, with too little left to tell what they held."""
+def ruined_tables(unread: Iterable[Stream], logs: Iterable[Stream]) -> Iterator[tuple[Stream, Flaw]]:
+    """Beside a log or a table: files of rows, with too little left to tell what they held.
+
+    An empty one with the name of one of the `logs` may be all that the latest job left.
+    """
+    names = set(map(_name, logs))
     for stream in (each for each in unread if _name(each).endswith(_OF_ROWS)):
-        if (damage := _damage_of(stream)) == "zeros" or damage == "error page":
+        damage = _damage_of(stream)
+        if damage and (damage in ("zeros", "error page") or (damage == "empty" and _name(stream) in names)):
             yield stream, _flaw(damage, "and seems to be a part of the run")
 
 

@@ -149,7 +149,8 @@ def plan(
         result.imports[-1] = structs.replace(result.imports[-1], from_logs=faults_in(ignored, "console"))
     _find_lost_parts(result, unrecognised)
     if result.format and not (foreign or format_name):
-        result.lost |= {stream.name: flaw for stream, flaw in ruined_tables(ignored)}
+        unpicked = [] if log and log.run else [stream for task in result.imports for stream in task.streams]
+        result.lost |= {stream.name: flaw for stream, flaw in ruined_tables(ignored, unpicked)}
     if columns and result.imports and not result.tables:
         result.notes.append(
             f"--column and [columns] are for tables, and these files are in the {result.format} format."
@@ -243,9 +244,7 @@ def _plan_logs_and_tables(
     if format_name in engine_formats():
         return in_folders
     is_unclaimed, files = not foreign and result.tapes == named, [*named, *in_folders]
-    tables = []
-    if format_name in (None, TABLE):
-        tables = tables_among(named, in_folders if is_unclaimed else [], format_name, columns)
+    tables = tables_among(named, in_folders if is_unclaimed else [], format_name, columns)
     result.tapes, named, others = ([it for it in own if it not in tables] for own in (result.tapes, named, in_folders))
     if not is_unclaimed or any(map(holds_events, named)):
         if tables:
@@ -257,7 +256,7 @@ def _plan_logs_and_tables(
         found = None if format_name == TABLE else plan_log(named, others, format_name, choices)
     if found is None:
         for stream in (*tables, *(each for each in named if format_name or not may_be_a_tape(each))):
-            _refuse_unknown(stream, None if tables else format_name)
+            _refuse_unknown(stream, None if format_name == TABLE else format_name)
         return in_folders
     result.tapes, (result.format, result.imports, result.tables, result.notes, read) = [], found
     return [stream for stream in files if stream.name not in read]

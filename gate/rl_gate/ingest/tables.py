@@ -213,7 +213,8 @@ def join(tables: catalog.Tables, scanned: Sequence[Sequence[Piece]]) -> Joined:
             notes.append("The rows do not show which answers were a group, so each counts on its own.")
         marks.append(_description(samples, tables, restarts, notes))
     if tables.purpose == "beside a log":
-        flaws = [(file, line, _beside_a_log(event)) for file, line, event in flaws if not _only_warns(event)]
+        is_searched = tables.has_steps or not samples.size  # Rows with no step may be the data set.
+        flaws = [(file, line, _beside_a_log(it)) for file, line, it in flaws if is_searched and not _only_warns(it)]
     places = Table(samples.size, {name: samples[name] for name in ("file", "offset", "end", "nth") if samples.size})
     files = [0] * (_FIRST_POSITION - 1), samples["file"], [file for file, _, _ in flaws]
     lines = [NONE] * (_FIRST_POSITION - 1), samples["position"], [line or NONE for _, line, _ in flaws]

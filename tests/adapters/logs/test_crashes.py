@@ -11,6 +11,7 @@ from support.tables import save as save_table
 ROWS = steps(40)
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9\nValueError\n'
 SUMMARY = "wandb: Run summary:\nwandb: global_step 40\nwandb: train/step 160\n"
+AT_EXIT = "Exception ignored in atexit callback: <function close at 0x7f>\n" + TRACEBACK
 UNFINISHED = {"finished": "inconclusive"}
 
 
@@ -27,6 +28,7 @@ def counting(first, last):
     "crash",
     [
         TRACEBACK + SUMMARY,
+        TRACEBACK + AT_EXIT,
         "Killed\n",
         "run.sh: line 7: 4121 Killed                  python train.py\n",
         "[1]+  Terminated              python train.py\n",
@@ -52,8 +54,9 @@ def test_a_crash_after_the_last_step_is_no_end(tmp_path, crash):
         as_verl_console(ROWS) + "Killed by a falling rock, he never saw it.\nThe job exited with code 0\n",
         "Total training steps: 40\n" + as_verl_console(ROWS) + TRACEBACK,
         as_verl_console(ROWS) + "Final validation metrics: None\n" + TRACEBACK,
+        as_verl_console(ROWS) + AT_EXIT + "--- Logging error ---\n" + TRACEBACK,
     ],
-    ids=["caught", "an answer", "after the plan", "after the end"],
+    ids=["caught", "an answer", "after the plan", "after the end", "ignored by Python"],
 )
 def test_an_error_that_did_not_stop_training_is_no_crash(tmp_path, console):
     assert judge(save(tmp_path, "train.log", console)).passed
@@ -102,6 +105,13 @@ def test_a_log_that_marks_its_end_outweighs_a_console(tmp_path):
     save(tmp_path, "trainer_state.json", as_state(ROWS, 40))
     save(tmp_path, "slurm-1.err", TRACEBACK)
     assert judge(tmp_path).passed
+
+
+@pytest.mark.parametrize(("name", "expected"), [("logs/debug-internal.log", {}), ("files/output.log", UNFINISHED)])
+def test_only_the_console_counts_among_the_logs_of_wandb(tmp_path, name, expected):
+    save(tmp_path, "log.csv", as_csv(ROWS))
+    save(tmp_path, f"wandb/run-20260301_120000-abc/{name}", TRACEBACK)
+    assert blocking(judge(tmp_path)) == expected
 
 
 def test_the_console_of_another_run_is_left_out(tmp_path):

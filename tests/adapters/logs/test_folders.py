@@ -1,11 +1,14 @@
+import json
+import math
+
 import pytest
 from pyarrow import Table, parquet
 
 import rl_gate
 from rl_gate import InputError
 from support import command, tables
-from support.logs import as_csv, as_jsonl, as_state, as_trl_console, as_wandb_export, changed, save, steps
-from support.runs import Run
+from support.logs import as_jsonl, as_state, as_trl_console, as_wandb_export, changed, save, steps
+from support.runs import Run, blocking
 
 ROWS = steps(60)
 
@@ -18,14 +21,14 @@ def test_an_output_folder_is_one_run_whose_fullest_source_is_used(tmp_path):
     for step in (20, 60):
         save(tmp_path, f"checkpoint-{step}/trainer_state.json", as_state(ROWS[:step], 60))
     save(tmp_path, "train.log", as_trl_console(ROWS))
-    save(tmp_path, "scores.csv", as_csv(steps(90, seed=1)))
+    save(tmp_path, "summary.json", json.dumps({"step": 60, "reward": 0.5}))
     (tmp_path / "completions").mkdir()
     parquet.write_table(Table.from_pylist(tables.answers()), tmp_path / "completions/completions_00001.parquet")
     verdict = judge(tmp_path)
     assert verdict.passed
     read = ["checkpoint-60/trainer_state.json", "completions/completions_00001.parquet"]
     assert [source.path for source in verdict.evidence.sources] == [str(tmp_path / name) for name in read]
-    assert all(name in " ".join(verdict.evidence.notes) for name in ("train.log", "scores.csv"))
+    assert all(name in " ".join(verdict.evidence.notes) for name in ("train.log", "summary.json"))
 
 
 def test_a_fuller_source_is_held_to_the_plan_of_another(tmp_path):
@@ -54,6 +57,91 @@ def test_several_runs_are_listed_until_one_is_picked(tmp_path, is_an_export):
         judge(tmp_path, run="other")
     assert judge(tmp_path, run="sound").passed
     assert judge(tmp_path, run="fallen").verdict == "fail"
+
+
+@pytest.mark.parametrize("seed", [0, 1], ids=["the same start", "another start"])
+def test_an_earlier_jobs_console_does_not_stand_in_for_the_log(tmp_path, seed):
+    save(tmp_path, "slurm-1.out", as_trl_console(steps(60, seed=seed)))
+    save(tmp_path, "metrics.jsonl", as_jsonl(changed(ROWS, 40, reward=0.0)[:55]))
+    with pytest.raises(InputError, match="2 runs"):
+        judge(tmp_path)
+    assert judge(tmp_path, run="metrics").verdict == "fail"
+
+
+def test_an_earlier_jobs_log_does_not_stand_in_for_an_empty_one(tmp_path):
+    save(tmp_path, "first/metrics.jsonl", as_jsonl(ROWS))
+    save(tmp_path, "first/errors.jsonl", "")
+    assert judge(tmp_path).passed
+    save(tmp_path, "second/metrics.jsonl", "")
+    assert blocking(judge(tmp_path)) == {"readable": "inconclusive"}
+    assert judge(tmp_path / "first").passed and judge(tmp_path, run="first/").passed
+
+
+def only(rows, *keys):
+    return "".join(json.dumps({key: row[key] for key in ("step", *keys)}) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "count"),
+    [
+        ("train.log", as_trl_console, 60),
+        ("losses.jsonl", lambda rows: only(rows, "loss"), 60),
+        ("losses.jsonl", lambda rows: only(rows, "loss"), 240),
+    ],
+    ids=["a console", "a file of losses", "one that counts updates"],
+)
+def test_a_loss_that_only_another_file_has_is_judged(tmp_path, name, write, count):
+    save(tmp_path, "rewards.jsonl", only(ROWS, "reward"))
+    save(tmp_path, name, write(steps(count)))
+    assert judge(tmp_path).passed
+    save(tmp_path, name, write(changed(steps(count), count - 10, loss=math.nan)))
+    assert "metrics-finite" in blocking(judge(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("eval.jsonl", "accuracy"),
+        ("val_log.jsonl", "reward"),
+        ("scores.jsonl", "eval_acc"),
+        ("scores.jsonl", "test_acc"),
+    ],
+)
+@pytest.mark.parametrize(("start", "end", "expected"), [(0.2, 0.8, {}), (0.8, 0.1, {"no-collapse": "fail"})])
+def test_evals_in_a_file_of_their_own_are_judged(tmp_path, name, key, start, end, expected):
+    save(tmp_path, "metrics.jsonl", only(ROWS, "reward"))
+    evals = [{"step": step, key: start + (end - start) * step / 60} for step in range(0, 61, 6)]
+    save(tmp_path, name, only(evals, key))
+    assert blocking(judge(tmp_path)) == expected
+
+
+def test_the_evals_of_a_longer_job_excuse_no_fall(tmp_path):
+    save(tmp_path, "metrics.jsonl", only(changed(ROWS, 40, reward=0.2), "reward"))
+    save(tmp_path, "eval.jsonl", only([{"step": step, "acc": step / 200} for step in range(0, 121, 6)], "acc"))
+    assert "eval" not in (verdict := judge(tmp_path)).evidence.metrics and not verdict.passed
+
+
+def test_the_logs_format_leaves_out_a_table_of_the_same_format(tmp_path):
+    save(tmp_path, "metrics.jsonl", as_jsonl(ROWS))
+    tables.save(tmp_path, "failures.jsonl", [row | {"reward": 0.0} for row in tables.answers()])
+    assert "--format" in judge(tmp_path).check("reward-varies").findings[0].remedy
+    assert judge(tmp_path, format="jsonl").passed
+
+
+@pytest.mark.parametrize("name", ["sft.jsonl", "data/train-00000-of-00001.parquet"])
+@pytest.mark.parametrize("is_a_log", [True, False], ids=["a log", "a table"])
+def test_a_data_set_with_scores_is_no_part_of_the_run(tmp_path, name, is_a_log):
+    rows = [{"prompt": f"question {number}", "response": "", "score": 1} for number in range(50)]
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    if path.suffix == ".parquet":
+        parquet.write_table(Table.from_pylist(rows), path)
+    else:
+        path.write_text("\n".join([*map(json.dumps, rows), '{"prompt": "cut']))
+    if is_a_log:
+        save(tmp_path, "metrics.jsonl", as_jsonl(ROWS))
+    else:
+        tables.save(tmp_path, "rollouts.jsonl", tables.answers())
+    assert judge(tmp_path, skip=["policy-updated"]).passed
 
 
 def test_a_tape_is_judged_in_the_place_of_the_logs_beside_it(tmp_path):
