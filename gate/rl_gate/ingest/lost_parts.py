@@ -68,7 +68,7 @@ def ruined_tables(unread: Iterable[Stream], logs: Iterable[Stream]) -> Iterator[
     names = set(map(_name, logs))
     for stream in (each for each in unread if _name(each).endswith(_OF_ROWS)):
         damage = _damage_of(stream)
-        if damage and (damage in ("zeros", "error page") or (damage == "empty" and _name(stream) in names)):
+        if damage and (damage in ("zeros", "error page") or (stream.size == 0 and _name(stream) in names)):
             yield stream, _flaw(damage, "and seems to be a part of the run")
 
 

@@ -71,6 +71,7 @@ def test_an_earlier_jobs_console_does_not_stand_in_for_the_log(tmp_path, seed):
 def test_an_earlier_jobs_log_does_not_stand_in_for_an_empty_one(tmp_path):
     save(tmp_path, "first/metrics.jsonl", as_jsonl(ROWS))
     save(tmp_path, "first/errors.jsonl", "")
+    save(tmp_path, "sft/metrics.jsonl", only(ROWS, "loss"))
     assert judge(tmp_path).passed
     save(tmp_path, "second/metrics.jsonl", "")
     assert blocking(judge(tmp_path)) == {"readable": "inconclusive"}
