@@ -225,7 +225,7 @@ def measured(check: Check, curve: str, judged: Candidate, settings: Settings) ->
     if curve in check.curves and judged.scored.size:
         found: list[Measured] = _run_each([check.curves[curve](judged, settings)], judged.run)[0]
         return next(iter(found), None)
-    if Need.SAMPLES not in check.needs or not judged.training.size or not (judged.domain is None or check.by_domain):
+    if Need.SAMPLES not in check.needs or not judged.training.size:
         return None
     flagged = [each.flagged for each in _run(check.run, judged, settings) if each.flagged is not None]
     if not flagged:

@@ -1,20 +1,24 @@
 """The run over time for the verdict, pooled into few enough points to draw."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from rl_gate.checks.catalog import CHECKS
+from rl_gate.checks.declaration import Need
+from rl_gate.checks.reading import Measured
 from rl_gate.checks.settings import Guard
 from rl_gate.evidence.averages import EVAL, eval_of
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import Cohort, is_scored
 from rl_gate.evidence.rewarded import evenly
+from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.series import Curve
-from rl_gate.evidence.table import METRIC, PART, Array
+from rl_gate.evidence.table import METRIC, PART, Array, Table
 from rl_gate.judging.pooling import Points, Values, bounds_of, ratios, thinned
 from rl_gate.judging.run_checks import measured
 from rl_gate.policy.policy import Policy
@@ -231,6 +235,22 @@ def _named_curves(
     judged: Candidate, policy: Policy, quantities: Sequence[Quantity], drawn: set[str], points: Points, most: int
 ) -> Iterator[NamedCurve]:
     """A finding spells a name as it can be printed."""
+
+    @cache
+    def of_the_whole(curve: str) -> Measured | None:
+        return measured(check := _MEASURED_BY[curve], curve, judged, policy.settings_of(check))
+
+    def measure(own: Candidate, about: Quantity) -> Measured | None:
+        """A check that does not run on each domain is not run on each for its charts, as it may read text."""
+        if (check := _MEASURED_BY[about.curve]).by_domain:
+            return measured(check, about.curve, own, policy.settings_of(check))
+        found = of_the_whole(about.curve)
+        if found is None or own is judged or callable(found.values):
+            return found
+        cohort = own.all_evals if about.in_evals else own.training
+        kept = np.isin(found.samples["position"][found.rows], cohort.samples["position"])
+        return Measured(found.samples, found.rows[kept], found.values[kept])
+
     for about in quantities:
         own = judged if about.domain is None else {printable(k): v for k, v in judged.domains.items()}.get(about.domain)
         if own is None:
@@ -239,7 +259,7 @@ def _named_curves(
         if name.startswith((PART, METRIC)):
             name = next((each for each in judged.run.series.names if printable(each) == name), name)
         if name in _MEASURED_BY:
-            yield from _of_a_check(own, policy, about, points, most)
+            yield from _of_a_check(own, policy, about, partial(measure, own, about), points, most)
         elif about.in_evals:
             if about.domain is not None and len(judged.domains) != 1:
                 yield from (_of_evals(about, line, most) for line in list(_eval_lines(own, [name]).values())[-1:])
@@ -252,29 +272,47 @@ def _of_evals(about: Quantity, line: dict[int, float | None], most: int) -> Name
     return NamedCurve(about=about, values=[line[each] for each in versions], versions=versions)
 
 
-def _of_a_check(judged: Candidate, policy: Policy, about: Quantity, points: Points, most: int) -> Iterator[NamedCurve]:
+def _of_a_check(
+    judged: Candidate,
+    policy: Policy,
+    about: Quantity,
+    measure: Callable[[], Measured | None],
+    points: Points,
+    most: int,
+) -> Iterator[NamedCurve]:
     check = _MEASURED_BY[about.curve]
-    found = measured(check, about.curve, judged, policy.settings_of(check))
-    if found is None or not len(found.rows):
-        return
-    samples, rows, values = found
-    if about.in_evals and not callable(values):
-        versions, at = np.unique(samples["version"][rows], return_inverse=True)
-        means = ratios(np.bincount(at, values), np.bincount(at))
+    # A zoom must not run the check again. An audit can change while the run does not.
+    known = {} if Need.AUDIT in check.needs else judged.run.derived(_curves_of_checks)
+    if (curve := known.get(key := (about, judged.version, repr(policy.settings_of(check))))) is None:
+        found = measure()
+        if found is None or not len(found.rows):
+            return
+        samples, rows, values = found
+        in_time = np.argsort(samples["round"][rows], kind="stable")
+        if callable(values):
+            rows = _to_read(samples["round"], rows[in_time], points)
+            kept = {row: values(answer) for row, answer in judged.run.read_answers(samples, rows)}
+            curve = _curve_of(judged, samples, rows, np.array([kept[row] for row in rows.tolist()]))
+            # A round of which few answers were read has no extremes of its own.
+            yield NamedCurve(about=about, values=points.means(curve))
+            return
+        curve = _curve_of(judged, samples, rows[in_time], values[in_time])
+        curve = known[key] = curve.by_round if judged.training.grouped and not about.in_evals else curve
+    if about.in_evals:
+        versions, at = np.unique(curve.versions, return_inverse=True)
+        means = ratios(np.bincount(at, curve.values), np.bincount(at))
         yield _of_evals(about, dict(zip(versions.tolist(), means, strict=True)), most)
-        return
-    in_time = np.argsort(samples["round"][rows], kind="stable")
-    if callable(values):
-        rows, keep = _to_read(samples["round"], rows[in_time], points), values
-        kept = {row: keep(answer) for row, answer in judged.run.read_answers(samples, rows)}
-        values = np.array([kept[row] for row in rows.tolist()])
     else:
-        rows, values = rows[in_time], values[in_time]
+        yield NamedCurve(about=about, values=points.means(curve), extremes=points.extremes(curve))
+
+
+def _curves_of_checks(_: Evidence) -> dict[object, Curve]:
+    return {}
+
+
+def _curve_of(judged: Candidate, samples: Table, rows: Array, values: Array) -> Curve:
     places = (samples[name][rows] for name in ("island", "round", "version", "position", "task"))
-    curve = Curve("group" if judged.training.grouped else "episode", values.astype(float), np.ones(len(rows)), *places)
-    # A round of which few answers were read has no share of its own.
-    extremes = None if callable(found.values) else points.extremes(curve)
-    yield NamedCurve(about=about, values=points.means(curve), extremes=extremes)
+    return Curve("group" if judged.training.grouped else "episode", values.astype(float), np.ones(len(rows)), *places)
 
 
 def _to_read(rounds: Array, rows: Array, points: Points) -> Array:

@@ -54,6 +54,13 @@ def test_a_domain_that_fell_has_its_own_charts():
     assert {tuple(each.values[-1:]) for each in verdict.series.named if each.about.curve == "reward"} == {(0,)}
 
 
+def test_a_loss_to_the_baseline_is_marked_on_the_eval(folder):
+    for name, chance in (("old", 0.9), ("new", 0.3)):
+        mixed(Run(40, run_id=name).with_eval(40, 200, chance)).save(folder / f"{name}.jsonl")
+    verdict = Verdict.model_validate(rl_gate("judge", "new.jsonl", "--baseline", "old.jsonl", "--json").json())
+    assert marked(verdict, "baseline") == {"Evals": [(39.5, 40.5)], "Reward in evals: b, a": [(39.5, 40.5)]}
+
+
 def late(change, run=None):
     return (run or answered(40, 16)).change(change, policy_version=range(30, 40))
 
@@ -105,6 +112,13 @@ def test_what_a_check_counts_is_drawn(run, check, title, first, last):
     charts = html.about_charts(run().judge())["charts"]
     (chart,) = (each for each in charts if any(mark.check.id == check for mark in each.marks))
     assert (chart.title, *chart.lines[0].values[[0, -1]]) == (title, first, last)
+
+
+def test_each_flaky_domain_has_a_line_of_its_own():
+    run = repeated().change({"domain": lambda it: "abc"[it["group_index"] % 3]})
+    run.change(FLAKY, domain="a", policy_version=range(20, 40)).change(FLAKY, domain="b", policy_version=range(30, 40))
+    named = [each for each in run.judge().series.named if each.about.curve == "regraded_answers"]
+    assert {each.about.domain: each.values[15::10] for each in named} == {"a": [0, 1, 1], "b": [0, 0, 1]}
 
 
 def test_so_is_a_grader_that_is_flaky_only_in_the_evals():

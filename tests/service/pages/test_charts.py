@@ -87,5 +87,7 @@ def test_a_zoom_reads_the_answers_of_single_rounds(server, run):
 @pytest.mark.parametrize("tape", [Run(0), Run(3), episodes(range(30)), answered(3).change({"reward": None})])
 def test_what_checks_count_can_be_asked_of_any_run(server, run, tape):
     server.add(run, tape.to_bytes())
-    curves = json.dumps([{"curve": name} for check in CHECKS.values() for name in check.curves])
-    assert server.get(f"/runs/{run}/chart", params={"first": 0, "last": 9, "curves": curves}).status_code == 200
+    names = [name for check in CHECKS.values() for name in (*check.curves, f"flagged:{check.id}")]
+    for more in ({}, {"in_evals": True}):
+        curves = json.dumps([{"curve": name, **more} for name in names])
+        assert server.get(f"/runs/{run}/chart", params={"first": 0, "last": 9, "curves": curves}).status_code == 200

@@ -68,4 +68,9 @@ def compared(judged: Candidate, settings: Any) -> Outcome:
         )
     is_earlier = other.evals and other.evals[-1].version != other.version
     name = f"version {other.evals[-1].version} of the baseline" if is_earlier else "the baseline"
-    return compare_evals(other, judged, settings.terms, settings.margin, (name, "this run"))[0]
+    outcome = compare_evals(other, judged, settings.terms, settings.margin, (name, "this run"))[0]
+    if outcome.kind is not Kind.VIOLATION or judged.version is None:
+        return outcome
+    # A loss is in the last eval, and the charts of training show nothing of it.
+    in_the_eval = {"versions": (judged.version, judged.version)}
+    return replace(outcome, findings=[each.model_copy(update=in_the_eval) for each in outcome.findings])
