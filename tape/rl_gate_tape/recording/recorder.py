@@ -218,7 +218,7 @@ class Recorder:
                 version = max(version, trained_up_to)
         if version is None:
             raise InputError("this attempt has published no version; call publish first, or give policy_version=")
-        files, saved = read_saved(Path(path), self._tensors.needing_casts(version))
+        files, saved = read_saved(Path(path), self._tensors.needing_casts(version), self._tensors.possible_sizes())
         # Without this, the judge would take the label for a default that had fallen behind, and move it.
         pinned = (trained_up_to is not None and version == self._version and version < trained_up_to) or None
         saved_to = encodable(str(Path(path)))

@@ -94,6 +94,11 @@ class PublishedTensors:
         rounded = {key for each in known for key in each.rounded}
         return lambda saved: saved.all_float32 not in exact and not rounded.isdisjoint(saved.rounded)
 
+    def possible_sizes(self) -> Callable[[int], bool]:
+        """Any size is possible until this Recorder has published."""
+        sizes = {int(each.hash.size) for each in (*self._last.values(), *self.frozen.values())}
+        return lambda size: self.version is None or size in sizes
+
     def for_the_tape(self, saved: "Saved") -> list[str]:
         """If there are too many, those that the judge will look for are among them."""
         hashes = _on_the_tape(saved.tensors)

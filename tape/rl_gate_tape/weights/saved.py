@@ -34,16 +34,20 @@ class _Wanted(NamedTuple):
     is_learned: bool
 
 
-def read_saved(path: Path, needs_casts: Callable[[TensorHash], bool]) -> tuple[dict[str, str], Saved | None]:
+def read_saved(
+    path: Path, needs_casts: Callable[[TensorHash], bool], may_have: Callable[[int], bool]
+) -> tuple[dict[str, str], Saved | None]:
     """The `files` of an `rl_checkpoint`, and their tensors if any can be read here.
 
     A tensor is summed in its own type. A wider one is read again for its 16-bit casts, if it `needs_casts`.
+    Integers are slow to sum, so they are only sampled unless the version `may_have` a tensor of their size.
     """
     files = checkpoints.files_to_record(path)
     reading = OnePass[tuple[int, Sampled | None]](files)
     opened = open_files(reading.spans, checkpoints.weights_among(path, files), only_weights=True)
     wanted, is_whole = _wanted(opened)
-    starts = {piece: start for each in wanted for piece, start in each.pieces.starts.items()}
+    summed = {each.whole for each in wanted if each.whole.is_float or may_have(each.whole.size)}
+    starts = {piece: start for each in wanted if each.whole in summed for piece, start in each.pieces.starts.items()}
 
     def inspect(piece: StoredTensor) -> tuple[int, Sampled | None]:
         checksum = checksums.of_stored(piece, checksums.kind_of(piece.dtype), starts[piece])
@@ -52,6 +56,8 @@ def read_saved(path: Path, needs_casts: Callable[[TensorHash], bool]) -> tuple[d
     hashes = reading.run("hashing", starts, inspect)
 
     def hashed(pieces: Pieces, whole: StoredTensor, is_first: bool, is_learned: bool) -> SavedTensor:
+        if whole not in summed:
+            return SavedTensor(whole.name, sample_stored(whole, whole.name).hash, {}, whole, is_first, is_learned)
         kind, seen = checksums.kind_of(whole.dtype), [reading.seen[piece] for piece in pieces.starts]
         own = sum(part for part, _ in seen) % checksums.MODULUS if seen else checksums.of_stored(whole, kind)
         tensor = ((seen and seen[0][1]) or sample_stored(whole, whole.name)).summed({kind: own})
