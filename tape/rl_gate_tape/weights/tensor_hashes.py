@@ -125,7 +125,8 @@ def narrowed_to(wide: Iterable[str], held: Iterable[str]) -> set[str]:
     by_values = _index(theirs)[1]
     if any(each.float32 for each in ours) and not any(key in by_values for each in ours for key in each.rounded):
         # They were saved in another layout, so any of the 16-bit tensors may be theirs.
-        return {"float16" if each.all_float16 else "bfloat16" for each in theirs if not each.all_float32}
+        narrow = [each for each in theirs if not each.all_float32]
+        return {kind for each in narrow for kind, checksum in zip(HALF_TYPES, each[5:7], strict=True) if checksum}
     return {
         # Rounding to bfloat16 loses bits that float16 has, so only a cast to float16 leaves that part as it was.
         "float16" if cast.float16 == tensor.float16 and (cast.all_float16 or not cast.all_bfloat16) else "bfloat16"
