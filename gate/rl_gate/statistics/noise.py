@@ -12,6 +12,7 @@ from rl_gate.statistics.thresholds import (
     MIN_UNITS,
     SHORT_RUN,
     SLOW_NOISE_MARGIN,
+    STANDARD_ERRORS,
     STANDS_OUT,
     USUAL_CHANGES,
     WINDOWS,
@@ -63,9 +64,9 @@ def _shared_by_changes(changes: Array) -> float:
     if not changes.any():
         return 0
     usual = np.quantile(np.abs(changes[changes != 0]), USUAL_CHANGES)  # A log may repeat each value for many rows.
-    changes, margin = changes.clip(-usual, usual) / usual, STANDS_OUT * math.sqrt(2 / len(changes))
+    changes, error = changes.clip(-usual, usual) / usual, math.sqrt(2 / len(changes))
     shared = 1 + 2 * float(changes[1:] @ changes[:-1] / (changes @ changes))
-    return shared + margin if shared > margin else 0
+    return shared + STANDARD_ERRORS * error if shared > STANDS_OUT * error else 0
 
 
 def _shared_by_scatter(values: Array, far_apart: int) -> float:

@@ -132,7 +132,7 @@ class Series:
         return self.change_within(before, after, t_quantile(self.noise.degrees, alpha), self.noise._replace(fluke=0))
 
     def change_within(self, before: Stretch, after: Stretch, errors: float, noise: Noise) -> Estimate:
-        """The bounds are so many standard errors, and what one fluke in the shorter stretch could add."""
+        """The bounds are so many standard errors, and what a fluke could add: one point, or two of the groups."""
         if not self.known_noise:
             # Noise is not even: it grows as a run learns, and the first rows of a running mean are of few episodes.
             end = max(before[1], SHORT_RUN)
@@ -140,7 +140,7 @@ class Series:
             noise = noise._replace(jitter=max(noise.jitter, noise_of(around).jitter))
         old, new, lengths = self.mean(*before), self.mean(*after), (before[1] - before[0], after[1] - after[0])
         value, error = new - old if varies(*sorted((old, new))) else 0.0, math.sqrt(sum(map(noise.of_mean, lengths)))
-        fluke = noise.fluke / min(lengths)
+        fluke = (FLUKES if self.groups else 1) * noise.fluke / min(lengths)
         reach, evidence = errors * error + fluke, f"from {self.in_words(*before)} to {self.in_words(*after)}"
         working = width_in_words(errors, error) + (f", plus {fluke:.3g} for flukes" if fluke else "")
         return Estimate(value, value - reach, value + reach, evidence, min(lengths), working)
