@@ -6,6 +6,8 @@ their receipts, and the export's verdict and attestation under `release`. The se
 mixed   that tape, audit and results; its export passed
 lost    a weaker run that passed, lost to `mixed`, and was then judged with no baseline
 waived  the same tape under another name, with a waiver for that loss
+
+`summed` has a tape whose tensor hashes end in checksums, and its float16 save.
 """
 
 import json
@@ -19,6 +21,7 @@ import pytest
 from release.test_released_formats import holds_all_of
 from rl_gate import Verdict
 from rl_gate.ingest.audits import read_audit
+from rl_gate_tape import Recorder
 from support.command import rl_gate
 from support.server import new_token, open_database, serving
 
@@ -52,6 +55,11 @@ def failed(verdict):
     return [each["id"] for each in verdict["checks"] if each["status"] == "fail"]
 
 
+def saved_hashes(tape):
+    events = map(json.loads, tape.read_text().splitlines())
+    return next(each["tensor_hashes"] for each in events if each["event"] == "rl_checkpoint")
+
+
 def test_the_verdict_opens_whole():
     assert holds_all_of(json.loads(Verdict.model_validate(VERDICT).to_json()), VERDICT)
 
@@ -66,6 +74,14 @@ def test_the_tape_its_audit_and_its_benchmarks_give_the_same_pass():
     assert (verdict["stats"]["samples"], verdict["stats"]["rounds"]) == (288, 12)
     passed = {each["id"] for each in verdict["checks"] if each["status"] == "pass"}
     assert passed >= {"audited", "benchmarks", "checkpoint-matches", "export-faithful"}
+
+
+def test_the_same_values_still_have_the_same_checksums():
+    tape, model = OLD / "summed/run.jsonl", OLD / "summed/model.safetensors"
+    assert rl_gate("judge", tape, "--checkpoint", model).code == 0
+    with Recorder("again.jsonl") as again:
+        again.checkpoint(model, policy_version=0)
+    assert saved_hashes(Path("again.jsonl")) == saved_hashes(tape)
 
 
 def test_the_audit_opens_whole():

@@ -65,7 +65,8 @@ def truncation(judged: Candidate, settings: TruncationSettings) -> Outcomes:
     message = f"that is {where}" if curve.unit == "round" else f"that is {cut.evidence} samples in {where}"
     if rise:
         kind = Kind.VIOLATION
-        message += f"; the share of whole answers changed by {rise.change}; the limit is {percent(limit)}"
+        at_one = "" if curve.domains is None else ", at one mix of domains,"
+        message += f"; the share of whole answers{at_one} changed by {rise.change}; the limit is {percent(limit)}"
     elif not least <= limit:
         kind, message = settings.warning_sign, f"{message}; the limit is {percent(limit)}"
         start = min(start, onset_in(curve, curve.values - limit))
