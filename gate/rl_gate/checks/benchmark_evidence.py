@@ -11,7 +11,7 @@ from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.exports import evidence_along, is_export
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.weights import Offered
-from rl_gate.statistics.thresholds import ALPHA, TOO_MANY_ALIKE
+from rl_gate.statistics.thresholds import ALPHA, MIN_UNITS, TOO_MANY_ALIKE
 from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.weights.checkpoints import checkpoint_digest
 
@@ -48,7 +48,13 @@ def repeats_another_model(judged: Candidate, results: Benchmarked) -> bool:
     """As a server does that still has that model loaded. Of two pushes that are alike, the later one is in doubt."""
     pushed = takewhile(lambda each: each is not results, judged.benchmarks)
     others = [*results.sides[1:], *(side for each in pushed for side in each.sides if records_of(judged, side))]
-    others = [it for it in others if results.after.tasks_scored_as(it, served=True) >= TOO_MANY_ALIKE]
+    # A conversion of this version is meant to score as it does, so that takes many more tasks.
+    others = [
+        it
+        for it in others
+        if results.after.tasks_scored_as(it, served=True)
+        >= (TOO_MANY_ALIKE if is_of_the_version(judged, it) else MIN_UNITS)
+    ]
     alike = [it for it in others if not results.after.has_the_files_of(it)]
     return not all(_is_shown_to_be_the_version(judged, side) for it in alike for side in (results.after, it))
 

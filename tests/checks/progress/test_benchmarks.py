@@ -103,9 +103,9 @@ def served(values, of=MODEL, **others):
         (served(flipped(), code=ROSE), results(math=flipped(), code=LEVEL), [], "inconclusive"),
         (served(flipped(1, 1)), BASE, [], "pass"),
         (results(MODEL, math=flipped()), BASE, [], "pass"),  # Nothing shows that a server answered.
-        # Two close models may well agree on a small benchmark, or on an easy one.
-        (served(flipped(tasks=100)), results(math=flipped(tasks=100)), [], "pass"),
-        (served([1] * 950 + [0] * 50), results(math=[1] * 950 + [0] * 50), [], "pass"),
+        (served(flipped(tasks=100)), results(math=flipped(tasks=100)), [], "inconclusive"),
+        # Two models may well agree where nearly every task is solved.
+        (served([1] * 97 + [0] * 3), results(math=[1] * 97 + [0] * 3), [], "pass"),
         # The server was left running from the checkpoint that was evaluated before.
         (served(MANY), None, [(served(MANY, EARLIER), None)], "inconclusive"),
         (served(MANY), None, [(served(MANY), None)], "pass"),
