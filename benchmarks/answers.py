@@ -19,7 +19,7 @@ from unittest import mock
 
 import orjson
 
-from judge import DUCKDB, judge, python, report, write_tape
+from judge import beside_duckdb, report, write_tape
 from recorder import compare_writers
 from rl_gate.audit.audit_file import header_of, questions_of
 from rl_gate.checks.catalog import CHECKS
@@ -117,7 +117,7 @@ def judging():
     with tempfile.TemporaryDirectory() as scratch:
         tape = Path(scratch, "run.jsonl")
         write_tape(tape, 1_000_000, spoil=lambda line: f"{line[:-1]},{draw.choice(pool)[1:]}")
-        report("1 million samples with 2 kB of text", {"DuckDB": python(DUCKDB, tape), "rl-gate": judge(tape)}, turns=7)
+        report("1 million samples with 2 kB of text", beside_duckdb(tape), turns=7)
 
 
 def recording():

@@ -46,6 +46,20 @@ for event in events:
 means = {key: sum(rewards) / len(rewards) for key, rewards in by_group.items()}
 print(sum(abs(reward - means[key]) for key, rewards in by_group.items() for reward in rewards))
 """
+# Reads, hashes and parses on all cores, with the judge's libraries. It keeps nothing, and checks nothing.
+FLOOR = """
+import blake3, multiprocessing, os, sys, msgspec, numpy, pydantic
+names = "event island_id policy_version group_index index task_id reward success prompt completion reference".split()
+decoder = msgspec.json.Decoder(msgspec.defstruct("Line", [(name, object, None) for name in names], gc=False))
+file, step = os.open(sys.argv[1], os.O_RDONLY), 1 << 20
+def scan(start):
+    for at in range(start, start + 16 * step, step):
+        data = os.pread(file, step, at)
+        blake3.blake3(data).digest()
+        decoder.decode_lines(memoryview(data)[data.find(b"\\n") + 1 : data.rfind(b"\\n") + 1])
+with multiprocessing.get_context("fork").Pool() as pool:
+    pool.map(scan, range(0, os.fstat(file).st_size, 16 * step), 1)
+"""
 DUCKDB = """
 import duckdb, sys
 query = '''
@@ -163,10 +177,13 @@ def start(folder):
     report("Start-up", commands, turns=21)
 
 
+def beside_duckdb(tape):
+    return {"DuckDB": python(DUCKDB, tape), "Only parsing and hashing": python(FLOOR, tape), "rl-gate": judge(tape)}
+
+
 def peers(folder):
     tape = write_tape(folder / "run.jsonl", 2_000_000)
-    commands = {"DuckDB": python(DUCKDB, tape), "rl-gate": judge(tape), "With `--jobs 1`": judge(tape, "--jobs", "1")}
-    report("2 million samples", commands, turns=7)
+    report("2 million samples", beside_duckdb(tape) | {"With `--jobs 1`": judge(tape, "--jobs", "1")}, turns=7)
 
 
 def script(folder):
