@@ -24,6 +24,7 @@ from rl_gate.checks.progress.collapse.training import falls_in_training, slow_sw
 from rl_gate.checks.progress.watched import (
     part_of,
     pass_fail_parts,
+    training_series,
 )
 from rl_gate.checks.settings import Settings, Share, Threshold
 from rl_gate.evidence.candidate import Candidate
@@ -93,7 +94,8 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
     names = ["reward", "success", *(name for name in parts if part_of(name) not in settings.may_fall)]
     limits = Limits(settings.max_loss_share, settings.standard_errors, judged.family)
     evals = distinct_evals(judged, names)
-    in_training = list(falls_in_training(judged, names, limits))
+    trained = training_series(judged.with_islands, names)
+    in_training = [] if judged.repeats_training else list(falls_in_training(judged, trained, limits))
     has_fallen = bool(in_training)
     if not any(each.kind is Kind.VIOLATION for each in in_training):
         in_training += falls_in_the_plain_total(judged, names, limits, settings)
@@ -105,7 +107,7 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
     ]
     if not any(each.kind is Kind.VIOLATION for each in falls):
         falls += falls_together(judged, names, limits, in_training=not has_fallen)
-    falls = falls or list(slow_swings(judged, names, limits, settings))
+    falls = falls or list(slow_swings(judged, trained, limits, settings))
     # One checkpoint has to come before every fall.
     way_back = _way_back(judged, min(each.last_good for each in falls)) if falls else ""
     for kind, summary, finding, _, domains in falls:

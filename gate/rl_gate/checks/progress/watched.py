@@ -39,6 +39,9 @@ class InTraining(NamedTuple):
         finding = curve_finding(self.own, fall.curve, fall.began, fall.end, message, remedy, part_of(self.name))
         return with_extremes(saying_when(finding), self.own, self.name, highest=False)
 
+    def found(self, kind: Kind, summary: str, fall: Fall, limits: Limits, remedy: str) -> "Found":
+        return Found(kind, summary, self.finding(fall, limits, remedy), int(fall.curve.versions[fall.began]) - 1)
+
 
 class InEvals(NamedTuple):
     name: str

@@ -45,8 +45,7 @@ def falls_in_the_plain_total(
             advice = "The late domains are new, and may only be harder: evaluate versions from before and after."
         else:
             continue
-        last_good = int(fall.curve.versions[fall.began]) - 1
-        yield Found(kind, summary, watched.finding(fall, limits, advice), last_good)
+        yield watched.found(kind, summary, fall, limits, advice)
         return
 
 

@@ -14,7 +14,6 @@ from rl_gate.checks.progress.watched import (
     InTraining,
     eval_series,
     series_of,
-    training_series,
 )
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
@@ -28,8 +27,7 @@ from rl_gate.statistics.thresholds import (
 )
 
 
-def falls_in_training(judged: Candidate, names: list[str], limits: Limits) -> Iterator[Found]:
-    family = training_series([] if judged.repeats_training else judged.with_islands, names)
+def falls_in_training(judged: Candidate, family: list[InTraining], limits: Limits) -> Iterator[Found]:
     own = limits.among(len(family))
     falls = [(it, fall) for it in family if (fall := sure_fall(judged, it.series, own) or _fall_under_way(it, own))]
     counts = Counter(watched.name for watched, _ in falls)
@@ -38,8 +36,7 @@ def falls_in_training(judged: Candidate, names: list[str], limits: Limits) -> It
             continue  # They all fell, which is said once.
         excuse, what = excuse_for(watched.own, watched.name, fall, limits), in_words(watched.name)
         kind, summary = (Kind.UNDECIDED, f"training {what} fell") if excuse else (Kind.VIOLATION, f"{what} collapsed")
-        last_good = int(fall.curve.versions[fall.began]) - 1
-        yield Found(kind, summary, watched.finding(fall, limits, excuse), last_good)
+        yield watched.found(kind, summary, fall, limits, excuse)
 
 
 def sure_fall(judged: Candidate, series: Series, limits: Limits) -> Fall | None:
@@ -84,9 +81,9 @@ def _fall_under_way(watched: InTraining, limits: Limits) -> Fall | None:
     return fall if own.mean < fall.curve[fall.began :].mean - fall.change.value / 3 else None
 
 
-def slow_swings(judged: Candidate, names: list[str], limits: Limits, settings: Settings) -> Iterator[Found]:
+def slow_swings(judged: Candidate, trained: list[InTraining], limits: Limits, settings: Settings) -> Iterator[Found]:
     """A long fall that only slow noise could explain, as in a running mean whose length is not known."""
-    family = training_series([judged], names)
+    family = [each for each in trained if each.own is judged]
     for watched in (each for each in family if not each.series.span and each.series.noise.memory > 1):
         fall = fall_at_the_end(replace(watched.series, span=1), limits.share, limits.among(len(family)).errors)
         if (
@@ -95,6 +92,5 @@ def slow_swings(judged: Candidate, names: list[str], limits: Limits, settings: S
             and not excuse_for(judged, watched.name, fall, limits)
         ):
             advice = "Its points swing slowly, so this may be noise: evaluate the best version and the last one."
-            last_good = int(fall.curve.versions[fall.began]) - 1
-            yield Found(settings.warning_sign, f"{watched.what} fell", watched.finding(fall, limits, advice), last_good)
+            yield watched.found(settings.warning_sign, f"{watched.what} fell", fall, limits, advice)
             return
