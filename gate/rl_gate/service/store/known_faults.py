@@ -5,7 +5,7 @@ runs that the reporting token may see, so one team cannot block another's.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from rl_gate.service.store.tokens import Caller
 REMEMBERED = [check for check in CHECKS.values() if check.remembered]
 # By check and topic: a failure in words, or None for a pass.
 Settled = dict[tuple[str, str], str | None]
+# A version, and its `model_key`.
+ModelName = tuple[int, str]
 
 _passes = settled.alias("passes")
 
@@ -113,21 +115,22 @@ class KnownFaults:
         """By version, check and topic."""
         stands = _failure_stands(literal(run), literal(uid), is_sqlite=self._database.is_sqlite)
         versions = self._database.rows(select(settled.c.version).where(stands).distinct())
-        models = {row.version: model_key(evidence, row.version) for row in versions}
+        own = {evidence.final_version, *(mark.event.policy_version for mark in evidence.checkpoints)}
+        models = [model_key(evidence, row.version) for row in versions if row.version in own]
         found: dict[int | None, dict[str, dict[str, str]]] = {}
-        for row in self._database.rows(select(settled).where(stands, settled.c.model.in_([uid, *models.values()]))):
+        for row in self._database.rows(select(settled).where(stands, settled.c.model.in_([uid, *models]))):
             found.setdefault(row.version, {}).setdefault(row.check_id, {})[row.topic] = row.failure
         return found
 
 
-def settle(connection: Connection, columns: dict[str, Any], uid: str, failures: Settled, reach: Sequence[str]) -> None:
-    """Store the failures and passes of the verdict with these columns. They count for the patterns in `reach`."""
-    own = {"uid": uid, "version": columns["judged_version"], "model": columns["model"]}
-    for (check_id, topic), failure in failures.items():
-        key = own | {"check_id": check_id, "topic": topic}
-        replaced = [] if failure is None else [settled.c.runs.in_(reach)]
-        connection.execute(delete(settled).filter_by(**key).where(*replaced))
-        connection.execute(insert(settled).values(**key, failure=failure), [{"runs": each} for each in reach])
+def settle(connection: Connection, uid: str, by_model: Mapping[ModelName, Settled], reach: Sequence[str]) -> None:
+    """Store the failures and passes that a verdict showed. They count for the patterns in `reach`."""
+    for (version, model), failures in by_model.items():
+        for (check_id, topic), failure in failures.items():
+            key = {"uid": uid, "version": version, "model": model, "check_id": check_id, "topic": topic}
+            replaced = [] if failure is None else [settled.c.runs.in_(reach)]
+            connection.execute(delete(settled).filter_by(**key).where(*replaced))
+            connection.execute(insert(settled).values(**key, failure=failure), [{"runs": each} for each in reach])
 
 
 def patterns_of(caller: Caller) -> Sequence[str]:

@@ -59,7 +59,7 @@ class Judged(NamedTuple):
     columns: dict[str, Any]
     uid: str
     scanned_bytes: int
-    settled: known_faults.Settled
+    settled: dict[known_faults.ModelName, known_faults.Settled]
     training: str | None = None  # where the training that was judged begins
 
 
@@ -102,7 +102,7 @@ class Verdicts:
                     raise foreign_baseline(caller)  # A tape has grown since `may_compare` was asked.
             tie_waivers(connection, run, judged.training)
             known_faults.settle(
-                connection, columns, judged.uid, judged.settled, known_faults.patterns_of(caller) if caller else [run]
+                connection, judged.uid, judged.settled, known_faults.patterns_of(caller) if caller else [run]
             )
             if columns["subject"] == Subject.RUN and columns["verdict"] == "pass" and (columns["asked"] or replaces):
                 standing = connection.execute(self._latest, {"run": run}).one()

@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlalchemy import Row
 
-from rl_gate.checks.catalog import CHECKS
-from rl_gate.checks.declaration import Need
+from rl_gate.checks.catalog import BY_ROLE, CHECKS
+from rl_gate.checks.declaration import Need, Role
 from rl_gate.checks.outcome import Kind
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.weights import Offered
-from rl_gate.judging.run_checks import run_check, settled
+from rl_gate.judging.run_checks import outcomes_of, run_check, settled
 from rl_gate.service.store.known_faults import REMEMBERED, Settled, model_key
 from rl_gate.service.store.standing import size_of_baseline
 from rl_gate.service.store.tables import Subject
@@ -25,6 +25,8 @@ def to_store(case: Case, verdict: Verdict, checkpoint: str | None, policy_digest
     """`checkpoint` is the digest that was asked about. `policy_digest` leaves out the waivers that the server holds."""
     judged, state = case.judged, case.snapshot.state
     covered, settled_now = _covered_checkpoints(case, verdict), _settled(case)
+    by_version = {judged.version: settled_now} | _lost_with_it(case, settled_now)
+    by_model = {(at, model_key(judged.run, at)): own for at, own in by_version.items() if at is not None and own}
     columns = {
         "run": state.name,
         "verdict": verdict.verdict,
@@ -46,7 +48,7 @@ def to_store(case: Case, verdict: Verdict, checkpoint: str | None, policy_digest
         "model": "" if judged.version is None else model_key(judged.run, judged.version),
         "failures": " ".join(sorted(_still_failed(judged, settled_now))),
     }
-    return Judged(columns, state.uid, case.snapshot.scanned_bytes, settled_now, where_training_begins(judged.run))
+    return Judged(columns, state.uid, case.snapshot.scanned_bytes, by_model, where_training_begins(judged.run))
 
 
 def _of_the_baseline(state: Row[Any] | None) -> dict[str, Any]:
@@ -73,6 +75,22 @@ def _settled(case: Case) -> Settled:
         for check in REMEMBERED
         for topic, each in settled(check, case.judged, case.policy.settings_of(check)).items()
         if each.kind is not Kind.NOT_APPLICABLE
+    }
+
+
+def _lost_with_it(case: Case, settled_now: Settled) -> dict[int | None, Settled]:
+    """After a loss, the other checkpoints are what a user turns to. So each is held to the same baseline."""
+    judged, check = case.judged, BY_ROLE[Role.BASELINE]
+    if judged.baseline is None or not settled_now.get(key := (check.id, "")):
+        return {}
+    lost = f"version {judged.version} lost against {judged.baseline.candidate.name}, and this one did not beat it"
+    others = {mark.event.policy_version: mark for mark in judged.run.checkpoints}
+    return {
+        version: {key: f"{lost}: {outcome.summary}"}
+        for version, mark in others.items()
+        if version != judged.version
+        for outcome in outcomes_of(check, replace(judged, record=mark), case.policy.settings_of(check))
+        if outcome.kind is not Kind.HOLDS
     }
 
 
