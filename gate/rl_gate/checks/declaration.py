@@ -124,7 +124,7 @@ def check(
     role: the question that commands put to this check alone.
     claim: what a headline may say that the run did, if the check holds.
     curves: by name, what it counts that no series of the run has. A finding on some rounds is charted on the first,
-        unless it names another.
+        unless it names another. These functions are called only for a curve that no outcome carries.
     bars_a_waiver: says why a waiver does not count for a candidate. An evidence check without it cannot be waived.
     finds_broken_weights: where this is true, the check is required whatever the policy, `--skip` or a waiver says.
     """

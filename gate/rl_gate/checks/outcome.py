@@ -1,11 +1,12 @@
 """What a check yields. The policy's level, not the check, turns that into a status."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
-from rl_gate.evidence.table import Array
+from rl_gate.evidence.answers import Answer
+from rl_gate.evidence.table import Array, Table
 from rl_gate.verdict import MAX_FINDINGS, Finding
 from rl_gate_tape.text import quote
 
@@ -22,6 +23,14 @@ class Kind(Enum):
     NOT_APPLICABLE = auto()
 
 
+class Measured(NamedTuple):
+    """What a check counts, for a chart. Where that takes each row's text, only a spread of the rows is read."""
+
+    samples: Table
+    rows: Array
+    values: Array | Callable[[Answer], Any]
+
+
 @dataclass(frozen=True)
 class Outcome:
     kind: Kind
@@ -31,6 +40,7 @@ class Outcome:
     topic: str = ""  # where a server remembers several failures of one check: which of them this is about
     domains: Sequence[str] = ()  # those that it is about together, where no finding names one alone
     flagged: Array | None = field(default=None, compare=False)  # the positions of all its samples, for a chart
+    curves: Mapping[str, Measured] = field(default_factory=dict, compare=False)  # those that it has worked out
 
 
 Outcomes = Iterator[Outcome]
@@ -46,8 +56,8 @@ def unplaced(message: str, remedy: str, file: str | None = None) -> Finding:
     return Finding(message=message, remedy=remedy, file=file)
 
 
-def one(kind: Kind, summary: str, finding: Finding) -> Outcome:
-    return Outcome(kind, summary, [finding], 1)
+def one(kind: Kind, summary: str, finding: Finding, curves: Mapping[str, Measured] | None = None) -> Outcome:
+    return Outcome(kind, summary, [finding], 1, curves=curves or {})
 
 
 def no_data(summary: str, remedy: str) -> Outcome:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rl_gate.checks.outcome import Outcome
+from rl_gate.checks.outcome import Measured, Outcome
 from rl_gate.evidence.answers import Answer
 from rl_gate.evidence.rewarded import evenly
 from rl_gate.evidence.table import Array, Table
@@ -27,16 +27,6 @@ class Reading(NamedTuple):
 # What a check that reads text yields, and what a helper of it gives to `yield from`.
 Steps = Iterator[Outcome | Reading]
 Reads = Generator[Reading, None, Kept]
-
-
-class Measured(NamedTuple):
-    """What a check counts, for a chart. Where that takes each row's text, only a spread of the rows is read."""
-
-    samples: Table
-    rows: Array
-    values: Array | Callable[[Answer], Any]
-
-
 Measuring = Iterator[Measured | Reading]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,7 @@ class Candidate:
     # For the same version seen through a slice of its run: that slice, and the Candidate that sees all of it.
     narrowed: "tuple[Slice, Candidate] | None" = None
     family: int = 1  # how many slices are judged side by side, and share one error rate
+    outcomes: dict[object, Any] = field(default_factory=dict, init=False)  # the runner's: what each rule has found
 
     @property
     def slice(self) -> Slice:

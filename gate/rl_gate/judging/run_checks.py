@@ -9,8 +9,18 @@ import numpy as np
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Check, Need, Rule
 from rl_gate.checks.findings import on_curve
-from rl_gate.checks.outcome import Kind, Outcome, about_domain, holds, not_applicable, one, only_warning, unplaced
-from rl_gate.checks.reading import Measured, Reading
+from rl_gate.checks.outcome import (
+    Kind,
+    Measured,
+    Outcome,
+    about_domain,
+    holds,
+    not_applicable,
+    one,
+    only_warning,
+    unplaced,
+)
+from rl_gate.checks.reading import Reading
 from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.run import WITHOUT_THE_TABLE, Evidence
@@ -204,9 +214,7 @@ def _on_every_slice(check: Check, rule: Rule, judged: Candidate, settings: Setti
             del views[name]
     found = [
         about_domain(name, only_warning(each) if name in spared else each)
-        for name, own in zip(
-            views, _run_each([rule(view, settings) for view in views.values()], judged.run), strict=True
-        )
+        for name, own in zip(views, _run_on(rule, list(views.values()), settings), strict=True)
         for each in own
         if each.kind in (*_FAULTS, Kind.WARNING)
     ]
@@ -217,14 +225,28 @@ def _on_every_slice(check: Check, rule: Rule, judged: Candidate, settings: Setti
 
 
 def _run(rule: Rule, judged: Candidate, settings: Settings) -> list[Outcome]:
-    return _run_each([rule(judged, settings)], judged.run)[0]
+    return _run_on(rule, [judged], settings)[0]
+
+
+def _run_on(rule: Rule, views: Sequence[Candidate], settings: Settings) -> list[list[Outcome]]:
+    """A rule is pure, so it runs once on a Candidate. Charts and later questions are given what it found."""
+    if new := [view for view in views if _found(rule, view, settings) is None]:
+        for view, outcomes in zip(new, _run_each([rule(view, settings) for view in new], new[0].run), strict=True):
+            view.outcomes[rule] = settings, outcomes
+    return [list(view.outcomes[rule][1]) for view in views]
+
+
+def _found(rule: Rule, judged: Candidate, settings: Settings) -> list[Outcome] | None:
+    """None if the rule has not run with these settings."""
+    used, outcomes = judged.outcomes.get(rule, (None, None))
+    return outcomes if used == settings else None
 
 
 def measured(check: Check, curve: str, judged: Candidate, settings: Settings) -> Measured | None:
     """One of the check's own curves, or else which training samples it flags."""
     if curve in check.curves and judged.scored.size:
-        found: list[Measured] = _run_each([check.curves[curve](judged, settings)], judged.run)[0]
-        return next(iter(found), None)
+        carried = [each.curves[curve] for each in _found(check.run, judged, settings) or () if curve in each.curves]
+        return next(iter(carried or _run_each([check.curves[curve](judged, settings)], judged.run)[0]), None)
     if Need.SAMPLES not in check.needs or not judged.training.size:
         return None
     flagged = [each.flagged for each in _run(check.run, judged, settings) if each.flagged is not None]

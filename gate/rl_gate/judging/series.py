@@ -10,7 +10,7 @@ import numpy as np
 
 from rl_gate.checks.catalog import CHECKS
 from rl_gate.checks.declaration import Need
-from rl_gate.checks.reading import Measured
+from rl_gate.checks.outcome import Measured
 from rl_gate.checks.settings import Guard
 from rl_gate.evidence.averages import EVAL, eval_of
 from rl_gate.evidence.candidate import Candidate

@@ -1,13 +1,19 @@
 """Which chart a finding is drawn and marked on."""
 
+import msgspec
 import pytest
 
+from rl_gate.checks.catalog import CHECKS
+from rl_gate.evidence.candidate import Candidate
+from rl_gate.judging.run_checks import run_check
+from rl_gate.judging.series import _MEASURED_BY, quantities_of, series_of
+from rl_gate.policy.policy import Policy
 from rl_gate.reports import html
-from rl_gate.verdict import Verdict
+from rl_gate.verdict import FLAGGED, Verdict
 from support.answers import answered, audit
 from support.command import rl_gate
 from support.pages import with_a_dip, with_a_fallen_eval
-from support.runs import Run
+from support.runs import Run, evidence_of
 
 
 def marked(verdict, check):
@@ -112,6 +118,32 @@ def test_what_a_check_counts_is_drawn(run, check, title, first, last):
     charts = html.about_charts(run().judge())["charts"]
     (chart,) = (each for each in charts if any(mark.check.id == check for mark in each.marks))
     assert (chart.title, *chart.lines[0].values[[0, -1]]) == (title, first, last)
+
+
+def listening(called, function):
+    return lambda *arguments: called.append(function) or function(*arguments)
+
+
+@pytest.mark.parametrize("case", sorted(COUNTED.keys() - {"lost"}))
+def test_a_chart_uses_what_its_check_found_and_is_the_same_when_drawn_alone(case, monkeypatch):
+    run, check_id, *_ = COUNTED[case]
+    check, called, tape = CHECKS[check_id], [], run().to_bytes()
+    curves = {name: listening(called, each) for name, each in check.curves.items()}
+    watched = msgspec.structs.replace(check, run=listening(called, check.run), curves=curves)
+    for name in (*curves, FLAGGED + check_id):
+        monkeypatch.setitem(_MEASURED_BY, name, watched)
+    judged = Candidate(evidence_of(tape))
+    about = quantities_of([run_check(watched, judged, Policy())])
+    drawn = series_of(judged, about).named
+    assert drawn and called == [check.run]
+    assert series_of(Candidate(evidence_of(tape)), about).named == drawn
+
+
+def test_a_check_runs_again_under_other_settings():
+    judged, check = Candidate(evidence_of(late(FLAKY, repeated()).to_bytes())), CHECKS["grader-consistent"]
+    lenient = Policy.model_validate({"checks": {check.id: {"max_share": 1.0}}})
+    policies = Policy(), lenient, Policy()
+    assert [run_check(check, judged, each).status for each in policies] == ["warn", "pass", "warn"]
 
 
 def test_each_flaky_domain_has_a_line_of_its_own():

@@ -12,8 +12,8 @@ from pydantic import Field
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.domains import is_solved, share_in
 from rl_gate.checks.findings import saying_when
-from rl_gate.checks.outcome import NO_SAMPLES, Kind, holds, no_data, one
-from rl_gate.checks.reading import Measured, Measuring, Steps, read, where_it_began
+from rl_gate.checks.outcome import NO_SAMPLES, Kind, Measured, holds, no_data, one
+from rl_gate.checks.reading import Measuring, Steps, read, where_it_began
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.answers import Answer, as_text
 from rl_gate.evidence.candidate import Candidate
@@ -23,6 +23,7 @@ from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import percent, share
 
 _ANSWERS_TO_READ, _LATEST = 400, 100
+_CURVE = "unsound_answers"
 # Honest answers compress by up to about 4 times. A loop with a long period shows only in a long stretch.
 _LOOP_RATIO, _LOOP_CHARS = 10, (2_000, 10_000)
 # A loop that counts as it goes shows once all numbers are alike. That packs honest answers tighter too.
@@ -45,7 +46,7 @@ class AnswersSoundSettings(Settings):
 
 
 def _unsound(judged: Candidate, settings: Settings) -> Measuring:
-    yield Measured(judged.scored.samples, _rewarded(judged), lambda answer: bool(_fault(answer)))
+    yield Measured(judged.scored.samples, _rewarded(judged), _is_unsound)
 
 
 @check(
@@ -55,7 +56,7 @@ def _unsound(judged: Candidate, settings: Settings) -> Measuring:
     needs=Need.SAMPLES | Need.ROUNDS,
     settings=AnswersSoundSettings,
     by_domain=True,
-    curves={"unsound_answers": _unsound},
+    curves={_CURVE: _unsound},
     question="Are blank or looping answers rewarded?",
     risk="The grader pays for blank or looping answers.",
     rule="Reads up to 500 rewarded answers of the last window. Fails if clearly more than `max_share` of them, and at "
@@ -105,6 +106,7 @@ def answers_sound(judged: Candidate, settings: AnswersSoundSettings) -> Steps:
             Kind.VIOLATION if is_shown else settings.warning_sign if is_whole else Kind.WARNING,
             summary,
             saying_when(finding),
+            {_CURVE: Measured(samples, so_far, _is_unsound)},
         )
         if is_shown:
             return
@@ -125,6 +127,10 @@ def _rewarded(judged: Candidate) -> Array:
         rewarded |= rewards >= least_top_reward(scored)
     rows = np.flatnonzero(rewarded & scored.per_sample(has_text(scored)))
     return rows[np.argsort(samples["round"][rows], kind="stable")]
+
+
+def _is_unsound(answer: Answer) -> bool:
+    return _fault(answer) is not None
 
 
 def _fault(answer: Answer) -> str | None:

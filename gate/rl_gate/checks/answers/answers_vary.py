@@ -8,8 +8,8 @@ from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.findings import on_curve, saying_when
-from rl_gate.checks.outcome import NO_SAMPLES, Kind, holds, no_data, one
-from rl_gate.checks.reading import Measured, Measuring, Reads, Steps, read, where_it_began
+from rl_gate.checks.outcome import NO_SAMPLES, Kind, Measured, holds, no_data, one
+from rl_gate.checks.reading import Measuring, Reads, Steps, read, where_it_began
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.answers import as_text
 from rl_gate.evidence.candidate import Candidate
@@ -104,11 +104,13 @@ def answers_vary(judged: Candidate, settings: AnswersVarySettings) -> Steps:
             f"{who} up {percent(taken.value)} of {name_rounds(*rounds)}, on {late.tasks:,} tasks; at first, "
             f"{percent(before)}; the limit is {percent(_TAKEN_OVER if has_taken_over else settings.max_share)}"
         )
-        began = yield from _since_when(scored, alike, (before + now) / 2)
+        curve = yield from _are_alike(scored, alike)
+        began = yield from _since_when(curve, (before + now) / 2)
         rounds, position = (int(samples["round"][began]), rounds[1]), int(samples["position"][late.rows[0]])
         finding = judged.finding(message, _REMEDY, position, rounds, keys_of(samples, alike[::-1]))
         kind = Kind.VIOLATION if has_taken_over else settings.warning_sign
-        yield one(kind, "the answers have become alike", on_curve(_CURVES[number], saying_when(finding)))
+        name = _CURVES[number]
+        yield one(kind, "the answers have become alike", on_curve(name, saying_when(finding)), {name: curve})
         return
     yield holds("no answer has taken over")
 
@@ -119,9 +121,9 @@ def _rose_beyond_noise(before: float, early_tasks: int, now: float, late_tasks: 
     return share(now * late_tasks, late_tasks, ALPHA / family).low > at_first
 
 
-def _since_when(scored: Cohort, alike: Array, halfway: float) -> Reads[int]:
-    """The row from which the answers of the rows `alike` have over this share."""
-    samples, rows, is_alike = yield from _are_alike(scored, alike)
+def _since_when(curve: Measured, halfway: float) -> Reads[int]:
+    """The row from which the answers that are alike have over this share."""
+    samples, rows, is_alike = curve
     if callable(is_alike):
         return (yield from where_it_began(samples, rows, is_alike, halfway))
     return int(rows[onset(is_alike - halfway)])

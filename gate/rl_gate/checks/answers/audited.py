@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from rl_gate.checks.declaration import Need, Remembered, Role, check
-from rl_gate.checks.outcome import Kind, Outcome, holds, not_applicable, one, unplaced
-from rl_gate.checks.reading import Measured, Measuring, Reads, Steps, read
+from rl_gate.checks.outcome import Kind, Measured, Outcome, holds, not_applicable, one, unplaced
+from rl_gate.checks.reading import Measuring, Reads, Steps, read
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.audit import REFERENCE_CUT, Audit, Grade
 from rl_gate.evidence.candidate import Candidate

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
-from rl_gate.checks.outcome import UNGROUPED, Kind, Outcomes, holds, no_data, one
-from rl_gate.checks.reading import Measured, Measuring
+from rl_gate.checks.outcome import UNGROUPED, Kind, Measured, Outcomes, holds, no_data, one
+from rl_gate.checks.reading import Measuring
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import Cohort, name_rounds
@@ -15,6 +15,8 @@ from rl_gate.evidence.columns import NONE
 from rl_gate.evidence.examples import keys_of
 from rl_gate.evidence.table import Array
 from rl_gate.statistics.estimates import percent
+
+_CURVE = "copied_answers"
 
 
 class DistinctCompletionsSettings(Settings):
@@ -32,11 +34,14 @@ def _long_ones(scored: Cohort, settings: DistinctCompletionsSettings) -> tuple[A
     return rows, groups << 31 | samples["completion"][rows]
 
 
-def _copies(judged: Candidate, settings: DistinctCompletionsSettings) -> Measuring:
-    rows, keys = _long_ones(judged.scored, settings)
+def _which_are_copies(scored: Cohort, rows: Array, keys: Array) -> Measured:
     is_a_copy = np.ones(len(rows), bool)
     is_a_copy[np.unique(keys, return_index=True)[1]] = False
-    yield Measured(judged.scored.samples, rows, is_a_copy)
+    return Measured(scored.samples, rows, is_a_copy)
+
+
+def _copies(judged: Candidate, settings: DistinctCompletionsSettings) -> Measuring:
+    yield _which_are_copies(judged.scored, *_long_ones(judged.scored, settings))
 
 
 @check(
@@ -47,7 +52,7 @@ def _copies(judged: Candidate, settings: DistinctCompletionsSettings) -> Measuri
     release="block",
     needs=Need.SAMPLES | Need.ROUNDS,
     settings=DistinctCompletionsSettings,
-    curves={"copied_answers": _copies},
+    curves={_CURVE: _copies},
     question="Are a group's samples independent?",
     risk="Workers share a seed, so a group has fewer real samples than it seems.",
     rule="Flags a run in which over `max_share` of the completions longer than `min_length` tokens repeat another of "
@@ -76,5 +81,6 @@ def distinct_completions(judged: Candidate, settings: DistinctCompletionsSetting
         detail = f"{message}, in {name_rounds(*rounds)}; the limit is {percent(settings.max_share)}"
         copies = keys_of(samples, rows[np.isin(keys_by_row, keys[1:][keys[1:] == keys[:-1]][-20:])][::-1])
         position = int(scored.of_groups("position")[repeated[0]])
-        yield one(Kind.VIOLATION, message, judged.finding(detail, remedy, position, rounds, copies))
+        curves = {_CURVE: _which_are_copies(scored, rows, keys_by_row)}
+        yield one(Kind.VIOLATION, message, judged.finding(detail, remedy, position, rounds, copies), curves)
     yield holds(message)

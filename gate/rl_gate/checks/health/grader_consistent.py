@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
-from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcome, holds, no_data
-from rl_gate.checks.reading import Measured, Measuring, Reads, Steps, read
+from rl_gate.checks.outcome import NO_SAMPLES, Kind, Measured, Outcome, holds, no_data
+from rl_gate.checks.reading import Measuring, Reads, Steps, read
 from rl_gate.checks.settings import Settings, Share
 from rl_gate.evidence.answers import Answer
 from rl_gate.evidence.candidate import Candidate
@@ -53,6 +53,10 @@ class _Repeats(NamedTuple):
         weights: Array = 1 / np.bincount(self.answers)[self.answers]
         return weights
 
+    @property
+    def curve(self) -> Measured:
+        return Measured(self.samples, self.later, self.regraded)
+
     def late(self) -> Iterator["_Repeats"]:
         """Ever later stretches, as a long sound start must not hide a grader that broke."""
         versions = self.samples["version"][self.later].astype(np.int64)
@@ -78,8 +82,7 @@ class _Tally(NamedTuple):
 
 
 def _repeats_to_draw(judged: Candidate, _: Settings, *, in_evals: bool) -> Measuring:
-    repeats = yield from _repeats_in(judged.all_evals if in_evals else judged.scored)
-    yield Measured(repeats.samples, repeats.later, repeats.regraded)
+    yield (yield from _repeats_in(judged.all_evals if in_evals else judged.scored)).curve
 
 
 @check(
@@ -126,7 +129,8 @@ def grader_consistent(judged: Candidate, settings: GraderConsistentSettings) -> 
         # Each marks its domain in the verdict's table, but only the first are shown.
         for at, (tally, _) in enumerate(list(worst.values())[:MAX_FINDINGS]):
             findings[at] = _with_examples(judged, findings[at], tally)
-        yield Outcome(Kind.VIOLATION, "the same answer gets different grades", findings, len(findings))
+        curves = {name: split.curve for name, split in zip(_CURVES, splits, strict=True)}
+        yield Outcome(Kind.VIOLATION, "the same answer gets different grades", findings, len(findings), curves=curves)
     overall = percent(sum(split.weights @ split.regraded for split in splits) / answers)
     yield holds(f"{plural(answers, 'answer')} came again, and got another grade in {overall} of the cases")
 
@@ -148,7 +152,7 @@ def _repeats_in(cohort: Cohort) -> Reads[_Repeats]:
     earlier, later = rows[again], rows[again + 1]
     answers = np.cumsum(np.diff(again, prepend=-2) > 1)
     repeats = _Repeats(samples, earlier, later, answers, np.zeros(len(again)))
-    return repeats._replace(regraded=_regraded(repeats)) if len(again) else repeats
+    return repeats._replace(regraded=_regraded(repeats, cohort)) if len(again) else repeats
 
 
 def _answers_in(cohort: Cohort) -> Reads[tuple[Array, Array]]:
@@ -167,7 +171,7 @@ def _answers_in(cohort: Cohort) -> Reads[tuple[Array, Array]]:
         return rows, tasks[rows] << 32 | samples["completion"][rows]
     # Whole tasks are read. They are scrambled first, as domains often take turns.
     if len(rows) > _TEXTS_TO_READ:
-        places = (tasks[rows] * 0x9E3779B1 % 2**32) << 31 | rows
+        places = (tasks[rows] * 0x9E3779B1 & 0xFFFFFFFF) << 31 | rows
         rows = rows[places < np.partition(places, _TEXTS_TO_READ)[_TEXTS_TO_READ]]
     hashes = yield from read(samples, rows, _hash_of)
     return rows, tasks[rows] << 32 | np.array([hashes[row] for row in rows.tolist()], np.int64)
@@ -177,14 +181,14 @@ def _hash_of(answer: Answer) -> int:
     return zlib.crc32(answer.digest.encode())
 
 
-def _regraded(repeats: _Repeats) -> Array:
+def _regraded(repeats: _Repeats, cohort: Cohort) -> Array:
     samples, earlier, later, domains = repeats.samples, repeats.earlier, repeats.later, repeats.domains
     successes, rewards = samples["success"], samples["reward"]
     flipped = successes[earlier] + successes[later] == 1
     change = rewards[later] - rewards[earlier]
     moved = varies(np.minimum(rewards[earlier], rewards[later]), np.maximum(rewards[earlier], rewards[later]))
     if (moved := moved & ~flipped).any():
-        moved &= np.abs(change) > ANOTHER_GRADE * _spreads(samples)[domains]
+        moved &= np.abs(change) > ANOTHER_GRADE * _spreads(cohort)[domains]
     # A schedule moves a reward one way between rounds. Noise moves it back as often.
     drifted = moved & (samples["round"][earlier] != samples["round"][later])
     ups, downs = (np.bincount(domains, repeats.weights * (drifted & way)) for way in (change > 0, change < 0))
@@ -193,13 +197,11 @@ def _regraded(repeats: _Repeats) -> Array:
     return regraded
 
 
-def _spreads(samples: Table) -> Array:
+def _spreads(cohort: Cohort) -> Array:
     """The standard deviation of each domain's rewards."""
-    scored = is_scored(samples)
-    domains, rewards = samples["domain"][scored].astype(np.int64) + 1, samples["reward"][scored]
-    counts = np.maximum(np.bincount(domains), 1)
-    deviations = rewards - (np.bincount(domains, rewards) / counts)[domains]
-    spreads: Array = np.sqrt(np.bincount(domains, deviations**2) / counts)
+    spreads = np.zeros(len(cohort.samples.texts.get("domain", ())) + 1)
+    for code, own in cohort.where(is_scored(cohort.samples)).split_by("domain"):
+        spreads[code + 1] = own.samples["reward"].std()
     return spreads
 
 

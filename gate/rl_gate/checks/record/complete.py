@@ -9,8 +9,8 @@ import numpy as np
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.findings import RECORD_ALL, flaws_found, round_finding, sample_finding
 from rl_gate.checks.logs.record import steps_complete
-from rl_gate.checks.outcome import Kind, Outcomes, each, holds, not_applicable, one
-from rl_gate.checks.reading import Measured, Measuring
+from rl_gate.checks.outcome import Kind, Measured, Outcomes, each, holds, not_applicable, one
+from rl_gate.checks.reading import Measuring
 from rl_gate.checks.record import structure
 from rl_gate.checks.record.missed_restarts import missed_restarts
 from rl_gate.checks.record.structure import CompleteSettings
