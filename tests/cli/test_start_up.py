@@ -12,7 +12,7 @@ from support.runs import Run
 ONLY_FOR_OTHER_WORK = (
     *("alembic", "cryptography", "fastapi", "fsspec", "google", "httpx", "jinja2", "matplotlib", "prometheus_client"),
     *("pyarrow", "rich", "safetensors", "scipy", "sqlalchemy", "tenacity", "uvicorn", "yaml"),
-    *("multiprocessing", "numpy.random"),
+    *("multiprocessing", "numpy.random", "tomllib"),
     *("rl_gate.audit", "rl_gate.client", "rl_gate.demo", "rl_gate.samples", "rl_gate.service", "rl_gate.weights"),
     *("rl_gate.ingest.benchmarks", "rl_gate.ingest.tables", "rl_gate.promotion.attestation"),
     *("rl_gate.reports.charts", "rl_gate.reports.terminal", "rl_gate.reports.wording"),

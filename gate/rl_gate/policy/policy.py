@@ -2,7 +2,6 @@
 
 import difflib
 import hashlib
-import tomllib
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any, Self, get_args
@@ -103,6 +102,8 @@ class Policy(Terms):
 def load_policy(path: str | None) -> Policy:
     if path is None:
         return Policy()
+    import tomllib
+
     stream = Stream(path)
     try:
         text = b"".join(stream.text()).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
