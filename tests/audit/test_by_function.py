@@ -6,14 +6,16 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from multiprocessing.connection import wait
+from types import SimpleNamespace
 
-import psutil
 import pytest
 
+from rl_gate.audit import by_function
 from support.answers import GRADERS, answered, audit, audited
 from support.command import rl_gate
 from support.runs import to_bytes
+from support.server import is_alive, until
 from support.weights import tensors
 
 
@@ -159,26 +161,27 @@ def test_an_earlier_checkpoint_is_audited_on_its_own_answers(tmp_path):
 @pytest.mark.parametrize("kind", ["def", "async def"])
 def test_an_answer_that_could_not_be_graded_counts_against_the_audit(folder, kind, body, error):
     source = f"{kind} exact(prompt, completion, reference):\n    {body}\n"
-    done = audit(folder, "--samples", 1, "--timeout", 0.5 if error == "timeout" else 60, source=source)
+    done = audit(folder, "--samples", 1, "--timeout", 0.5 if error == "timeout" else 600, source=source)
     assert (done.code, "could not be graded" in done.out) == (3, True)
     assert [(each["right"], each["error"]) for each in grades(folder)] == [(None, error)]
 
 
 def test_an_async_grader_runs_many_calls_at_once_and_a_slow_one_times_out(folder):
     source = """
-import asyncio
-running = 0
+import asyncio, time
+begun = 0
 async def exact(prompt, completion, reference):
-    global running
-    running += 1
-    if running == 1:
-        await asyncio.sleep(1000)
-    while running < 8:
+    global begun
+    begun += 1
+    if begun == 1:  # The clock jumps before any other call has begun, so only this one's time is up.
+        asyncio.get_running_loop().time = lambda: time.monotonic() + 1000
+        await asyncio.Event().wait()
+    while begun < 1 + 8:
         await asyncio.sleep(0.01)
     return True
 """
-    assert audit(folder, "--concurrency", 8, "--timeout", 3, source=source).code == 0
-    assert [each.get("error") for each in grades(folder)].count("timeout") == 1
+    assert audit(folder, "--concurrency", 8, source=source).code == 0
+    assert [each.get("error") for each in grades(folder)] == ["timeout", *[None] * 149]
 
 
 def test_a_plain_grader_runs_in_the_main_thread_of_several_processes(folder):
@@ -206,7 +209,7 @@ def exact(prompt, completion, reference):
 """)
     (folder / "stall").touch()
     command = [sys.executable, "-m", "rl_gate", "audit", "run.jsonl", "--grader", "graders.py:exact"]
-    command += ["--out", "audit.jsonl", "--concurrency", "1"]
+    command += ["--out", "audit.jsonl", "--concurrency", "1", "--timeout", "600"]
     with subprocess.Popen(
         command, cwd=folder, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as first:
@@ -305,7 +308,13 @@ def test_grades_are_not_kept_once_a_module_of_the_grader_has_changed(folder, kep
     assert not any(each["right"] for each in grades(folder))
 
 
-def test_an_async_grader_that_blocks_is_stopped_with_what_it_started(tmp_path):
+def test_an_async_grader_that_blocks_is_stopped_with_what_it_started(tmp_path, monkeypatch):
+    def now():
+        """The time is up once the grader has blocked, and not before."""
+        return 1000.0 if (tmp_path / "pid").exists() and (tmp_path / "pid").read_text() else 0.0
+
+    monkeypatch.setattr(by_function, "time", SimpleNamespace(monotonic=now))
+    monkeypatch.setattr(by_function, "wait", lambda connections, _: wait(connections, 0.05))
     answered().change({"prompt": "long " * 100_000}, policy_version=29).save(tmp_path / "run.jsonl")
     source = f"""
 import pathlib, subprocess
@@ -315,7 +324,6 @@ async def exact(prompt, completion, reference):
         child.wait()
     return True
 """
-    audit(tmp_path, "--concurrency", 32, "--timeout", 3, "--samples", 32, source=source)
-    assert grades(tmp_path)[0]["error"] == "timeout"
-    with suppress(psutil.NoSuchProcess):
-        assert psutil.Process(int((tmp_path / "pid").read_text())).status() == psutil.STATUS_ZOMBIE
+    audit(tmp_path, "--concurrency", 32, "--samples", 32, source=source)
+    assert [each.get("error") for each in grades(tmp_path)] == ["timeout", *[None] * 31]
+    until(lambda: not is_alive(int((tmp_path / "pid").read_text())))

@@ -24,7 +24,7 @@ def unfinished(*size, **options):
 
 def test_it_follows_a_real_writer_to_the_final_verdict(folder):
     content = Run().to_bytes()
-    command = [sys.executable, "-m", "rl_gate", "watch", "run.jsonl", "--idle-timeout", "60", "--out", "verdict.json"]
+    command = [sys.executable, "-m", "rl_gate", "watch", "run.jsonl", "--idle-timeout", "600", "--out", "verdict.json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as watcher:
         with (folder / "run.jsonl").open("wb", buffering=0) as tape:
             tape.write(content[:3000])  # ends in mid-line

@@ -27,7 +27,7 @@ def answered(rounds=30, groups=16, *, wrong=0.0, seed=0, **options):
 def audit(folder, *more, source=GRADERS, function="exact", tape="run.jsonl"):
     (folder / "graders.py").write_text(source)
     flags = ("--grader", f"{folder / 'graders.py'}:{function}", "--out", folder / "audit.jsonl", "--concurrency", 1)
-    return rl_gate("audit", folder / tape, *flags, *more)
+    return rl_gate("audit", folder / tape, *flags, "--timeout", 600, *more)
 
 
 def audited(folder, *more, tape="run.jsonl"):

@@ -9,18 +9,33 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from unittest import mock
 
 import httpx
+import psutil
 import uvicorn
 
 from rl_gate.policy.policy import Policy
-from rl_gate.service import app
+from rl_gate.service import app, state
+from rl_gate.service.pages import report
+from rl_gate.service.routes import bodies, declaration
 from rl_gate.service.state import Service
 from rl_gate.service.store.database import Database
 from rl_gate.service.store.policies import Policies
 from rl_gate.service.store.tokens import SCOPES, Tokens
 from rl_gate.service.workers.process import Workers
+from rl_gate_tape.recording import uploader
 from support.command import rl_gate
+
+# Healthy work must not have to beat a limit of a few seconds on a slow machine. A test of a limit sets it itself.
+for module, limits in {
+    state: ("_PROGRESS_SECONDS", "_LIST_WAITS_SECONDS", "SEARCH_SECONDS"),
+    report: ("_CHECKPOINTS_SECONDS",),
+    declaration: ("_HEALTH_SECONDS",),
+    bodies: ("_GLANCE_SECONDS", "_DRAIN_SECONDS", "_STALLED_SECONDS"),
+    uploader: ("_STALLED_SECONDS", "_CLOSE_SECONDS"),
+}.items():
+    mock.patch.multiple(module, **dict.fromkeys(limits, 120)).start()
 
 
 class _SharedWorkers(Workers):
@@ -90,6 +105,13 @@ def until(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never came to hold"
         time.sleep(0.01)
     return result
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def essence(verdict):

@@ -32,7 +32,7 @@ class Raises(ORM):
 
 
 class Caught(Raises):
-    __call__ = grader(timeout=30)(Raises.__call__)
+    __call__ = grader(timeout=600)(Raises.__call__)
 
 
 class Kill(TrainerCallback):

@@ -15,7 +15,9 @@ import sys
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import ConvertCallback
 from rl_gate_adapters.sb3 import RecordCallback
+from rl_gate_tape.recording import uploader
 
+uploader._STALLED_SECONDS = uploader._CLOSE_SECONDS = 120  # as in support.server
 tape, server, token = sys.argv[1:]
 model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1, seed=0, device="cpu")
 crash = ConvertCallback(lambda *_: 1 / (300 - model.num_timesteps))

@@ -9,11 +9,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
 import pytest
 
 from support.action import ROOT
 from support.runs import Run
+from support.server import is_alive, until
 
 # It appends the events that it is given, and then runs on, with a worker, for as long as it is told to.
 TRAINER = """
@@ -35,6 +35,14 @@ pathlib.Path("ended by itself").touch()
 sys.exit(code)
 """
 FOR_EVER = 300
+# The wrapper's clock. Each pause is a second, but none passes while the trainer starts or saves, however slowly.
+CLOCK = """
+unset SECONDS; SECONDS=0
+sleep() {
+    command sleep "$@"
+    [[ ! -e "the tape.jsonl" || $ON_TERM == save && -e cancelled ]] || ((++SECONDS))
+}
+"""
 # Stand-ins that do what Slurm 22.05 was seen to do. The task is outside srun's process group, and step 0 is another's.
 SLURM = {
     "srun": """
@@ -52,7 +60,8 @@ SLURM = {
 def started(folder, run, *, delay=0, linger=0, code=0, on_term="die", launcher=(), **settings):
     (folder / "events").write_bytes(run.to_bytes() if run else b"")
     path = os.pathsep.join([str(folder / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
-    settings = {"SLURM_JOB_ID": ""} | settings
+    (folder / "clock").write_text(CLOCK)
+    settings = {"SLURM_JOB_ID": "", "BASH_ENV": str(folder / "clock"), "ON_TERM": on_term} | settings
     trainer = [*launcher, sys.executable, "-c", TRAINER, *map(str, (delay, linger, code, on_term))]
     command = [ROOT / "examples/ci/train-with-watch.sh", "the tape.jsonl", *trainer]
     with subprocess.Popen(command, cwd=folder, env=os.environ | {"PATH": path, "GRACE": "1", **settings}) as wrapper:
@@ -60,14 +69,7 @@ def started(folder, run, *, delay=0, linger=0, code=0, on_term="die", launcher=(
             yield wrapper
         finally:
             wrapper.terminate()
-    assert not [pid for pid in map(int, (folder / "pids").read_text().split()) if is_alive(pid)]
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    until(lambda: not any(is_alive(int(pid)) for pid in (folder / "pids").read_text().split()))
 
 
 def outcome(folder, run, **how):
@@ -101,14 +103,14 @@ def test_under_srun_a_trainer_gets_sigterm_and_its_grace_before_it_is_killed(tmp
         (tmp_path / "bin" / name).write_text(f"#!/usr/bin/env bash\n{script}\n")
         (tmp_path / "bin" / name).chmod(0o755)
     run = unfinished().change({"grad_norm": "NaN"}, "rl_round_end", round=2)
-    how = {"launcher": ["srun"], "SLURM_JOB_ID": "7", "GRACE": "3"}
+    how = {"launcher": ["srun"], "SLURM_JOB_ID": "7"}
     assert outcome(tmp_path, run, linger=FOR_EVER, on_term=on_term, **how) == (1, "fail", False)
     assert (tmp_path / "saved").exists() == (on_term == "save")
     assert (tmp_path / "cancelled").read_text() == "--signal=TERM 7.1\n"
 
 
 def test_a_hung_trainer_is_stopped(tmp_path):
-    assert outcome(tmp_path, unfinished(), linger=FOR_EVER, IDLE_TIMEOUT="5") == (3, "inconclusive", False)
+    assert outcome(tmp_path, unfinished(), linger=FOR_EVER, IDLE_TIMEOUT="1") == (3, "inconclusive", False)
 
 
 def test_a_crash_does_not_wait_for_the_idle_timeout(tmp_path):
@@ -138,4 +140,4 @@ def test_cancelling_the_wrapper_stops_the_trainer(tmp_path):
         while wrapper.poll() is None and not (tmp_path / "the tape.jsonl").exists():
             time.sleep(0.05)
         wrapper.send_signal(signal.SIGTERM)
-        assert wrapper.wait(60) == 143
+        assert wrapper.wait(120) == 143

@@ -8,12 +8,18 @@ import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import psycopg
 import pytest
 
+from rl_gate.service.store import database, postgres
 from service.conftest import no_failure_outlives_its_test, run, server  # noqa: F401 - on this `new_address`
 from support.server import reserved_port
+
+# As in support.server. The tests of a frozen database start a process, which has the real limits.
+mock.patch.object(postgres._Connection, "silent_seconds", 120).start()
+mock.patch.multiple(database, _CONNECT_SECONDS=120, _POOL_SECONDS=120).start()
 
 
 class Cluster:

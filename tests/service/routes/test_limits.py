@@ -33,6 +33,7 @@ def test_large_bodies_get_429_beyond_their_memory_and_small_ones_go_on(server, r
 
 def test_a_sender_that_stalls_gives_its_memory_back(server, run, monkeypatch):
     monkeypatch.setattr(bodies, "_STALLED_SECONDS", 0.05)
+    monkeypatch.setattr(bodies, "_GLANCE_SECONDS", 0.05)
     head = f"POST /v1/runs/{run}/events HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {server.token}\r\n"
     with socket.create_connection(("127.0.0.1", server.http.base_url.port)) as sender:
         sender.sendall(f"{head}Content-Length: 99\r\n\r\n".encode())
