@@ -9,11 +9,10 @@ from itertools import starmap, takewhile
 from typing import NamedTuple
 
 from rl_gate_adapters import logs
-from rl_gate_adapters.formats.averages import STEP
 from rl_gate_adapters.formats.importing import Located, Part
-from rl_gate_adapters.formats.paths import folder_of, is_named_eval, is_of_the_run, name_of
+from rl_gate_adapters.formats.paths import is_named_eval, is_of_the_run, name_of
 from rl_gate_adapters.formats.rows import first_keys, is_keyed_by_number
-from rl_gate_adapters.logs.blanks import lost_from
+from rl_gate_adapters.logs.beside import Series, add_to, flaws_in, series_in
 from rl_gate_adapters.logs.events import events_of
 from rl_gate_adapters.logs.history import History, are_alike
 from rl_gate_adapters.logs.mapping import Wishes, in_a_list
@@ -22,10 +21,20 @@ from rl_gate_adapters.logs.tables import layout_of
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.files import storage
 from rl_gate_tape.files.streams import Stream
-from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
+from rl_gate_tape.metric_names import is_of_an_eval
 from rl_gate_tape.text import first_few, printable, quote
 
-__all__ = ["LOG_FORMATS", "Log", "NoReward", "Wishes", "detect", "faults_in", "is_of_the_run", "read_log"]
+__all__ = [
+    "LOG_FORMATS",
+    "Log",
+    "NoReward",
+    "Series",
+    "Wishes",
+    "beside_samples",
+    "detect",
+    "is_of_the_run",
+    "read_log",
+]
 
 _MODULES = [
     import_module(module.name)
@@ -72,67 +81,57 @@ def detect(stream: Stream, *, named: bool) -> str | None:
     return None if stream.size is None else "console"
 
 
-def read_log(files: Mapping[Stream, str], wishes: Wishes) -> Log | None:
-    """Given each file's format. None if they hold no step after all.
+def read_log(files: Mapping[Stream, str], wishes: Wishes, only: str | None) -> Log | None:
+    """Given each file's format. None if they hold no step after all, or none in the `only` format.
 
     They are read here, as only their content tells which are one run.
     """
-    sources = _sources(files, wishes)
+    every = _sources(files, wishes)
+    sources = [each for each in every if only in (None, each.format)]
     if rewarded := [each for each in sources if each.rewards]:
         log, *others = _one_run(rewarded, wishes)
-        silent = [each for each in sources if not each.rewards]
-        if wishes.run is not None and len(others) + 1 < len(rewarded):
+        others += [each for each in every if each not in sources and each.rewards and _agrees(log, each)]
+        silent = [each for each in every if not each.rewards]
+        if wishes.run is not None and len(others) + 1 < sum(bool(each.rewards) for each in every):
             silent = [each for each in silent if is_of_the_run(each.streams[0].path, wishes.run, log.streams[0].path)]
         _carry_damage(log, silent)
-        log.flaws += _crashes_of(log, others, silent)
+        series = series_in(silent)
+        log.flaws += [*_crashes_of(log, others), *flaws_in(silent, series)]
         for other in others:
             log.borrow(other)
-        for side in (each for each in silent if each.logged and _folder(each) == _folder(log)):
-            _add_side_file(log, side)
+        add_to(log, series)
         _refuse_unknown_keys(log)
     elif damaged := [each for each in sources if each.flaws and not (each.rows and each.seen)]:
-        log, others = damaged[0], []
+        log, others, silent = damaged[0], [], []
     elif keyed := [each for each in sources if each.seen]:
         raise _no_reward(keyed, wishes)
     else:
         return None
     names = ", ".join(f"{each.name} ({each.format})" for each in others[:5])
     notes = [printable(f"Other sources of this run, none fuller than the one that was used: {names}")] if others else []
-    part = Part(tuple(stream.path for stream in log.streams), partial(_replay, list(events_of(log, others))))
+    part = Part(tuple(stream.path for stream in log.streams), partial(_replay, list(events_of(log, others, silent))))
     read = {stream.name for each in (log, *others) for stream in each.streams} | {each.file for each in log.flaws}
     return Log(log.format, part, tuple(log.streams), read, notes)
 
 
-def faults_in(files: Mapping[Stream, str]) -> Iterator[Located]:
-    """What the logs beside a run's samples show against it: a crash, and a loss that is lost or cannot be read."""
-    for source in _sources(files, Wishes()):
-        yield from filter(None, [source.status.crash])
-        if source.rewards or not (keys := list(filter(update_quantity, source.logged))):
-            continue
-        yield from source.flaws
-        rows = [(row.step, row.values) for row in source.rows if row.step is not None]
-        for key in keys:
-            values = dict.fromkeys(step for step, _ in rows) | {step: own[key] for step, own in rows if key in own}
-            if (step := lost_from(values)) is not None:
-                yield Located(source.name, None, {"event": STEP, "round": step, "key": key})
+def beside_samples(files: Mapping[Stream, str], wishes: Wishes) -> tuple[list[Located], list[Series]]:
+    """What the logs show against a run that is judged by its samples."""
+    sources = _sources(files, wishes)
+    series = series_in(each for each in sources if not each.rewards)
+    return flaws_in(sources, series), series
 
 
-def _add_side_file(log: History, side: History) -> None:
-    """A trainer may keep its losses or its evals in a file of their own. Evals past the run's end are another job's."""
-    both, end = log.continued_by(side), log.rewards[-1].step + (log.stride or 1)
-    if both.rewards and all(each.step <= end for each in both.series.get("eval", ())) and log.borrow(both):
-        log.flaws, log.seen = both.flaws, both.seen
-
-
-def _crashes_of(log: History, others: Sequence[History], silent: Sequence[History]) -> list[Located]:
+def _crashes_of(log: History, others: Sequence[History]) -> list[Located]:
     """Those of its consoles, unless one's rewards show that the run went on after it."""
-    to_the_end = [
-        each
+    return [
+        each.status.crash
         for each in (log, *others)
-        if each.rewards[-1].step + (each.stride or 1) >= log.rewards[-1].step
-        or len(each.rewards) + 1 >= len(log.rewards)
+        if each.status.crash
+        and (
+            each.rewards[-1].step + (each.stride or 1) >= log.rewards[-1].step
+            or len(each.rewards) + 1 >= len(log.rewards)
+        )
     ]
-    return [each.status.crash for each in (*to_the_end, *silent) if each.status.crash]
 
 
 def _sources(files: Mapping[Stream, str], wishes: Wishes) -> list[History]:
@@ -152,14 +151,11 @@ def _sources(files: Mapping[Stream, str], wishes: Wishes) -> list[History]:
 
 
 def _holds_bare_evals(source: History, most_rewards: int) -> bool:
-    """Only its name says so. A run can have "eval" in its name too, and then has about as many rewards as any."""
-    is_named_so = source.streams[0].size and is_named_eval(name_of(source.streams[0].path))
+    """Only its name or its folder's says so. A run with such a name has about as many rewards as any."""
+    names = [name_of(source.streams[0].path), *filter(str.isalpha, [name_of(source.folder)])]
+    is_named_so = source.streams[0].size and any(map(is_named_eval, names))
     is_bare = source.seen and not any(map(is_of_an_eval, source.seen))
     return bool(is_named_so and is_bare) and 2 * len(source.rewards) < most_rewards
-
-
-def _folder(source: History) -> str:
-    return folder_of(source.streams[0].path)
 
 
 def _carry_damage(log: History, silent: Sequence[History]) -> None:
@@ -182,8 +178,8 @@ def _replay(events: Sequence[Located], _: Sequence[Stream]) -> Iterator[Located]
 
 
 def _refuse_unknown_keys(log: History) -> None:
-    for name, key in log.wishes.metrics.items():
-        if key and key not in (*log.logged, *log.choice.keys):
+    for name, key in log.wishes.named:
+        if key not in (*log.logged, *log.choice.keys):
             raise InputError(
                 f"{printable(log.name)} has no values under {quote(key)}, the key given for {name}. "
                 f"Its keys are: {in_a_list(log.seen, key)}."

@@ -25,22 +25,29 @@ from rl_gate_tape.files import storage
 from rl_gate_tape.files.streams import Stream
 from rl_gate_tape.metric_names import is_of_an_eval
 
-_NUMBER = r"(?:np\.\w{1,12}\(|tensor\()?([-+]?(?:nan|inf|\d[\d.]*+(?:e[-+]?\d++)?))"
+_NUMBER = r"(?:np\.\w{1,12}\(|tensor\()?([-+]?(?:(?:nan|inf)(?![a-z])|\d[\d.]*+(?:e[-+]?\d++)?))"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
-_VERL_LINE = re.compile(r"(?<![\w/])step:(\d{1,15})(?= - [^:\s]{1,200}:)")
+_VERL_LINE = re.compile(r"(?<![\w/])step:(\d{1,15})(?= - [^:\s]{1,200}:\S)")
 _VERL_PAIR = re.compile(rf" - ([^:\s][^:]{{0,200}}+):{_NUMBER}")
-# As loops of people's own print them: step:3 | reward=0.5 | kl: 0.01
-_OWN_LINE = re.compile(r"(?i)(?<![\w/])(?:global[_ ])?step[:= ] *+(\d{1,15})(?: ?/ ?(\d{1,15}))?\]? *+(?=\|)")
-_OWN_PAIR = re.compile(
-    rf"(?i)(?<=[|, ])([a-z][\w/@.-]{{0,200}}+(?: [a-z]\w{{0,40}}+){{0,3}}+) ?[=:] *+{_NUMBER}(?![\w:]*+:)(%?)"
+# As loops of people's own print them: a step, and keys with numbers, with anything between them.
+_OWN_STEP = re.compile(
+    r"(?i)(?<![\w/])(?:(?:global|train)[_ ])?(?:step|iter|iteration|update)[:= ][ =\[]*+(\d{1,15}+)(?![.:]\d|[a-z])"
+    r"(?: ?/ ?(\d{1,15}))?(?P<bar>(?=\]? *+\|))?"
 )
+_OWN_PAIR = re.compile(
+    r"(?i)(?<![^\s|,;(\[])([a-z][\w/@.-]{0,200}+(?: (?!nan\b|inf\b|tensor\(|np\.)[a-z][\w@]{0,40}+){0,3}+)"
+    rf"( *+[=:]| ) *+{_NUMBER}(?![\w:]*+:)(%?)"
+)
+# A model writes "Step 3: x = 5" too. But it does not count up this often with the same words in every line.
+_RISES = 7
+_ANY_BAR = re.compile(r"\| (\d{1,15})/(\d{1,15}) \[")
 _VERL_PLAN = re.compile(r"Total training steps: (\d{1,15})|Training Progress: [^\r]{0,200}?\| \d+/(\d{1,15}) \[")
-# As Python, the shell, C++, torchrun, Ray, Slurm and containers report one. An answer can use such words too.
+# As Python, the shell, C++, torchrun, Ray, job queues and containers report one. An answer can use such words too.
 _CRASH = re.compile(
     r"Traceback \(most recent call last\)|Fatal Python error|OutOfMemoryError|terminate called |\(core dumped\)"
     r"|(?:^|: line \d++: ++\d++ |\]\+ ++)(?:Killed|Terminated|Aborted|Hangup|Segmentation fault|Bus error)(?::|  |\s*$)"
     r"|[Ss]ignal:? (?:\d++ )?\(?SIG(?:KILL|TERM|SEGV|ABRT|BUS|HUP)| CANCELLED AT |oom[-_]kill|OOMKilled|srun: error: "
-    r"|[Ee]xited with (?:exit )?(?:code|status):? -?[1-9]"
+    r"|[Ee]xited with (?:exit )?(?:code|status):? -?[1-9]|PBS: job killed|TERM_(?:MEM|RUN)LIMIT"
 )
 # Python goes on after the traceback that follows these.
 _IGNORED = re.compile(r"Exception ignored |--- Logging error ---")
@@ -58,7 +65,7 @@ _BAR_OR_DICT = re.compile(
 )
 _OF_WANDB = re.compile(r"wandb/(.+/logs/)?debug[\w.-]*\.log$")  # It has tracebacks for what it retried.
 _LOG_NAME = re.compile(r".*\.(log|out|err)(\.\d+)?|.*(log|out).*\.txt")
-_PRINTED = re.compile(rb"step:\d+ - \S+:|step[:=] ?\d+ \| \S+=|\{'(?:loss|eval_loss|eps)': ")
+_PRINTED = re.compile(rb"step:\d+ - \S+:|step[:= ] ?\d+(?: \||,)? \S+(?:=|: )-?\d|\{'(?:loss|eval_loss|eps)': ")
 
 
 class _Printed(NamedTuple):
@@ -70,17 +77,30 @@ class _Printed(NamedTuple):
     is_training: bool
 
 
+_Shape = tuple[str, ...]  # how a line spells its step, and each of its keys
+
+
+class _OwnLine(NamedTuple):
+    line: int
+    step: int
+    planned: int  # or 0
+    shape: _Shape
+    fields: dict[str, str]
+
+
 @dataclass
 class _Console:
     file: str
     wanted: Callable[[str], bool]
     printed: list[_Printed] = field(default_factory=list)
-    own_lines: list[Row] = field(default_factory=list)
-    own_plan: int | None = None
+    own_lines: list[_OwnLine] = field(default_factory=list)
+    counting: dict[_Shape, int] = field(default_factory=dict)  # for each of a program's lines: its last step
+    progress: dict[int, int] = field(default_factory=dict)
     planned: int | None = None
     has_ended: bool = False
     crash: int | None = None  # the first line that shows one, since the last step
     _counts: dict[str, int] = field(default_factory=dict)  # since that line
+    _streaks: dict[_Shape, tuple[int, int]] = field(default_factory=dict)  # a step, and the rises up to it
     _line_before: str = ""
     _bar: tuple[int, int] | None = None
     _shapes: set[frozenset[str]] = field(default_factory=set)
@@ -96,7 +116,8 @@ class _Console:
             if is_whole := self._is_a_whole_step(fields, is_whole):
                 self._add(number, int(step[1]), fields)
             return is_whole
-        if "|" in line and (step := _OWN_LINE.search(line)) and not self._read_own(number, line, step, is_whole):
+        self.progress.update((int(total), int(done)) for done, total in _ANY_BAR.findall(line))
+        if (step := _OWN_STEP.search(line)) and not self._read_own(number, line, step, is_whole):
             return False
         for found in _BAR_OR_DICT.finditer(line):
             if found["done"]:
@@ -112,7 +133,7 @@ class _Console:
         before, self._line_before = self._line_before, line
         if _CRASH.search(line) and not ("Traceback" in line and _IGNORED.search(before)):
             self.crash, self._counts = self.crash or number, {}
-        elif self.crash and not (self.printed or self.own_lines):
+        elif self.crash and not (self.printed or self.counting):
             for done, total, name, count in _COUNT.findall(line):
                 if int(done or count) > self._counts.setdefault(total or name, int(done or count)):
                     self.crash = None
@@ -123,18 +144,38 @@ class _Console:
             self._shapes.add(frozenset(fields))
         return frozenset(fields) in self._shapes
 
-    def _read_own(self, number: int, line: str, step: re.Match[str], has_ended: bool) -> bool:
-        prefix = "eval/" if is_named_eval(line[: step.start()]) or is_named_eval(_labels(line, step.end())) else ""
+    def _read_own(self, number: int, line: str, found: re.Match[str], has_ended: bool) -> bool:
+        step, before, after = int(found[1]), line[: found.start()], line[found.end() :]
+        pairs = _OWN_PAIR.findall(f"{before}|{after}")
+        shape = (line[found.start() : found.start(1)].rstrip(), *(key + sign for key, sign, *_ in pairs))
+        if not has_ended and shape not in self.counting:
+            return not any(own[: len(shape)] == shape and step > last for own, last in self.counting.items())
+        if not pairs:
+            return True
+        # As in "[eval] step 5", "step:5 | eval | reward=0.5" and "step=5 split=val reward=0.5".
+        labels = [cell for cell in _OWN_PAIR.sub("|", after).split("|") if len(cell.split()) < 3]
+        prefix = "eval/" * is_named_eval(" ".join([_OWN_PAIR.sub("", before), *labels]))
         fields = {
             key if is_of_an_eval(key) else prefix + key: f"{text}e-2" if percent and text[-1].isdigit() else text
-            for key, text, percent in _OWN_PAIR.findall(line, step.end())
+            for key, _, text, percent in pairs
         }
-        if not self._is_a_whole_step(fields, has_ended):
-            return False
-        self.own_lines.append(Row(self.file, number, int(step[1]), wanted_numbers(fields, self.wanted)))
-        self.own_plan = int(step[2] or 0) or self.own_plan
-        self.crash = self.crash if self.printed else None
+        last, rises = self._streaks.get(shape, (step, 0))
+        self._streaks[shape] = step, rises + (step > last) if step >= last else 0
+        if found["bar"] is not None or shape in self.counting or self._streaks[shape][1] >= _RISES:
+            self.counting[shape], self.crash = step, self.crash if self.printed else None
+        self.own_lines.append(_OwnLine(number, step, int(found[2] or 0), shape, fields))
         return True
+
+    def of_the_program(self) -> list[_OwnLine]:
+        """The kinds of line that count up, those of evals, and any whose steps always fit in with those that count."""
+        steps, passed, strays = [each.step for each in self.own_lines if each.shape in self.counting], 0, set()
+        bounds = [0, *steps, steps[-1] + 1] if steps else []
+        for each in self.own_lines if steps else ():
+            if each.shape in self.counting:
+                passed += 1
+            elif not (bounds[passed] <= each.step <= bounds[passed + 1] or any(map(is_of_an_eval, each.fields))):
+                strays.add(each.shape)
+        return [each for each in self.own_lines if steps and each.shape not in strays]
 
     def _read_dict(self, number: int, step: str | None, text: str) -> None:
         fields = {key: of_planned or value for key, of_planned, value in _DICT_PAIR.findall(text)}
@@ -151,11 +192,6 @@ class _Console:
         self.printed.append(_Printed(number, step, self._bar, epoch, wanted_numbers(fields, self.wanted), is_training))
         if is_training:
             self.has_ended, self.crash = False, None
-
-
-def _labels(line: str, start: int) -> str:
-    """The cells that hold one word, as in: step:5 | eval | reward=0.5"""
-    return " ".join(cell for cell in line[start:].split("|") if cell.strip().isalpha())
 
 
 def _claims(path: str, head: bytes) -> bool:
@@ -181,13 +217,15 @@ def _read(streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[
         printed = [each for each in console.printed if each.step is not None]
         steps, planned = [each.step or 0 for each in printed], console.planned
     rows = [Row(stream.name, each.line, step, each.values) for each, step in zip(printed, steps, strict=True)]
-    if console.own_lines and not any(row.values for row in rows):
-        rows, planned = console.own_lines, console.own_plan
+    if (own := console.of_the_program()) and not any(row.values for row in rows):
+        rows = [Row(stream.name, each.line, each.step, wanted_numbers(each.fields, console.wanted)) for each in own]
+        planned = next((each.planned for each in reversed(own) if each.planned), None)
+        console.progress |= {each.planned: each.step for each in own if each.planned}
     yield from rows
     # Workers often die noisily after the last step.
     is_done = console.has_ended or (planned and rows and (rows[-1].step or 0) >= planned)
     crash = _crash_at(stream.name, console.crash) if console.crash and not is_done else None
-    yield Status("completed" if console.has_ended else None, planned, crash=crash)
+    yield Status("completed" if console.has_ended else None, planned, crash=crash, progress=console.progress)
 
 
 def _crash_at(file: str, line: int) -> Located:

@@ -1,8 +1,8 @@
 """A log as tape events, so that the one scan reads it and a server can store it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from rl_gate_adapters.formats.averages import LOG, STEP
@@ -10,21 +10,26 @@ from rl_gate_adapters.formats.events import run_start, whole
 from rl_gate_adapters.formats.importing import Located
 from rl_gate_adapters.logs import keys
 from rl_gate_adapters.logs.history import History
-from rl_gate_adapters.logs.mapping import unused_scores
-from rl_gate_adapters.logs.reading import Point, Status
+from rl_gate_adapters.logs.mapping import engines_with_reward, unused_scores
+from rl_gate_adapters.logs.plans import Progress, has_reached, plan_in
+from rl_gate_adapters.logs.reading import Point, Status, step_key
+from rl_gate_adapters.logs.settings import config_beside
 from rl_gate_tape.text import encodable, first_few, plural, quote, shorten
 
 _MOST_PLACES = 200
 _MOST_UNUSED, _LONGEST_LIST = 40, 250
 
 
-def events_of(log: History, others: Sequence[History] = ()) -> Iterator[Located]:
-    """`others` are further sources of the same run, which may know more of how it ended."""
+def events_of(log: History, others: Sequence[History], silent: Sequence[History]) -> Iterator[Located]:
+    """Further sources of the same run, and `silent` ones with no reward, may know more of how it ended."""
     file = log.streams[0].name
     yield run_start(file, log.format)
-    status = _status(log, others) if log.rewards else Status()
+    status = Status()
     if log.rewards:
-        yield Located(file, None, _description(log, status))
+        status, notes = _status(log, others), list[str]()
+        if status.ending is None and not any(each.fields.get("check") == "finished" for each in log.flaws):
+            status, notes = _by_the_files_beside(log, [log, *others, *silent])
+        yield Located(file, None, _description(log, status, notes))
     yield from log.flaws
     steps: dict[int, Located] = {}
 
@@ -50,16 +55,15 @@ def events_of(log: History, others: Sequence[History] = ()) -> Iterator[Located]
         yield Located(file, None, {"event": "rl_run_end", "status": status.ending})
 
 
-def _description(log: History, status: Status) -> dict[str, Any]:
-    notes = []
+def _description(log: History, status: Status, notes: list[str]) -> dict[str, Any]:
     if log.restarts:
         count, last = plural(len(log.restarts), "time"), log.restarts[-1]
         notes.append(f"The step goes back {count}, last to {last:,}. That supersedes {plural(log.superseded, 'row')}.")
     if log.has_rows_to_average:
         notes.append("Some steps have several rows, which are averaged.")
     if unused := unused_scores(log.seen, log.choice):
-        remedy = "To judge one, give --metric eval=KEY or success=KEY."
-        notes.append(f"Keys that look like a score were not used: {_listed(unused)}. {remedy}")
+        remedy = "To make one count for the run, give --metric eval=KEY or success=KEY."
+        notes.append(f"Keys that look like a score, and can show no gain: {_listed(unused)}. {remedy}")
     sources = {name: str(each) for name, each in log.chosen.items()} | log.corrected
     return {
         "event": LOG,
@@ -112,8 +116,8 @@ def _own_status(log: History) -> Status:
     last_rows = log.rows[next(at for at in reversed(range(len(log.rows))) if log.rows[at] is last.row) :]
     if any(key in row.values for row in last_rows for key in keys.ENDS):
         return Status("completed")
-    if planned := status.planned_steps or _planned_in_settings(log) or _planned_in_rows(log):
-        return _against_plan(last.step, log.stride, int(planned)) if math.isfinite(planned) else Status("running")
+    if planned := status.planned_steps or _planned_in_settings(log, status.settings) or _planned_in_rows(log):
+        return _against_plan(last.step, log.stride, planned)
     if (share := last.row.values.get(keys.SHARE_DONE)) is not None:
         return Status("completed" if share > 1 - 1.5 / len(log.rewards) else "running")
     if log.stride and log.furthest_step > last.step + log.stride:
@@ -121,11 +125,30 @@ def _own_status(log: History) -> Status:
     return Status("running" if status.ending == "running" else None)
 
 
-def _planned_in_settings(log: History) -> float | None:
-    if not log.status.settings:
-        return None
-    facts = log.facts(log.series)
-    return next(filter(None, (engine.plan(facts) for engine in log.choice.engines)), None)
+def _by_the_files_beside(log: History, sources: Sequence[History]) -> tuple[Status, list[str]]:
+    """For a log that says nothing of its end: a console's count that stops where it does, or the run's config."""
+    last = log.rewards[-1]
+    stride = log.stride or max((after.step - it.step for it, after in pairwise(log.rewards)), default=1)
+    for each in sources:
+        for planned, done in each.status.progress.items():
+            if abs(done - last.step) <= stride and not has_reached(max(done, last.step), stride, planned):
+                return Status("running", planned), [f"The plan is from {quote(each.name, 200)}."]
+    files, config = config_beside(log.streams[0].path)
+    settings, unit = {**config, **log.status.settings}, (step_key(log.seen) or "").lower()
+    if planned_steps := _planned_in_settings(log, settings):
+        status, source = _against_plan(last.step, log.stride, planned_steps), "the settings"
+    elif plan := plan_in(settings, Progress(last.step, stride, unit == "episode", last.row.values.get(keys.EPOCH))):
+        status, source = Status("completed" if plan.is_met else "running", plan.steps), quote(plan.setting, 100)
+    else:
+        return Status(), []
+    return status, [f"The plan is from {source} in {files or 'the tracker'}."]
+
+
+def _planned_in_settings(log: History, settings: Mapping[str, object]) -> float | None:
+    """As an engine whose reward the log has would read them."""
+    facts = log.facts(log.series)._replace(settings=settings)
+    engines = (engine for key in log.logged for engine in engines_with_reward(key)) if settings else ()
+    return next(filter(None, (engine.plan(facts) for engine in engines)), None)
 
 
 def _planned_in_rows(log: History) -> int | None:
@@ -137,6 +160,7 @@ def _planned_in_rows(log: History) -> int | None:
     return None
 
 
-def _against_plan(last: int, stride: int | None, planned: int) -> Status:
-    """Some engines count from 0, and the last steps can be too few for another row."""
-    return Status("completed" if last + max((stride or 1) - 1, 1) >= planned else "running", planned)
+def _against_plan(last: int, stride: int | None, planned: float) -> Status:
+    if not math.isfinite(planned):
+        return Status("running")
+    return Status("completed" if has_reached(last, stride, int(planned)) else "running", int(planned))

@@ -11,6 +11,7 @@ from operator import attrgetter
 
 from rl_gate_adapters.formats.events import damaged, whole
 from rl_gate_adapters.formats.importing import Located, flaw
+from rl_gate_adapters.formats.paths import folder_of
 from rl_gate_adapters.logs import keys
 from rl_gate_adapters.logs.blanks import blanks_at_the_end, blanks_in, missed_evals, share_steps, steps_without_reward
 from rl_gate_adapters.logs.mapping import Choice, Chosen, Wishes, choose, is_episodic, is_nan_at_first
@@ -69,23 +70,26 @@ class History:
         status = self.status.then(later.status)
         return History(self.name, self.format, self.wishes, streams, rows, flaws, status, self.seen | later.seen)
 
-    def borrow(self, other: "History") -> bool:
-        """The evals, losses and gradient norms that only another source of this run has, if both count steps alike."""
-        last, has_evals = other.rewards[-1], "eval" in self.series
+    def borrow(self, other: "History") -> None:
+        """The scores, losses and gradient norms that only another source of this run has, if both count steps alike."""
+        last, end, has_evals = other.rewards[-1], self.rewards[-1].step, "eval" in self.series
         if not any(each.step == last.step and are_alike(each.value, last.value) for each in self.rewards):
-            return False
-        lacking = [name for name in other.series if name not in self.series]
-        names = [name for name in lacking if name in ("loss", "grad_norm") or (_is_eval(name) and not has_evals)]
-        for name in names:
-            self.series[name], self.chosen[name] = other.series[name], other.chosen[name]
-            if not _is_eval(name):  # It may count updates, and those past the last reward are no steps without one.
-                within = [each._replace(step=min(each.step, self.rewards[-1].step)) for each in other.series[name]]
-                self.series[name] = list(_means(within))
-        for domain, series in other.domains.items() if "eval" in names else ():
-            self.domains.setdefault(domain, {}).update({name: series[name] for name in series if _is_eval(name)})
-        if names:
-            self.streams = list(dict.fromkeys(self.streams + other.streams))
-        return bool(names)
+            return
+        for name in (name for name in other.series if name not in self.series):
+            if name in ("loss", "grad_norm") or "score:" in name or (_is_eval(name) and not has_evals):
+                # It may count updates, and those past the last reward are no steps without one.
+                self.add(name, other.chosen[name], means_by_step(other.series[name], end), other)
+        for domain, series in other.domains.items() if not has_evals else ():
+            if evals := {name: series[name] for name in series if _is_eval(name)}:
+                self.domains.setdefault(domain, {}).update(evals)
+
+    def add(self, name: str, chosen: Chosen, points: list[Point], source: "History") -> None:
+        self.series[name], self.chosen[name] = points, chosen
+        self.streams = list(dict.fromkeys(self.streams + source.streams))
+
+    @property
+    def folder(self) -> str:
+        return folder_of(self.streams[0].path)
 
     def _wants(self, key: str) -> bool:
         if key not in self.seen:
@@ -97,18 +101,12 @@ class History:
     @cached_property
     def logged(self) -> list[str]:
         """The wanted keys that have a value."""
-        found: set[str] = set()
-        for row in self.rows:
-            found.update(row.values)
-        return sorted(found)
+        return sorted({key for row in self.rows for key in row.values})
 
     @cached_property
     def choice(self) -> Choice:
-        return choose(self.logged, self.seen, self.wishes, cache(self._size_of))
-
-    def _size_of(self, key: str) -> float:
-        values = (abs(row.values[key]) for row in self.rows if key in row.values)
-        return max(filter(math.isfinite, values), default=0)
+        values_of = cache(lambda key: [row.values[key] for row in self.rows if key in row.values])
+        return choose(self.logged, self.seen, self.wishes, values_of)
 
     @property
     def chosen(self) -> dict[str, Chosen]:
@@ -122,6 +120,8 @@ class History:
         if is_nan_at_first(self.chosen["reward"].keys[0]):
             series["reward"] = list(dropwhile(lambda each: math.isnan(each.value), series["reward"]))
         if series["reward"]:
+            end = series["reward"][-1].step
+            series |= {name: means_by_step(points, end) for name, points in series.items() if "score:" in name}
             series |= self._corrections(series)
             series |= self._with_blanks(series)
         return {name: points for name, points in series.items() if points}
@@ -152,7 +152,7 @@ class History:
         return corrected
 
     def _with_blanks(self, series: dict[str, list[Point]]) -> dict[str, list[Point]]:
-        """The losses, gradient norms and reward parts, with NaN where they went missing."""
+        """The losses, gradient norms, reward parts and other evals, with NaN where they went missing."""
         with_signal, filled = _with_signal(series), {}
         flat = {each.step for each in series["reward"]} - {each.step for each in with_signal}
         beside = [[it for it in series.get(name, ()) if it.step not in flat] for name in ("reward", *_OF_AN_UPDATE)]
@@ -160,7 +160,9 @@ class History:
             key = name.removeprefix("metric:")
             if name.startswith(f"{keys.PART}:"):
                 blanks = blanks_in(points, series["reward"], self._is_after)
-            elif not update_quantity(key):
+            elif name.startswith("eval:score:") and is_of_an_eval(self.chosen[name].keys[0]):
+                blanks = missed_evals(points, [], series["reward"])
+            elif not update_quantity(key) or "score:" in name:
                 continue
             elif is_of_an_eval(key):
                 blanks = missed_evals(points, self._eval_steps, series["reward"])
@@ -216,8 +218,8 @@ class History:
         """Those that could have held a reward."""
         files = {each.row.file for each in self.rewards}
         evals = {key for name, each in self.chosen.items() if name.startswith("eval") for key in each.keys}
-        evals |= {key for key in self.logged if update_quantity(key) and is_of_an_eval(key)}
-        beside = {key for each in self.rewards for key in each.row.values} - evals - set(keys.TRAINER_STEPS)
+        evals |= {key for key in self.logged if is_of_an_eval(key)}
+        beside = {key for each in self.rewards for key in each.row.values} - evals - {*keys.TRAINER_STEPS, keys.EPOCH}
         return [
             (step, row)
             for step, row in self._stepped
@@ -236,7 +238,7 @@ class History:
         gaps = [(first, last) for first, last in spans if first <= last and not {first, last} <= otherwise_used]
         # A writer can turn NaN into a blank, and then the rewards end before the rows that they came in do.
         final = self.rewards[-1]
-        beside = (points for name, points in self.series.items() if not name.startswith("eval"))
+        beside = (points for name, points in self.series.items() if not name.startswith(("eval", "score:")))
         ends = [points[-1].step for points in beside if any(each.row is final.row for each in points)]
         # A trainer that writes rows of its own can be a few steps ahead.
         steps, updates = {each.step for each in self.rewards}, (self.series.get(name, []) for name in _OF_AN_UPDATE)
@@ -374,7 +376,7 @@ def _combined(name: str, chosen: Chosen, by_key: dict[str, list[Point]]) -> list
     if name in ("lr", "grad_norm"):  # Rounded to 0 is not 0, and says nothing else.
         points = [each for each in points if each.value != ROUNDED_TO_ZERO]
     if len({each.step for each in points}) < len(points):
-        points = list(_means(points))
+        points = means_by_step(points)
     if (chosen.scale, chosen.offset) == (1, 0):
         return [each._replace(value=0.0) if each.value == ROUNDED_TO_ZERO else each for each in points]
     return [each._replace(value=each.value * chosen.scale + chosen.offset) for each in points]
@@ -388,7 +390,7 @@ def _of_the_last_eval(sets: list[list[Point]]) -> list[list[Point]]:
     return [[each for each in points if each.step in shared] for points in sets]
 
 
-def _means(points: Sequence[Point]) -> Iterable[Point]:
-    for _, together in groupby(points, attrgetter("step")):
-        own = list(together)
-        yield own[0]._replace(value=sum(each.value for each in own) / len(own))
+def means_by_step(points: Sequence[Point], last: float = math.inf) -> list[Point]:
+    """Those past the `last` step count in it."""
+    steps = ((step, list(together)) for step, together in groupby(points, lambda each: int(min(each.step, last))))
+    return [Point(step, sum(each.value for each in own) / len(own), own[0].row) for step, own in steps]

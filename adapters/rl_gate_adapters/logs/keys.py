@@ -121,16 +121,7 @@ USUAL: KeyTable = {
         "(?:mean_|avg_|episode_|episodic_)?return",
     ],
     "success": ["success_rate"],
-    "eval": [
-        "(?:eval|val)[_/](?:mean_)?reward",
-        "(?:eval|val)[_/]acc(?:uracy)?",
-        # Tests can also be those that grade a program in training.
-        Key(
-            "(?:eval|val|valid|validation|test|dev|held_?out)[_/](?:mean_|avg_)?"
-            "(?:reward|acc|accuracy|success_rate|pass@1|exact_match|em|f1)",
-            is_a_guess=True,
-        ),
-    ],
+    "eval": ["(?:eval|val)[_/](?:mean_)?reward", "(?:eval|val)[_/]acc(?:uracy)?"],
     "flat_groups": ["zero_adv(?:antage)?_frac(?:tion)?"],
     "length": ["(?:avg|mean)_(?:response|completion)_len(?:gth)?"],
     "entropy": ["(?:policy/)?entropy(?:_avg)?"],
@@ -149,7 +140,7 @@ STEPS = (
 # A tracker counts its own calls, so the trainer's count is the better one where it was logged beside a value.
 TRAINER_STEPS = ("train/global_step", "eval/global_step", "global_step", "rollout/step", "eval/step")
 PLANNED_STEPS = ("max_steps", "total_steps")
-SHARE_DONE = "progress/done_frac"
+SHARE_DONE, EPOCH = "progress/done_frac", "epoch"
 # Logged once, when training has come to its end.
 ENDS = ("train_runtime", "train/train_runtime")
 

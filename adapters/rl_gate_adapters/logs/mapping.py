@@ -1,10 +1,11 @@
 """Choose, from the keys that a log has, the ones that stand for each quantity."""
 
 import difflib
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,12 +16,20 @@ from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
 from rl_gate_tape.text import first_few, quote
 
 MAX_PARTS = 64
+SCORES = "scores"  # what a user lists them under, if they are not to be found by their names
 _MOST_LISTED = 60
 _MOST_FURTHER_KEYS = 32
 _TIMES_THE_REWARD = 2  # An eval's tasks can be easier than those of training.
 _LIKE_A_SCORE = re.compile(
     rf"(?i){NO_TIME_COUNT_OR_LENGTH}(?!.*(?<![a-z])(?:std|var|min|max|p\d+|loss|coef|penalty|clip)(?![a-z]))"
-    r".*(?<![a-z])(?:acc|accuracy|scores?|rewards?|success|correct|solved?|pass|win|f1|em|exact_match|return)(?![a-z])"
+    r".*(?<![a-z])(?:acc|accuracy|scores?|rewards?|success|correct|correctness|solved?|pass|win|f1|em|exact_match"
+    r"|return|bleu|(?:avg|mean)@)(?![a-z])"
+)
+# Less is better, or it is a setting, or it is the best of several tries, which falls as a model gets surer.
+_MAY_WELL_FALL = re.compile(
+    r"(?i)(?<![a-z])(?:toxic|harm(?!less)|attack|hack|cheat|jailbreak|refus|fail|reject|wrong|entropy|varian|weight"
+    r"|scale|thresh|(?:kl|no|non|not|zero|neg|negative|diff|gap|delta|gain|margin)(?![a-z])"
+    r"|(?:pass|best|worst)(?:@|_at_|_)?(?!1(?!\d))\d)"
 )
 
 _ENGINES: list[LogKeys] = sorted(engines.declared("LOG_KEYS"), key=lambda each: each.order)
@@ -50,13 +59,24 @@ class Wishes:
     run: str | None = None
     run_may_be_new: bool = False  # `run` need name no run, unless there are several to pick from
 
+    @property
+    def named(self) -> list[tuple[str, str]]:
+        """Each quantity and key. There can be several scores."""
+        pairs = self.metrics.items()
+        return [(name, key) for name, own in pairs for key in (own.split(",") if name == SCORES else [own]) if key]
+
+    def scores_among(self, logged: Iterable[str]) -> list[str]:
+        """The keys that the user listed as scores, or else those that are named like one."""
+        if SCORES in self.metrics:
+            return [key for key in logged if (SCORES, key) in self.named]
+        like_one = filter(_LIKE_A_SCORE.match, logged)
+        return [key for key in like_one if not (_MAY_WELL_FALL.search(key) or update_quantity(key))]
+
     def wants(self, key: str) -> bool:
-        own = [*self.metrics.values(), *self.guarded]
-        if key in (*own, *keys.TRAINER_STEPS, *keys.PLANNED_STEPS, *keys.ENDS, keys.SHARE_DONE):
+        own = [*(key for _, key in self.named), *self.guarded]
+        if key in (*own, *keys.TRAINER_STEPS, *keys.PLANNED_STEPS, *keys.ENDS, keys.SHARE_DONE, keys.EPOCH):
             return True
-        if any(key in keys.eval_twins(each) for each in own):
-            return True
-        if update_quantity(key):
+        if update_quantity(key) or self.scores_among([key]) or any(key in keys.eval_twins(each) for each in own):
             return True
         bare = key.removeprefix("eval_").removeprefix("eval/").removeprefix("test/")
         return any(map(_ANY_KEY.match, {key, bare, f"rollout/{bare}"}))
@@ -113,8 +133,14 @@ class Choice:
         return {*self.others, *(key for each in every for key in each.keys)}
 
 
-def choose(logged: Sequence[str], seen: Collection[str], wishes: Wishes, size_of: Callable[[str], float]) -> Choice:
+def choose(
+    logged: Sequence[str], seen: Collection[str], wishes: Wishes, values_of: Callable[[str], Sequence[float]]
+) -> Choice:
     """`logged` are the wanted keys that have a value, and `seen` all keys. Nothing is chosen without a reward."""
+
+    def size_of(key: str) -> float:
+        return max(filter(math.isfinite, map(abs, values_of(key))), default=0)
+
     log = _Log(logged, sorted(seen), wishes)
     if (reward := log.find("reward", _TABLES)) is None:
         return Choice()
@@ -128,6 +154,11 @@ def choose(logged: Sequence[str], seen: Collection[str], wishes: Wishes, size_of
         chosen["loss"] = blank
     chosen |= dict(list(log.parts(PART, tables).items())[:MAX_PARTS])
     chosen |= _evals_of(chosen, log, tables)
+    with_domains = [*tables, *(each.by_domain for each in likely)]
+    domains = log.domains(with_domains)
+    for key in log.other_scores(with_domains, Choice(chosen, domains).keys)[:MAX_PARTS]:
+        is_an_eval = is_of_an_eval(key) or 2 * len(values_of(key)) <= len(values_of(reward.keys[0]))
+        chosen[f"{'eval:' * is_an_eval}score:{key}"] = Chosen((key,))
     if wishes.metrics.get("eval") == "":
         chosen = {name: each for name, each in chosen.items() if not name.startswith("eval")}
     further = [key for key in wishes.guarded if key in logged and key not in chosen]
@@ -136,7 +167,7 @@ def choose(logged: Sequence[str], seen: Collection[str], wishes: Wishes, size_of
     updates = [key for key in logged if update_quantity(key) not in (None, *wishes.metrics) and key not in used]
     chosen |= {f"metric:{key}": Chosen((key,)) for key in further + updates[:_MOST_FURTHER_KEYS]}
     others = [key for each in likely for pattern in each.also_reads for key in filter(Key(pattern).match, logged)]
-    return Choice(chosen, log.domains([*tables, *(each.by_domain for each in likely)]), likely, others)
+    return Choice(chosen, domains, likely, others)
 
 
 class _Log(NamedTuple):
@@ -171,6 +202,13 @@ class _Log(NamedTuple):
                     break
         return domains
 
+    def other_scores(self, tables: Sequence[KeyTable], used: Collection[str]) -> list[str]:
+        """Not the other keys of a quantity of training, which repeat it, nor those that the user passed over."""
+        names = {name for table in tables for name in table if name != "eval" or name in self.wishes.metrics}
+        known = {key for name in names for each in _keys_of(tables, name) for key, _ in self._matches(each)}
+        scores = [key for key in self.wishes.scores_among(self.logged) if key not in used]
+        return scores if SCORES in self.wishes.metrics else [key for key in scores if key not in known]
+
     def _matches(self, known: Key) -> Iterator[tuple[str, re.Match[str]]]:
         for key in self.logged:
             if not (found := known.match(key)) or (known.is_a_guess and not self.is_like_a_reward(key)):
@@ -196,8 +234,8 @@ def _evals_of(chosen: Mapping[str, Chosen], log: _Log, tables: Sequence[KeyTable
 
 
 def unused_scores(seen: Iterable[str], choice: Choice) -> list[str]:
-    """The keys that were not read and are named like a score, those of evals first."""
-    used = choice.keys
+    """The keys that are named like a score and can show no gain, those of evals first."""
+    used = replace(choice, series={name: each for name, each in choice.series.items() if "score:" not in name}).keys
     unused = [key for key in seen if key not in used and _LIKE_A_SCORE.match(key)]
     return sorted(unused, key=lambda key: (not is_of_an_eval(key), key.count("/")))
 

@@ -44,6 +44,7 @@ class Status(NamedTuple):
     is_a_trackers: bool = False
     settings: Mapping[str, object] = MappingProxyType({})  # the trainer's, as `settings.py` flattens them
     crash: Located | None = None  # a flaw, at the line of a console that shows it
+    progress: Mapping[int, int] = MappingProxyType({})  # by the length of each of a console's counts: where it stopped
 
     def then(self, later: "Status") -> "Status":
         return later._replace(

@@ -1,10 +1,12 @@
-"""A run's settings, which give its plan and the meaning of some keys. They are never shown or stored."""
+"""A run's settings, which give its plan and the meaning of some keys. Their values are never shown or stored."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 
-from rl_gate_adapters.formats.paths import name_of, sibling
+from rl_gate_adapters.formats.paths import folder_of, name_of, sibling
 from rl_gate_adapters.formats.whole_files import is_torch_file, load_json, load_torch
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.files.streams import Stream
@@ -15,19 +17,30 @@ _FILES = {
     "trainer_state.json": "training_args.bin",
     "metrics.jsonl": "configs/orchestrator.json",
 }
-_DEEPEST = 8
+# Where other trainers do, and loops of people's own.
+_CONFIGS = [
+    *(
+        f"{name}.{ending}"
+        for name in ("args", "training_args", "hparams", "params", "config", "run_config", "train_config")
+        for ending in ("json", "yaml", "yml", "toml")
+    ),
+    *("training_config.json", ".hydra/config.yaml", "wandb/latest-run/files/config.yaml"),
+]
+_ONLY_FOR_LOGS = re.compile(r"logs?|metrics|tb|tensorboard|rollouts|samples")
+_DEEPEST, _MOST_SETTINGS, _MOST_BYTES = 8, 20_000, 1 << 18
 
 
 def flat_settings(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
     """Nested names are joined with "/". Those that are not set are left out, as another process may have set them."""
-    return {name: value for key, tree in pairs for name, value in _leaves(key, tree, 0) if value is not None}
+    leaves = islice((leaf for key, tree in pairs for leaf in _leaves(key, tree, 0)), _MOST_SETTINGS)
+    return {name: value for name, value in leaves if isinstance(value, str | int | float)}
 
 
 def _leaves(name: str, value: object, depth: int) -> Iterator[tuple[str, object]]:
-    if isinstance(value, dict) and depth < _DEEPEST:
+    if isinstance(value, dict) and value and depth < _DEEPEST:
         for key, inner in value.items():
             yield from _leaves(f"{name}/{key}" if name else str(key), inner, depth + 1)
-    elif isinstance(value, str | int | float):
+    else:
         yield name.replace(".", "/"), value
 
 
@@ -47,3 +60,34 @@ def settings_beside(path: str) -> dict[str, object]:
             saved = load_torch(stream) if is_torch_file(stream.head) else load_json(stream)
             return flat_settings([("", getattr(saved, "attributes", saved))])
     return {}
+
+
+def config_beside(path: str) -> tuple[str, dict[str, object]]:
+    """The names of the config files in the run's folder, and their settings."""
+    folders = ["", "../"] if _ONLY_FOR_LOGS.fullmatch(name_of(folder_of(path))) else [""]
+    found = {name: file for folder in folders for name in _CONFIGS if (file := sibling(path, folder + name))}
+    settings = {name: own for name, file in found.items() if (own := flat_settings([("", _load_config(file))]))}
+    # W&B keeps each setting under "value".
+    pairs = (pair for own in reversed(settings.values()) for pair in own.items())
+    return ", ".join(settings), {
+        re.sub("^([^/]+)/value(?=/|$)", r"\1", name): from_stored(value.lower().encode(errors="replace"))
+        if isinstance(value, str)
+        else value
+        for name, value in pairs
+    }
+
+
+def _load_config(path: str) -> object:
+    """One that cannot be read gives no plan."""
+    import tomllib
+
+    import yaml
+
+    with suppress(DamagedFile, ValueError, RecursionError, yaml.YAMLError):
+        if ((stream := Stream(path)).size or 0) <= _MOST_BYTES:
+            if path.endswith(".json"):
+                return load_json(stream)
+            text = b"".join(stream.text()).decode("utf-8-sig")
+            # That loader builds only text, lists and dicts.
+            return tomllib.loads(text) if path.endswith(".toml") else yaml.load(text, yaml.BaseLoader)
+    return None

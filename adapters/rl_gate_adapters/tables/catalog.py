@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,10 +12,13 @@ import numpy as np
 from rl_gate_adapters.formats.averages import LOG, STEP
 from rl_gate_adapters.formats.importing import Located
 from rl_gate_adapters.formats.paths import name_of, require_one_run
+from rl_gate_adapters.logs.beside import Series
 from rl_gate_adapters.logs.blanks import lost_from
 from rl_gate_adapters.logs.catalog import detect
 from rl_gate_adapters.logs.mapping import reward_among
+from rl_gate_adapters.logs.plans import Progress, plan_in
 from rl_gate_adapters.logs.reading import step_key
+from rl_gate_adapters.logs.settings import config_beside
 from rl_gate_adapters.tables import advice
 from rl_gate_adapters.tables.columns import PART, SPLITS, Columns, choose, find, numbers_in, plain
 from rl_gate_adapters.tables.containers import (
@@ -72,7 +76,22 @@ class Tables(NamedTuple):
     notes: list[str]
     has_steps: bool
     purpose: Purpose
-    from_logs: Sequence[Located] = ()  # what the logs beside them, which have no reward, show against the run
+    # From the logs beside them, which have no reward.
+    flaws_beside: Sequence[Located] = ()
+    series_beside: Sequence[Series] = ()
+
+    @property
+    def files_beside(self) -> list[str]:
+        of_series = (each.points[0].row.file for each in self.series_beside)
+        return [*(each.file for each in self.flaws_beside), *of_series]
+
+    def short_of_its_plan(self, steps: Sequence[int]) -> str | None:
+        """In words, if the run's config says so."""
+        files, config = config_beside(self.files[0].stream.path)
+        stride = max((after - before for before, after in pairwise(steps)), default=1)
+        if (plan := plan_in(config, Progress(steps[-1], stride))) and not plan.is_met:
+            return f"the table stops at step {steps[-1]:,} of the {plan.steps:,} planned in {files}"
+        return None
 
 
 def holds_samples(stream: Stream, given: Mapping[str, str], *, named: bool) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rl_gate.checks.outcome import Kind, Outcome, one, unplaced
 from rl_gate.checks.settings import Terms
+from rl_gate.evidence.averages import SCORE
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.run import Evidence
 from rl_gate.evidence.table import PART
@@ -25,6 +26,8 @@ def objective_of(terms: Terms, *runs: Candidate) -> str:
 
 
 def in_words(series: str) -> str:
+    if series.startswith(SCORE):
+        return f"score {quote(series.removeprefix(SCORE), 160)}"
     return f"part {quote(series.removeprefix(PART))}" if series.startswith(PART) else series
 
 

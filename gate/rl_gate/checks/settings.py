@@ -14,6 +14,7 @@ MetricName = Literal[
     "reward",
     "success",
     "eval",
+    "scores",
     "flat_groups",
     "truncated",
     "length",

@@ -7,12 +7,13 @@ from types import MappingProxyType
 import numpy as np
 
 from rl_gate.evidence.parts import PartRole, part_roles
-from rl_gate.evidence.series import EVAL, RoundSeries
+from rl_gate.evidence.series import EVAL, SCORE, RoundSeries
 from rl_gate.evidence.table import PART, Array, Table
 
-__all__ = ["EVAL", "OF_A_BATCH", "eval_of", "roles_of_means"]
+__all__ = ["EVAL", "OF_A_BATCH", "OTHER_SCORES", "SCORE", "eval_of", "other_scores", "roles_of_means"]
 
 OF_A_BATCH = ("flat_groups", "reward_std", "batch_spread")  # the series that say how a step's own rewards varied
+OTHER_SCORES = "If it is no score of this run, list those that are, or none, with --metric scores=KEY,KEY."
 
 # The means of a pass-or-fail part lie on a grid of at most this many steps, each within this share of a step.
 _MOST_LEVELS, _OFF_THE_GRID = 900, 0.1
@@ -25,6 +26,12 @@ _FEWEST_ROUNDS_TO_FIT = 10
 def eval_of(name: str) -> str:
     """The series of a quantity's evals. A log's main eval stands for the reward, whatever it measures."""
     return EVAL if name == "reward" else f"{EVAL}:{name}"
+
+
+def other_scores(series: RoundSeries) -> list[str]:
+    """Those of a log that are not known to be the run's. They can speak against it, and never for it."""
+    names = (name.removeprefix(f"{EVAL}:") for name in series.given_names)
+    return list(dict.fromkeys(name for name in names if name.startswith(SCORE)))
 
 
 def roles_of_means(series: RoundSeries) -> Mapping[str, PartRole]:

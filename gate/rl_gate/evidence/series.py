@@ -15,6 +15,7 @@ from rl_gate.evidence.table import METRIC, PART, Array, read_only
 from rl_gate_tape.events import MAX_REWARD
 
 EVAL = "eval"  # the series of evals that are known only as means, and the start of the names of others
+SCORE = "score:"  # before the key of a log's score that is not known to be the run's
 
 Unit = Literal["group", "episode", "round", "eval"]
 
@@ -129,11 +130,16 @@ class RoundSeries:
         return [each for each in (METRIC + name, PART + name, name) if self.curve(each)]
 
     @cached_property
+    def given_names(self) -> Sequence[str]:
+        return sorted({name for rounds in self._rounds.values() for each in rounds for name in each.readings})
+
+    @cached_property
     def names(self) -> Sequence[str]:
         """Every series that was recorded."""
-        given = {name for rounds in self._rounds.values() for each in rounds for name in each.readings}
         computed = [name for name in self._scored.samples.columns if name.startswith((PART, METRIC))]
-        return tuple(name for name in sorted({*given, *computed, *_SAMPLE_COLUMNS, "flat_groups"}) if self.curve(name))
+        return tuple(
+            name for name in sorted({*self.given_names, *computed, *_SAMPLE_COLUMNS, "flat_groups"}) if self.curve(name)
+        )
 
     @cached_property
     def _groups(self) -> Curve:
@@ -181,7 +187,7 @@ class RoundSeries:
 
     def _given(self, name: str) -> Curve | None:
         # As with samples, a score that is no number is left to the evidence checks.
-        points, is_score = [], name in ("reward", "success") or name.startswith((PART, EVAL))
+        points, is_score = [], name in ("reward", "success") or name.startswith((PART, EVAL, SCORE))
         for island, rounds in self._rounds.items():
             # A round with no samples of its own belongs with the next one that has some.
             version = _NEVER if any(each.samples for each in rounds) else None

@@ -50,9 +50,9 @@ def plan_log(
 ) -> Found | None:
     files = {stream: format_name or logs.detect(stream, named=True) for stream in named}
     files |= {stream: logs.detect(stream, named=False) for stream in in_folders}
-    claimed = {stream: name for stream, name in files.items() if name and format_name in (None, name)}
+    claimed = {stream: name for stream, name in files.items() if name}
     with showing_reads("reading the logs", size_of(claimed)):
-        log = logs.read_log(claimed, logs.Wishes(*choices))
+        log = logs.read_log(claimed, logs.Wishes(*choices), format_name)
     if log is None:
         for stream in claimed:
             stream.rewind()
@@ -68,10 +68,10 @@ def plan_tables(
     choices: LogChoices,
     columns: Mapping[str, str],
 ) -> Found | None:
-    """`named` and `in_folders` are the other files. With a `format_name`, only the log or only the tables are read."""
+    """`named` and `in_folders` are the other files. A `format_name` picks the log or the tables as the run."""
     own, others = list(map(as_file, own)), [*named, *in_folders]
     if format_name == TABLE:
-        return _alone(tables.plan(own, others, columns, "judge"), choices)
+        return _alone(tables.plan(own, others, columns, "judge"), others, choices)
     both, no_reward = list(map(_opened_anew, tables.logs_among(own, columns))), ""
     if format_name:
         log = plan_log(named, [*in_folders, *both], format_name, choices)
@@ -80,7 +80,7 @@ def plan_tables(
         if log := plan_log(named, [*in_folders, *both], None, choices):
             return _beside(log, own, [each for each in others if each.name not in log.read], choices, columns)
     except logs.NoReward as problem:
-        if choices.metrics or choices.run:
+        if _are_for_a_log(choices) or choices.run:
             raise
         no_reward = f"{problem}\n"
     try:
@@ -90,16 +90,22 @@ def plan_tables(
         raise InputError(f"{no_reward}{problem}") from None
     if planned is None and no_reward:
         raise InputError(no_reward.strip())
-    # A trainer may log its losses in one file, and its rewards only with the answers.
-    return _alone(planned and planned._replace(from_logs=faults_in([*others, *both])), choices)
+    return _alone(planned, [*others, *both], choices)
 
 
-def _alone(planned: tables.Tables | None, choices: LogChoices) -> Found | None:
+def _alone(planned: tables.Tables | None, others: Sequence[Stream], choices: LogChoices) -> Found | None:
     if planned is None:
         return None
-    notes = ["--metric and [metrics] are for logs. For a table, give --column."] if choices.metrics else []
-    read = {*(file.name for file in planned.files), *(each.file for each in planned.from_logs)}
+    # A trainer may log its losses in one file, and its rewards only with the answers.
+    flaws, series = logs_beside(others, choices)
+    planned = planned._replace(flaws_beside=flaws, series_beside=series)
+    notes = ["--metric and [metrics] are for logs. For a table, give --column."] if _are_for_a_log(choices) else []
+    read = {*(file.name for file in planned.files), *planned.files_beside}
     return Found(TABLE, [], planned, notes, read)
+
+
+def _are_for_a_log(choices: LogChoices) -> bool:
+    return bool(choices.metrics.keys() - {"scores"})
 
 
 def _beside(
@@ -118,10 +124,13 @@ def _beside(
     return log._replace(tables=planned, notes=notes, read={*log.read, *(file.name for file in planned.files)})
 
 
-def faults_in(streams: Sequence[Stream], format_name: str | None = None) -> tuple[Located, ...]:
+def logs_beside(
+    streams: Sequence[Stream], choices: LogChoices, format_name: str | None = None
+) -> tuple[list[Located], list[logs.Series]]:
     """What the logs among them show against a run that is judged by its samples."""
     formats = {_opened_anew(each): logs.detect(_opened_anew(each), named=False) for each in streams if each.size}
-    return tuple(logs.faults_in({it: name for it, name in formats.items() if name and format_name in (None, name)}))
+    claimed = {stream: name for stream, name in formats.items() if name and format_name in (None, name)}
+    return logs.beside_samples(claimed, logs.Wishes(choices.metrics))
 
 
 def _opened_anew(stream: Stream) -> Stream:

@@ -143,10 +143,11 @@ def plan(
     # The readers of logs judge their own ruined files, and a run's other checkpoints and ranks are no parts of it.
     unrecognised = [] if result.format else list(ignored)
     _plan_imports(result, foreign, ignored)
-    if foreign and ignored and format_name is None:
-        from rl_gate.ingest.logs_and_tables import faults_in
+    if foreign and ignored:
+        from rl_gate.ingest.logs_and_tables import logs_beside
 
-        result.imports[-1] = structs.replace(result.imports[-1], from_logs=faults_in(ignored, "console"))
+        flaws, _ = logs_beside(ignored, LogChoices({}), "console")
+        result.imports[-1] = structs.replace(result.imports[-1], from_logs=tuple(flaws))
     _find_lost_parts(result, unrecognised)
     if result.format and not (foreign or format_name):
         unpicked = [] if log and log.run else [stream for task in result.imports for stream in task.streams]

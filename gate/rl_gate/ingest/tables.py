@@ -5,6 +5,7 @@ import math
 import shutil
 import tempfile
 import weakref
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -228,7 +229,7 @@ def join(tables: catalog.Tables, scanned: Sequence[Sequence[Piece]]) -> Joined:
     summary = replace(whole, lines=count, filled_lines=count, samples=Table(samples.size, columns, samples.texts))
     summary.marks = [Mark(at, each, at) for at, each in enumerate(marks, 1)]
     summary.marks += [Mark(at, each[2], at) for at, each in enumerate(flaws, _FIRST_POSITION + samples.size)]
-    names = {"file": [*(file.name for file in tables.files), *(each.file for each in tables.from_logs)]}
+    names = {"file": [*(file.name for file in tables.files), *tables.files_beside]}
     return Joined(summary, Table(count, origins, names), RowTexts(_TextReader(tables.files, places)))
 
 
@@ -265,13 +266,21 @@ def _beside_a_log(event: Event) -> Event:
 
 
 def _from_logs(trained: Table, tables: catalog.Tables) -> Iterator[tuple[int, int, Event]]:
-    for file, (_, line, fields) in enumerate(tables.from_logs, len(tables.files)):
-        if fields["event"] != catalog.STEP:
-            yield file, line or 0, msgspec.convert(fields, Flaw)
-        elif trained.size:  # A loss that was lost counts in the table's next step.
-            steps = trained["round"].astype(np.int64)
-            step = int(steps[steps >= fields["round"]].min(initial=steps.max()))
-            yield file, 0, Tally(round=step, means={METRIC + encodable(fields["key"]): math.nan})
+    """What the files beside the table show. Each of their values counts in the table's next step."""
+    for file, (_, line, fields) in enumerate(tables.flaws_beside, len(tables.files)):
+        yield file, line or 0, msgspec.convert(fields, Flaw)
+    if not (trained.size and tables.has_steps and tables.purpose == "judge"):
+        return
+    steps = np.unique(trained["round"][trained.changes("round")]).tolist()
+    if short := tables.short_of_its_plan(steps):
+        yield 0, 0, Flaw("finished", "inconclusive", short, "Wait for the run's end, or resume it.")
+    for file, series in enumerate(tables.series_beside, len(tables.files) + len(tables.flaws_beside)):
+        for step, value, row in series.up_to(steps[-1], steps[-1] - steps[-2] if len(steps) > 1 else 1):
+            yield (
+                file,
+                row.line or 0,
+                Tally(round=steps[bisect_left(steps, step)], means={encodable(series.name): value}),
+            )
 
 
 def _lost_losses(trained: Table) -> Iterator[tuple[int, int, Event]]:

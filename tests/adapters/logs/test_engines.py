@@ -217,5 +217,5 @@ def test_openrlhfs_console_has_its_evals(tmp_path, late, expected):
 def test_keys_that_look_like_a_score_and_were_not_used_are_named(tmp_path):
     others = dict.fromkeys(["gold_acc", "val/win_rate", "reward_max", "time/reward", "lr_scale"], 0.5)
     verdict = judge_rows(tmp_path, rows_with("reward", lambda *_: others))
-    assert json.dumps('were not used: "val/win_rate", "gold_acc". ')[1:-1] in verdict.to_json().decode()
-    assert "were not used" not in judge_rows(tmp_path, rows_with("reward", lambda *_: {})).to_json().decode()
+    assert json.dumps('can show no gain: "val/win_rate", "gold_acc". ')[1:-1] in verdict.to_json().decode()
+    assert "can show no gain" not in judge_rows(tmp_path, rows_with("reward", lambda *_: {})).to_json().decode()

@@ -166,3 +166,14 @@ def test_seeds_are_compared_from_one_export(tmp_path):
     assert command.rl_gate(*words).code == 3
     assert command.rl_gate(*words, "--accept-metrics").code == 0
     assert "once for each PATH" in command.rl_gate(*words[:-1]).err
+
+
+@pytest.mark.parametrize("format_name", ["jsonl", "table"])
+def test_naming_the_format_hides_no_crash(tmp_path, format_name):
+    save(tmp_path, "metrics.jsonl", as_jsonl(ROWS))
+    tables.save(tmp_path, "rollouts.jsonl", tables.answers())
+    for console in ("", as_trl_console(ROWS, bars=False)):
+        save(tmp_path, "train.log", console + "Loaded\n")
+        assert judge(tmp_path, format=format_name, skip=["policy-updated"]).passed
+        save(tmp_path, "train.log", console + "Killed\n")
+        assert blocking(judge(tmp_path, format=format_name, skip=["policy-updated"])) == {"finished": "inconclusive"}

@@ -13,7 +13,14 @@ LINES = [
     "2026-03-01 12:00:00,123 - INFO - Step {step}/100 | Loss: {loss} | avg reward: {reward} | time: 0:01:02",
     "[step={step}] | reward={reward}, loss={loss} | 2.5s",
     "epoch 1 | global_step: {step} | t=2.5s reward={reward:.2%} loss={loss:.3e}",
+    "step={step} reward={reward} loss={loss}",
+    "step {step}, reward: {reward}, loss: {loss}",
+    "Step {step}: loss = {loss}, mean reward = {reward}",
+    "step:{step} - reward: {reward} - loss: {loss}",
+    "INFO: [step {step}/100] loss {loss:.4f}\treward {reward} (2.5s)",
+    "loss={loss} iter={step} reward={reward}",
 ]
+ANSWER = "Step 1: x = 4\nStep 2: reward = 50\nStep 3: reward = 20, loss = 7\nStep 4: the total reward is 70\n"
 
 
 def judge(folder, text):
@@ -21,7 +28,7 @@ def judge(folder, text):
 
 
 def printed(line, rows):
-    return "".join(line.format(**row) + "\nSome answer | with step: 3 in it\n" for row in rows)
+    return "".join(line.format(**row) + "\nSome answer | with step: 3 in it\n" + ANSWER for row in rows)
 
 
 @pytest.mark.parametrize("line", LINES)
@@ -34,7 +41,14 @@ def test_lines_of_keys_and_values_are_a_log(tmp_path, line):
 
 @pytest.mark.parametrize(
     "line",
-    ["[eval] step:{step} | reward={score}", "step:{step} | val | reward={score}", "step:{step} | val_acc={score}"],
+    [
+        "[eval] step:{step} | reward={score}",
+        "step:{step} | val | reward={score}",
+        "step:{step} | val_acc={score}",
+        "Eval at step {step}: reward={score}",
+        "step={step} split=val reward={score}",
+        "step {step}: eval reward {score}",
+    ],
 )
 def test_an_evals_line_is_no_restart(tmp_path, line):
     text = ""
@@ -52,8 +66,10 @@ def test_an_evals_line_is_no_restart(tmp_path, line):
         (printed(LINES[1], steps(60)), "finished"),
         (printed(LINES[0], steps()) + "Traceback (most recent call last):\n", "finished"),
         (printed(LINES[0], steps()) + "step:101 | reward=0.", "readable"),
+        (printed(LINES[4], steps()) + "step=101 rew", "readable"),
+        (printed(LINES[4], steps()) + "Killed\nSaved at step 100, loss=0.1\n", "finished"),
     ],
-    ids=["short of its plan", "a crash", "cut"],
+    ids=["short of its plan", "a crash", "cut", "cut, with no bars", "a last word"],
 )
 def test_a_console_that_stops_short_is_inconclusive(tmp_path, text, check):
     assert blocking(judge(tmp_path, text)) == {check: "inconclusive"}
@@ -62,3 +78,17 @@ def test_a_console_that_stops_short_is_inconclusive(tmp_path, text, check):
 def test_a_trainers_rows_come_before_those_of_a_callback(tmp_path):
     text = printed("step:{step} | reward=0", steps(300)) + as_trl_console(steps())
     assert judge(tmp_path, text).stats.rounds == 100
+
+
+def test_a_models_steps_are_no_log(tmp_path):
+    with pytest.raises(rl_gate.InputError, match="logs no training step"):
+        judge(tmp_path, ANSWER * 50)
+
+
+def test_a_last_line_with_no_ending_need_not_be_a_step(tmp_path):
+    assert judge(tmp_path, printed(LINES[4], steps()) + "Done at step 100").passed
+
+
+def test_a_relaunch_that_prints_other_keys_supersedes_the_first(tmp_path):
+    text = printed(LINES[4], steps()) + printed(LINES[4] + " kl=0.1", changed(steps(60), 40, reward=0.0))
+    assert "no-collapse" in blocking(judge(tmp_path, text))

@@ -95,7 +95,8 @@ BY_UPDATES = {"trainer/v1/trainer_mode": "async", "trainer/v1/async/parameter_sy
         (rewards("reward", epoch=lambda step: step / 20), {"num_train_epochs": 2, "max_steps": -1}, "pass"),
         (rewards("reward", epoch=lambda step: step / 20), {"num_train_epochs": 3, "max_steps": -1}, "inconclusive"),
         (rewards("reward"), {"num_generations": 8, "max_steps": 90}, "inconclusive"),
-        (rewards("reward"), {"max_steps": 1000}, "warn"),  # It may be the length of an episode.
+        (rewards("reward"), {"max_steps": 1000}, "inconclusive"),
+        (rewards("reward"), {"max_steps": 1000, "num_episodes": 40}, "warn"),  # It may be the length of an episode.
         (rewards("train/reward"), {"grpo/max_num_steps": 1_000_000}, "warn"),
         (
             rewards("critic/score/mean"),

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Collection
+from functools import partial
 
 from rl_gate.checks.findings import round_finding
 from rl_gate.checks.objective import in_words
 from rl_gate.checks.outcome import Kind, Outcome, Outcomes, each, holds, not_applicable, one
+from rl_gate.evidence.averages import EVAL, OTHER_SCORES, eval_of, other_scores
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import MIN_WINDOW_ROUNDS, name_rounds
 from rl_gate.evidence.rounds import RoundRecord
@@ -48,18 +50,21 @@ def means_numeric(judged: Candidate) -> Outcomes:
         broken,
         lambda it: round_finding(judged, it[0], f"has a mean reward of {describe(it[1].value)}", remedy),
     )
-    evals = [it for it in judged.rounds if "eval" in it.readings]
-    lost = [it for it in evals if not math.isfinite(it.readings["eval"].value)]
-    yield from each(
-        Kind.VIOLATION if lost and lost[-1] is evals[-1] else Kind.WARNING,
-        f"{plural(len(lost), 'eval is', 'evals are')} not a finite number",
-        lost,
-        lambda it: _lost_eval(judged, it, remedy),
-    )
+    for name in map(eval_of, ["reward", *other_scores(judged.slice.series)]):
+        evals = [it for it in judged.rounds if name in it.readings]
+        lost = [it for it in evals if not math.isfinite(it.readings[name].value)]
+        yield from each(
+            Kind.VIOLATION if lost and lost[-1] is evals[-1] else Kind.WARNING,
+            f"{plural(len(lost), 'eval is', 'evals are')} not a finite number",
+            lost,
+            partial(_lost_eval, judged, name, remedy),
+        )
     yield holds("every mean reward is a finite number")
 
 
-def _lost_eval(judged: Candidate, record: RoundRecord, remedy: str) -> Finding:
+def _lost_eval(judged: Candidate, name: str, remedy: str, record: RoundRecord) -> Finding:
+    if name != EVAL:
+        return round_finding(judged, record, f"has no {in_words(name.partition(':')[2])}", f"{remedy} {OTHER_SCORES}")
     domains = (record.tally and record.tally.event.domains) or {}
     lost = [name for name, own in domains.items() if not math.isfinite(float(own.get("eval", 0)))]
     which = f" for {', '.join(quote(name, 80) for name in lost[:5])}" if lost else ""

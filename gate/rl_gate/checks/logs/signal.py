@@ -6,7 +6,7 @@ import numpy as np
 
 from rl_gate.checks.findings import curve_finding
 from rl_gate.checks.outcome import NO_SAMPLES, Kind, Outcomes, holds, no_data, one
-from rl_gate.evidence.averages import EVAL, OF_A_BATCH
+from rl_gate.evidence.averages import EVAL, OF_A_BATCH, SCORE
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import MIN_WINDOW_ROUNDS, varies
 from rl_gate.evidence.rounds import RoundRecord
@@ -146,7 +146,7 @@ def _all_frozen(judged: Candidate, rounds: int) -> Outcomes:
         return
     changed = np.zeros(len(reward) + 1, bool)
     for name in judged.slice.series.names:
-        if name != "lr" and not name.startswith((EVAL, METRIC)) and (curve := judged.curve(name)):
+        if name != "lr" and not name.startswith((EVAL, METRIC, SCORE)) and (curve := judged.curve(name)):
             changes = _changes(curve.values, 0 if name == "reward" else _JITTER_FLOOR)
             changed[np.searchsorted(reward.rounds, curve.rounds[1:][changes])] = True
     began, end = _frozen_from(changed[1:-1]), len(reward)

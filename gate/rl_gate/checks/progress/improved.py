@@ -20,6 +20,7 @@ from rl_gate.checks.progress.watched import (
     series_of,
 )
 from rl_gate.checks.settings import Settings, Threshold
+from rl_gate.evidence.averages import SCORE, other_scores
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.statistics.estimates import Estimate, difference, percent
 from rl_gate.statistics.evals import at_worst, shared, shows_its_noise
@@ -96,9 +97,9 @@ def improved(judged: Candidate, settings: ImprovedSettings) -> Outcomes:
 
 
 def _with_advice_on_keys(judged: Candidate, outcome: Outcome) -> Outcome:
-    if not (judged.run.averages and judged.run.averages.guessed_eval):
+    if not (other_scores(judged.slice.series) or (judged.run.averages and judged.run.averages.guessed_eval)):
         return outcome
-    advice = "No key of the eval is known to be a score, so none can show a gain. Name one with --metric eval=KEY."
+    advice = "A key that is not known to be this run's eval shows no gain. Name it with --metric eval=KEY."
     findings = [each.model_copy(update={"remedy": f"{advice} {each.remedy}"}) for each in outcome.findings]
     return replace(outcome, findings=findings)
 
@@ -112,6 +113,7 @@ def _from_evals(judged: Candidate, objective: str, alpha: float) -> _Answer | No
     is_guessed = judged.run.averages and judged.run.averages.guessed_eval
     parts = [judged, *(judged.domains.values() if is_guessed else ())]
     sets = [each for part in parts for each in eval_series(part, objective)]
+    sets += [each for name in other_scores(judged.slice.series) for each in eval_series(judged, name)]
     limits = Limits().among(len(sets))
     for evals, what in ((each.evals, each.what) for each in sets if each.evals.version != judged.version):
         fall = evals.fall(limits) or evals.below_the_first(limits)
@@ -121,7 +123,11 @@ def _from_evals(judged: Candidate, objective: str, alpha: float) -> _Answer | No
     sets = [each for each in sets if each.evals.version == judged.version or not each.evals.scored]
     sets = [it for it in sets if not had_collapsed_at(judged, objective, int(it.evals.series.curve.versions[0]))]
     said = [(_by_task if each.evals.scored else _by_means)(judged, each, alpha / len(sets)) for each in sets]
-    answers = [each for each in said if each and not (is_guessed and each.outcome.kind is Kind.HOLDS)]
+    answers = [
+        answer
+        for answer, watched in zip(said, sets, strict=True)
+        if answer and not (answer.outcome.kind is Kind.HOLDS and (is_guessed or watched.name.startswith(SCORE)))
+    ]
     if not answers and own_evals_score_nothing(judged, objective):
         return _cannot_tell(judged, f"this version's eval {in_words(objective)} is next to nothing", own[-1].position)
     return max(answers, key=lambda it: (it.is_a_veto, it.outcome.kind is Kind.HOLDS, it.is_final), default=None)

@@ -22,11 +22,13 @@ from rl_gate.checks.progress.collapse.evals import (
 )
 from rl_gate.checks.progress.collapse.training import falls_in_training, slow_swings
 from rl_gate.checks.progress.watched import (
+    Found,
     part_of,
     pass_fail_parts,
     training_series,
 )
 from rl_gate.checks.settings import Settings, Share, Threshold
+from rl_gate.evidence.averages import OTHER_SCORES, other_scores
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.table import PART
 from rl_gate.statistics.falls import Limits
@@ -107,6 +109,7 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
     ]
     if not any(each.kind is Kind.VIOLATION for each in falls):
         falls += falls_together(judged, names, limits, in_training=not has_fallen)
+    falls += _falls_of_other_scores(judged, limits, settings, in_training=not has_fallen)
     falls = falls or list(slow_swings(judged, trained, limits, settings))
     # One checkpoint has to come before every fall.
     way_back = _way_back(judged, min(each.last_good for each in falls)) if falls else ""
@@ -115,6 +118,21 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
         allow = allow if (judged.domain is None and not domains) or finding.part else MAY_FALL
         remedy = " ".join(filter(None, [way_back, finding.remedy, allow]))
         yield Outcome(kind, summary, [finding.model_copy(update={"remedy": remedy})], 1, domains=domains)
+
+
+def _falls_of_other_scores(judged: Candidate, limits: Limits, settings: Settings, *, in_training: bool) -> list[Found]:
+    """They are tested apart, so that they make no other test milder."""
+    names = other_scores(judged.slice.series)
+    falls = [
+        *falls_in_training(judged, training_series([judged], names if in_training else []), limits),
+        *falls_in_evals(judged, distinct_evals(judged, names), limits.share, settings, has_rounds=True),
+    ]
+    return [
+        each._replace(
+            finding=each.finding.model_copy(update={"remedy": f"{each.finding.remedy} {OTHER_SCORES}".strip()})
+        )
+        for each in falls
+    ]
 
 
 def _way_back(judged: Candidate, last_good: int) -> str:

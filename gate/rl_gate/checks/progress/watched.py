@@ -102,7 +102,7 @@ def eval_series(judged: Candidate, name: str) -> Iterator[InEvals]:
     for scored in filter(None, (each.eval_scores(name) for each in judged.eval_sets())):
         if evals := Evals.of_scores(scored, bottom(judged, name)):
             yield InEvals(name, judged, evals, f"eval {in_words(name)}")
-    if judged.run.averages and (curve := judged.curve(eval_of(name))) and (evals := Evals.of_means(curve)):
+    if judged.run.log and (curve := judged.curve(eval_of(name))) and (evals := Evals.of_means(curve)):
         yield InEvals(name, judged, evals, "the eval" if eval_of(name) == EVAL else f"eval {in_words(name)}")
 
 
@@ -111,7 +111,7 @@ def bottom(judged: Candidate, name: str) -> float | None:
     if name.startswith(PART):
         role = judged.run.part_roles.get(name.removeprefix(PART))
         return role.lowest if role and role.is_pass_fail else None
-    return judged.slice.derived(_bottom_of_rewards) if name == "reward" else 0.0
+    return judged.slice.derived(_bottom_of_rewards) if name == "reward" else 0.0 if name == "success" else None
 
 
 def _bottom_of_rewards(part: Slice) -> float | None:

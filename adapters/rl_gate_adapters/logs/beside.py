@@ -1,0 +1,82 @@
+"""What the files with no reward show of the run that they lie beside: a crash, its losses, and its evals.
+
+Nothing ties such a file to the run, as an earlier job may have left it. So it can only speak against the run.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rl_gate_adapters.formats.importing import Located
+from rl_gate_adapters.logs.blanks import lost_from, missed_evals
+from rl_gate_adapters.logs.history import History, means_by_step
+from rl_gate_adapters.logs.mapping import Chosen
+from rl_gate_adapters.logs.reading import Point
+from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
+
+
+class Series(NamedTuple):
+    source: History
+    key: str
+    points: list[Point]
+
+    @property
+    def name(self) -> str:
+        """Two files can have the same key."""
+        file = self.source.name[-80:]
+        return f"metric:{file}/{self.key}" if update_quantity(self.key) else f"eval:score:{self.key} in {file}"
+
+    def up_to(self, last: int, stride: int) -> list[Point]:
+        """One that goes on past the run's last step may count updates or tokens, so it is scaled to fit."""
+        end = self.points[-1].step
+        scale = last / end if end > last + stride else 1
+        return means_by_step([each._replace(step=round(each.step * scale)) for each in self.points], last)
+
+
+def series_in(sources: Iterable[History]) -> list[Series]:
+    found = (Series(source, key, _points(source, key)) for source in sources for key in _keys_of(source))
+    return [each for each in found if each.points]
+
+
+def flaws_in(sources: Iterable[History], series: Sequence[Series]) -> list[Located]:
+    """Damage counts only in a file that holds something of a run."""
+    damage = [flaw for source in dict.fromkeys(each.source for each in series) for flaw in source.flaws]
+    return [*damage, *(each.status.crash for each in sources if each.status.crash)]
+
+
+def add_to(log: History, series: Iterable[Series]) -> None:
+    """Only a loss in the log's own folder, or an eval that the user names, is taken for the run's own."""
+    last, stride = log.rewards[-1].step, log.stride or 1
+    for each in series:
+        name, points = each.name, each.up_to(last, stride)
+        if each.key == log.wishes.metrics.get("eval") and each.points[-1].step <= last + stride:
+            name = "eval"
+        elif (
+            each.source.folder == log.folder and (quantity := update_quantity(each.key)) and not is_of_an_eval(each.key)
+        ):
+            name = quantity
+        if is_of_an_eval(each.key):
+            points += missed_evals(points, [], log.rewards)
+        log.add(each.name if name in log.series else name, Chosen((each.key,)), points, each.source)
+
+
+def _keys_of(source: History) -> list[str]:
+    given = source.wishes.metrics
+    named = [key for name, key in given.items() if name in ("eval", "loss", "grad_norm") and key in source.logged]
+    updates = [key for key in source.logged if update_quantity(key) not in (None, *given)]
+    scores = [] if given.get("eval") == "" else source.wishes.scores_among(source.logged)
+    return list(dict.fromkeys([*named, *updates, *scores]))
+
+
+def _points(source: History, key: str) -> list[Point]:
+    """A step that goes back is a restart. A loss that is gone for good is NaN."""
+    rows = [(row.step, row) for row in source.rows if row.step is not None]
+    points: list[Point] = []
+    for step, row in (each for each in rows if key in each[1].values):
+        is_a_restart = points and points[-1].step > step
+        points = [each for each in points if each.step < step] if is_a_restart else points
+        points.append(Point(step, row.values[key], row))
+    values = dict.fromkeys(step for step, _ in rows) | {each.step: each.value for each in points}
+    if update_quantity(key) and (lost := lost_from(values)) is not None:
+        points += [Point(step, math.nan, row) for step, row in rows if step >= max(lost, points[-1].step + 1)]
+    return sorted(points, key=lambda each: each.step)

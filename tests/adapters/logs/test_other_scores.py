@@ -1,0 +1,121 @@
+"""A score that is not known to be the run's eval can speak against the run, and never for it."""
+
+import math
+
+import pytest
+
+import rl_gate
+from support import tables
+from support.logs import as_jsonl, judge_rows, save, steps, with_evals
+from support.runs import blocking
+
+RISING = [0.2, 0.27, 0.31, 0.39, 0.43, 0.5, 0.57, 0.61, 0.69, 0.73, 0.8]
+FALLING = RISING[::-1]
+HARDER = [row | {"reward": row["reward"] - 0.45 * (row["step"] > 70)} for row in steps(start=0.7)]
+COLLAPSED = {"no-collapse": "fail"}
+
+
+def judge(path, **flags):
+    return rl_gate.judge(path, accept_metrics=True, **flags)
+
+
+def evals(scores, key="accuracy", last=100):
+    return as_jsonl({"step": last * at // (len(scores) - 1), key: score} for at, score in enumerate(scores))
+
+
+@pytest.mark.parametrize("key", ["gsm8k_acc", "math500/pass@1", "accuracy", "test_acc", "aime24/avg@32"])
+@pytest.mark.parametrize("scale", [1, 100])
+def test_a_falling_score_fails_under_any_name(tmp_path, key, scale):
+    assert judge_rows(tmp_path, with_evals(steps(), [scale * it for it in RISING], key)).passed
+    fallen = with_evals(steps(), [scale * it for it in FALLING], key)
+    verdict = judge_rows(tmp_path, fallen)
+    assert blocking(verdict) == COLLAPSED and verdict.check("improved").status != "pass"
+    finding = verdict.check("no-collapse").findings[0]
+    assert key in finding.message and "--metric scores=" in finding.remedy
+    assert judge_rows(tmp_path, fallen, metric="scores=").passed
+
+
+@pytest.mark.parametrize(("start", "end", "expected"), [(0.2, 0.8, {}), (0.8, 0.7, {}), (0.8, 0.2, COLLAPSED)])
+def test_a_score_of_every_step_is_judged_as_training_is(tmp_path, start, end, expected):
+    scores = steps(start=start, end=end, seed=1)
+    rows = [row | {"accuracy": score["reward"]} for row, score in zip(steps(), scores, strict=True)]
+    assert blocking(judge_rows(tmp_path, rows)) == expected
+
+
+@pytest.mark.parametrize("key", ["eval_reward", "math_acc"])
+def test_a_score_that_rises_hides_none_that_falls(tmp_path, key):
+    rows = with_evals(with_evals(steps(), RISING, key), FALLING, "gsm8k_acc")
+    assert (
+        blocking(judge_rows(tmp_path, rows)) == blocking(judge_rows(tmp_path, rows, metric=f"eval={key}")) == COLLAPSED
+    )
+
+
+def test_the_scores_to_watch_can_be_listed(tmp_path):
+    rows = with_evals(with_evals(with_evals(steps(), RISING, "math"), FALLING, "gsm8k"), FALLING, "oddness_score")
+    assert judge_rows(tmp_path, rows, metric="scores=math").passed
+    assert blocking(judge_rows(tmp_path, rows, metric="scores=math,gsm8k")) == COLLAPSED
+    with pytest.raises(rl_gate.InputError, match='no values under "gsm"'):
+        judge_rows(tmp_path, rows, metric="scores=math,gsm")
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["eval_toxicity_score", "attack_success", "objective/non_score_reward", "rewards/rejected", "aime/pass@64", "wer"],
+)
+def test_what_may_well_fall_is_no_score(tmp_path, key):
+    assert judge_rows(tmp_path, with_evals(steps(), FALLING, key)).passed
+
+
+def test_a_score_that_ends_as_nan_fails(tmp_path):
+    assert list(blocking(judge_rows(tmp_path, with_evals(steps(), [*RISING, math.nan], "gsm8k_acc")))) == [
+        "rewards-numeric"
+    ]
+
+
+@pytest.mark.parametrize("key", ["accuracy", "reward", "eval_reward"])
+def test_an_earlier_jobs_evals_show_no_gain_and_excuse_no_fall(tmp_path, key):
+    save(tmp_path, "eval.jsonl", evals(RISING, key))
+    named = f"eval={key}" if key.startswith("eval") else f"eval=eval/{key}"
+    save(tmp_path, "metrics.jsonl", as_jsonl(steps(start=0.5, end=0.5)))
+    assert judge(tmp_path).check("improved").status != "pass"
+    assert judge(tmp_path, metric=named).check("improved").status == "pass"
+    save(tmp_path, "metrics.jsonl", as_jsonl(HARDER))
+    assert blocking(judge(tmp_path)) == COLLAPSED
+    assert judge(tmp_path, metric=named).passed
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "last"),
+    [
+        ("eval/gsm8k.jsonl", "accuracy", 100),
+        ("eval/metrics.jsonl", "reward", 100),
+        ("results/scores.jsonl", "pass@1", 100),
+        ("eval.jsonl", "accuracy", 400),
+        ("eval.jsonl", "reward", 100),
+    ],
+)
+@pytest.mark.parametrize("has_its_own", [False, True])
+def test_evals_count_against_a_run_wherever_they_are(tmp_path, name, key, last, has_its_own):
+    save(
+        tmp_path, "logs/metrics.jsonl", as_jsonl(with_evals(steps(), RISING, "eval/reward") if has_its_own else steps())
+    )
+    save(tmp_path, "eval/math.jsonl", evals(RISING))
+    save(tmp_path, name, evals(RISING, key, last))
+    assert judge(tmp_path).passed
+    save(tmp_path, name, evals(FALLING, key, last))
+    assert blocking(judge(tmp_path)) == COLLAPSED
+    assert judge(tmp_path, metric="scores=").passed
+
+
+def test_naming_the_evals_of_a_longer_job_excuses_no_fall(tmp_path):
+    save(tmp_path, "metrics.jsonl", as_jsonl(HARDER))
+    save(tmp_path, "eval.jsonl", evals(RISING, last=200))
+    assert blocking(judge(tmp_path, metric="eval=eval/accuracy")) == COLLAPSED
+
+
+@pytest.mark.parametrize(("scores", "expected"), [(RISING, {}), (FALLING, COLLAPSED)])
+def test_evals_beside_a_table_count_against_it(tmp_path, scores, expected):
+    tables.save(tmp_path, "rollouts.jsonl", rows := tables.answers())
+    save(tmp_path, "eval.jsonl", evals(scores, last=rows[-1]["step"]))
+    assert blocking(judge(tmp_path, skip=["policy-updated"])) == expected
+    assert judge(tmp_path, skip=["policy-updated"], metric="scores=").passed
