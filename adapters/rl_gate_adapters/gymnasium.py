@@ -6,6 +6,7 @@ The wrapper cannot see updates, so it looks at the weights every `round_steps` s
 import math
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 from rl_gate_adapters.domains import environment_id
@@ -15,11 +16,19 @@ from rl_gate_adapters.recording.versions import Engine
 from rl_gate_tape import InputError
 from rl_gate_tape.errors import missing_extra
 from rl_gate_tape.recording import endings, values
+from rl_gate_tape.weights.checkpoints import model_files
 from rl_gate_tape.weights.in_memory import Fingerprint
+from rl_gate_tape.weights.opening import open_files
+from rl_gate_tape.weights.stored_tensors import Span
 
 _GYMNASIUM = Engine("gymnasium", "an Env or VectorEnv of Gymnasium 1.1 to 1.4")
+_NO_STATISTICS = (
+    "the policy was trained on observations that NormalizeObservation had scaled, and the files lack those statistics",
+    "Save its obs_rms.mean and obs_rms.var with the policy, as arrays or in a pickle, and then call checkpoint().",
+)
 
 with _GYMNASIUM.importing(missing_extra("Recording Gymnasium", "gymnasium")):
+    import numpy as np
     from gymnasium import Env, Wrapper, wrappers
     from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
@@ -90,13 +99,14 @@ class _Run:
         self._round.add_episode(reward, success=success, domain=domain, length=length, truncated=truncated)
         self._episodes += 1
 
-    def checkpoint(self, path: str | os.PathLike[str]) -> int | None:
+    def checkpoint(self, path: str | os.PathLike[str], statistics: list[Any]) -> int | None:
         weights = self._fingerprint()
         if weights is None:
             raise InputError("checkpoint() needs record(..., policy=), to tell which version the files hold")
         if self._recording.is_open:
             self._catch_up(weights)
-        return self._recording.checkpoint(path, weights)
+        lacks_them = statistics and Path(path).exists() and not _holds_one_of(Path(path), statistics)
+        return self._recording.checkpoint(path, weights, doubt=_NO_STATISTICS if lacks_them else None)
 
     def close(self) -> None:
         # `with env:`, a `finally` block, an exit handler and a signal's handler all close it after a crash too.
@@ -164,7 +174,7 @@ class _Recorded:
 
     def checkpoint(self, path: str | os.PathLike[str]) -> int | None:
         """Record the file or folder that the policy was just saved to. Returns its version, for `resumed_from=`."""
-        return self._run.checkpoint(path)
+        return self._run.checkpoint(path, _observation_statistics(self.env))
 
     def close(self, **kwargs: Any) -> None:
         try:
@@ -238,6 +248,28 @@ def _check_not_normalised(env: Any) -> None:
                 "Call record() first, and wrap its result in NormalizeReward."
             )
         env = env.env
+
+
+def _observation_statistics(env: Any) -> list[Any]:
+    """The `obs_rms` of a NormalizeObservation, or of each environment's own."""
+    while isinstance(env, Wrapper | VectorWrapper):
+        if isinstance(env, wrappers.NormalizeObservation | wrappers.vector.NormalizeObservation):
+            return [env.obs_rms]
+        env = env.env
+    can_ask = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
+    return list(env.get_attr("obs_rms")) if can_ask and all(env.call("has_wrapper_attr", "obs_rms")) else []
+
+
+def _holds_one_of(path: Path, statistics: list[Any]) -> bool:
+    spans = {name: Span.of_file(file) for name, file in model_files(path).items() if file.is_file()}
+    saved = [each.whole for own in open_files(spans, ()).tensors.values() for each in own.values() if each.whole]
+
+    def is_saved(values: Any) -> bool:
+        return any(
+            each.size == values.size and np.allclose(each.values(0, each.size), values.ravel()) for each in saved
+        )
+
+    return any(is_saved(each.mean) and is_saved(each.var) for each in statistics)
 
 
 def _autoreset_mode(env: Any) -> Any:

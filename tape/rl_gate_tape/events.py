@@ -89,8 +89,9 @@ class Publication(Event, tag="rl_publication"):
     frozen_hashes: Annotated[list[str] | None, ADDED] = None
     # For "bfloat16" and "float16": the share of this attempt's update that a cast to that type would leave.
     kept_in_16_bits: Annotated[dict[str, float] | None, ADDED] = None
-    # One for all tensors of each size, for the sizes of those that training has moved.
+    # One for all tensors of each size: without the base model under a LoRA, and with it.
     hashes_by_size: Annotated[list[str] | None, ADDED] = None
+    hashes_with_base: Annotated[list[str] | None, ADDED] = None
     # The names of a few tensors that are all zero, and were not when this attempt began.
     zeroed_tensors: Annotated[list[str] | None, ADDED] = None
 
@@ -162,6 +163,10 @@ class Checkpoint(Event, tag="rl_checkpoint"):
     unsaved_tensors: Annotated[list[str] | None, ADDED] = None
     # As a publication's: of the tensors that the Recorder had in memory, if it found them in the files.
     hashes_by_size: Annotated[list[str] | None, ADDED] = None
+    # Whether it had `frozen=` too. A Recorder that resumes a run may not have been given them again.
+    frozen_compared: Annotated[bool | None, ADDED] = None
+    # Why these files may not be the whole policy, and the remedy.
+    doubt: Annotated[tuple[str, str] | None, ADDED] = None
 
 
 class RunEnd(Event, tag="rl_run_end"):

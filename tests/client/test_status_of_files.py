@@ -101,6 +101,18 @@ def test_the_files_must_hold_their_version(status, server, run, tmp_path, has_te
     assert server.judge(run, checkpoint=digest)["promotable"] == (code == 0)
 
 
+def test_a_save_that_split_all_that_was_trained_passes(status, tmp_path):
+    with Recorder(tape := tmp_path / "run.jsonl", group_size=2) as recorder:
+
+        def publish(version, _):
+            recorder.publish(version, weights={"qk": np.arange(16.0) + version})
+
+        train(SimpleNamespace(round=recorder.round, publish=publish), range(4))
+        split = {"q": np.arange(8.0) + 4, "k": np.arange(8.0) + 12}
+        recorder.checkpoint(out := folder(tmp_path / "out", {"model.safetensors": tensors(split)}))
+    assert status(tape, out).code == rl_gate("judge", tape, "--checkpoint", out).code == 0
+
+
 def test_a_second_save_that_was_recorded_late_stands_on_the_first(status, tmp_path):
     def model(version):
         return {"a.weight": np.arange(4.0) + version / 3, "b.weight": np.arange(16.0).reshape(2, 8) + version / 7}

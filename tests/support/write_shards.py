@@ -32,9 +32,12 @@ def model(change=0.0):
 def wide_model():
     """Its tensors are larger than their samples, and shards begin at odd places."""
     torch.manual_seed(0)
-    return torch.nn.Sequential(
+    layers = torch.nn.Sequential(
         torch.nn.Linear(68, 84), torch.nn.Linear(84, 44), torch.nn.Linear(44, 3, bias=False), torch.nn.Linear(3, 5)
     )
+    layers[1].register_buffer("scales", torch.rand(44))
+    layers[1].register_buffer("cache", torch.rand(44), persistent=False)
+    return layers
 
 
 def by_columns_if_even(parameter):

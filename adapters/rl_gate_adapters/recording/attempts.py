@@ -54,8 +54,9 @@ def hash_of(weights: Mapping[str, Any]) -> tuple[str, bool]:
     return hash_weights(weights, sampled=values > _FULL_HASH_VALUES)
 
 
-def fingerprint(weights: Mapping[str, Any]) -> Fingerprint:
-    return Fingerprint(*hash_of(weights), sample_state(weights))
+def fingerprint(weights: Mapping[str, Any], buffers: Mapping[str, Any] = {}) -> Fingerprint:
+    """A save must hold the buffers too, but they can move without training, so they do not tell versions apart."""
+    return Fingerprint(*hash_of(weights), sample_state({**weights, **buffers}, buffers))
 
 
 def learned_hash(weights: Mapping[str, Any], whole: Fingerprint, left_out: Collection[str] = ()) -> str | None:
@@ -168,14 +169,22 @@ class Recording:
             )
         return version
 
-    def checkpoint(self, path: str | os.PathLike[str], weights: Fingerprint) -> int | None:
+    def checkpoint(
+        self,
+        path: str | os.PathLike[str],
+        weights: Fingerprint,
+        *,
+        beside: Path | None = None,
+        doubt: tuple[str, str] | None = None,
+    ) -> int | None:
+        """With a file `beside` it, the record is of a folder that holds just those two. A `doubt` has its remedy."""
         version = self.version_of(weights, f"the checkpoint {path}")
         if version is not None:
             # As they are now: merging a LoRA for the sampler and taking it out again can round them.
             self._tensors.frozen = weights.frozen
             with self.appending() as tape:
                 try:
-                    tape.checkpoint(path, policy_version=version)
+                    tape.checkpoint(path, policy_version=version, _beside=beside, _doubt=doubt)
                 except InputError as error:
                     # The judge refuses a checkpoint that is not on the tape, so training can go on.
                     warnings.warn(f"rl-gate did not record a checkpoint: {error}", stacklevel=2)

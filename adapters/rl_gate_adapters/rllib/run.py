@@ -17,7 +17,7 @@ from rl_gate_adapters.recording.versions import NO_SAMPLES, Engine
 from rl_gate_adapters.rllib.episodes import Inbox, Row
 from rl_gate_tape.privacy import Explained
 from rl_gate_tape.recording import endings
-from rl_gate_tape.weights.in_memory import Fingerprint
+from rl_gate_tape.weights.in_memory import Fingerprint, saved_buffers
 
 Method = Callable[..., Any]
 Episodes = tuple[list[Row], int]
@@ -318,7 +318,12 @@ def _own_weights(learner: Any) -> Weights:
             for module_id, module in modules.items()
             for name, parameter in module.named_parameters()
             if parameter.requires_grad
-        }
+        },
+        {
+            f"{module_id}.{name}": it
+            for module_id, module in modules.items()
+            for name, it in saved_buffers(module).items()
+        },
     )
     by_module = {
         name: _acting_hash(module, whole) for name, module in modules.items() if any(True for _ in module.parameters())

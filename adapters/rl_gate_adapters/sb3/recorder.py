@@ -19,10 +19,14 @@ from rl_gate_tape import Round
 from rl_gate_tape.errors import missing_extra
 from rl_gate_tape.privacy import Explained
 from rl_gate_tape.recording import values
-from rl_gate_tape.weights.checkpoints import model_files
-from rl_gate_tape.weights.in_memory import Fingerprint
+from rl_gate_tape.weights.in_memory import Fingerprint, saved_buffers
 
 _SB3 = Engine("stable-baselines3", "the algorithms of Stable-Baselines3 2.3 to 2.9")
+_NO_STATISTICS = (
+    "the policy was trained on observations that VecNormalize had scaled, and this file lacks those statistics",
+    "Call VecNormalize.save at the same step as model.save, as CheckpointCallback(save_vecnormalize=True) does. Put "
+    "the two files in a folder of their own, and give that as --checkpoint.",
+)
 
 with _SB3.importing(missing_extra("Recording Stable-Baselines3", "sb3")):
     from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
@@ -33,7 +37,7 @@ with _SB3.importing(missing_extra("Recording Stable-Baselines3", "sb3")):
 class RecordCallback(BaseCallback):  # type: ignore[misc]
     """Records episodes, each `EvalCallback`'s evals, the weights, and every `model.save()` during or after `learn()`.
 
-    A folder that holds only a saved model and its `VecNormalize` is recorded too.
+    A model that needs its `VecNormalize` passes only in a folder with that file, saved at the same step.
     `success` is the return that counts as one, a key of the last `info`, or a function of (return, info).
     The domain is the last `info`'s key `domain=`, else its `domain` or `data_source`, else the environment's id.
     A round ends at the first update after `round_steps` environment steps, or at a checkpoint.
@@ -180,26 +184,22 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
             self._end_round()
 
     def _after_save(self, path: Path) -> None:
-        self._recording.checkpoint(path, self._fingerprint())
+        needs_statistics = getattr(self.model.get_vec_normalize_env(), "norm_obs", False)
+        self._recording.checkpoint(path, self._fingerprint(), doubt=_NO_STATISTICS if needs_statistics else None)
         self._note_save("model", path)
 
     def _note_save(self, part: str, path: Path) -> None:
         """A policy needs the statistics of its observations, so the two files are promoted together."""
         if self.model.get_vec_normalize_env() is None:
             return
-        weights, folder = self._fingerprint(), path.absolute().parent
-        self._last_saves[part] = (path.absolute(), now := (self.model.num_timesteps, weights.weights_hash))
-        files = {file for file, moment in self._last_saves.values() if moment == now and file.parent == folder}
-        # With subfolders it may be a whole project, which is slow to list.
-        if (
-            len(files) == 2
-            and not any(map(Path.is_dir, folder.iterdir()))
-            and set(model_files(folder).values()) == files
-        ):
-            self._recording.checkpoint(path.parent, weights)
+        weights = self._fingerprint()
+        self._last_saves[part] = (path, now := (self.model.num_timesteps, weights.weights_hash))
+        files = {part: file for part, (file, moment) in self._last_saves.items() if moment == now}
+        if len(files) == 2:
+            self._recording.checkpoint(files["model"], weights, beside=files["statistics"])
 
     def _fingerprint(self) -> Fingerprint:
-        return fingerprint(self._parameters())
+        return fingerprint(self._parameters(), saved_buffers(self.model.policy))
 
     def _parameters(self) -> dict[str, Any]:
         # Target networks are averaged on every step, and drift by rounding even when nothing is learned.

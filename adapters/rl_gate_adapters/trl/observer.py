@@ -15,7 +15,7 @@ from rl_gate_adapters.trl.rounds import OpenRound, batches_per_round, measured_s
 from rl_gate_adapters.trl.samples import Row, SampleReader, add_groups
 from rl_gate_tape import InputError
 from rl_gate_tape.recording import values
-from rl_gate_tape.weights.in_memory import Fingerprint, join_shards, read_shards, sample_state
+from rl_gate_tape.weights.in_memory import Fingerprint, join_shards, read_shards, sample_state, saved_buffers
 
 
 class Observer(TrainerCallback):  # type: ignore[misc]
@@ -136,7 +136,7 @@ class Observer(TrainerCallback):  # type: ignore[misc]
             metrics = evaluate(*args, **kwargs)
         finally:
             self._eval_rows = self._samples.eval_set = None
-        weights = self._fingerprint()
+        weights = self._fingerprint(with_frozen=not self._has_trained)
         if not self._writes:
             return metrics
         if not self._has_trained:
@@ -233,10 +233,11 @@ class Observer(TrainerCallback):  # type: ignore[misc]
             return join_shards(ranks) if self._writes else Fingerprint("", True)
         if not self._writes:
             return Fingerprint("", True)
-        parameters = dict(trainer.accelerator.unwrap_model(trainer.model).named_parameters())
+        model = trainer.accelerator.unwrap_model(trainer.model)
+        parameters = dict(model.named_parameters())
         trained = {name: each for name, each in parameters.items() if self._is_trained(each)}
         frozen = {name: each for name, each in parameters.items() if with_frozen and name not in trained}
-        return fingerprint(trained)._replace(frozen=sample_state(frozen))
+        return fingerprint(trained, saved_buffers(model))._replace(frozen=sample_state(frozen))
 
 
 def observer_of(trainer: Any) -> Observer | None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rl_gate.evidence.islands import Island
-from rl_gate_tape.events import Checkpoint, Publication
+from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.text import quote
-from rl_gate_tape.weights.checkpoints import FIRST_RULES, checkpoint_digest
-from rl_gate_tape.weights.tensor_hashes import look_for
+from rl_gate_tape.weights.checkpoints import FIRST_RULES, checkpoint_digest, is_an_adapter
+from rl_gate_tape.weights.tensor_hashes import TensorHash, has_all, hashes_by_size, look_for
 from rl_gate_tape.weights.tensor_roles import Role
 
 # RL moves weights little, and a cast to 16 bits drops each change that is under half a step. On real LoRA runs, a merge
@@ -117,8 +117,12 @@ def holds_version(island: Island, saved: Checkpoint, version: int, offered: Offe
     # The Recorder applied the rule to all of the tensors. The tape has a few.
     if saved.unsaved_tensors and version == saved.policy_version:
         return False
-    # It found them, in whatever layout. A learner that ran ahead of its version published none.
-    if saved.hashes_by_size and version == saved.policy_version and _are_the_same(published, saved.hashes_by_size):
+    # Or it found them, in whatever layout. A learner that ran ahead of its version published none.
+    vouched = (saved.hashes_by_size or []) if version == saved.policy_version else []
+    if vouched and not published.hashes_by_size:
+        return True
+    held = [*vouched, *(saved.tensor_hashes or ())]  # which end in hashes by size, if there are too many to list
+    if any(each and has_all(each, held) for each in (published.hashes_by_size, published.hashes_with_base)):
         return True
     if published.tensor_hashes and saved.tensor_hashes is not None:
         found = look_for(published.tensor_hashes, saved.tensor_hashes)
@@ -127,9 +131,29 @@ def holds_version(island: Island, saved: Checkpoint, version: int, offered: Offe
     return (offered and published.weights_hash in offered.state_hashes and not offered.differences(saved)) or None
 
 
-def _are_the_same(published: Publication, found: list[str]) -> bool:
-    """A later Recorder may have been given other weights for the version."""
-    return set(published.hashes_by_size) <= set(found) if published.hashes_by_size else not published.tensor_hashes
+def has_every_tensor(island: Island, saved: Checkpoint) -> bool:
+    """Of its version, as far as the tape has hashes of them. An adapter may leave out the base model."""
+    mark, found = island.publications.get(saved.policy_version), saved.hashes_by_size or []
+    if not (mark and (wanted := mark.event.hashes_by_size)):
+        return True
+    if has_all(wanted, found) and saved.frozen_compared is not False:
+        return True
+    by_size = list(map(str, hashes_by_size(map(TensorHash.parse, saved.tensor_hashes or ()))))
+    held, whole = [*found, *by_size], mark.event.hashes_with_base or [*wanted, *base_of(island)]
+    if has_all(whole, [*held, *(saved.tensor_hashes or ())]):
+        return True
+    # peft saves some of the base model's tensors with an adapter, such as a resized embedding.
+    allowed = [*wanted, *whole] if is_an_adapter(saved.files) else wanted
+    return has_all(wanted, held) and has_all(without_scalars(by_size), allowed)
+
+
+def base_of(island: Island) -> list[str]:
+    return next(filter(None, (mark.event.frozen_hashes for mark in island.publications.values())), [])
+
+
+def without_scalars(hashes: Sequence[str] | None) -> list[str]:
+    """A bare number may be a score, which can differ between two saves of one version."""
+    return [each for each in hashes or () if not each.startswith("1::")]
 
 
 def kept_in_16_bits(island: Island, version: int) -> dict[str, float]:

@@ -38,7 +38,7 @@ from rl_gate_tape.recording import answers, endings, values
 from rl_gate_tape.recording.appender import NO_ISLAND, Appender
 from rl_gate_tape.recording.rounds import Round
 from rl_gate_tape.text import encodable
-from rl_gate_tape.weights.checkpoints import FILE_RULES, checkpoint_digest
+from rl_gate_tape.weights.checkpoints import FILE_RULES, checkpoint_digest, file_sha256
 from rl_gate_tape.weights.in_memory import Fingerprint, sample_state
 from rl_gate_tape.weights.published import PublishedTensors
 from rl_gate_tape.weights.state_dicts import hash_learned, hash_weights
@@ -178,7 +178,7 @@ class Recorder:
         base = self._tensors.freeze(sample_state(frozen or {}) or of_base)
         self._sampled_since = None
         finite = None if finite is None else bool(finite)
-        hashes = (_learned_hash, moved, base, kept, self._tensors.by_size(only_trained=True), self._tensors.zeroed())
+        hashes = (_learned_hash, moved, base, kept, *self._tensors.by_size(), self._tensors.zeroed())
         self._write(Publication(self._version, weights_hash, finite, *hashes, island_id=self._island))
 
     def round(
@@ -202,12 +202,19 @@ class Recorder:
         )
         return current
 
-    def checkpoint(self, path: str | os.PathLike[str], *, policy_version: int | None = None) -> str:
+    def checkpoint(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        policy_version: int | None = None,
+        _beside: Path | None = None,
+        _doubt: tuple[str, str] | None = None,
+    ) -> str:
         """Record a saved file or folder, and return its digest.
 
         Its version defaults to the last published one. If you have trained since then, it is the next one.
         """
-        from rl_gate_tape.weights.saved import read_saved
+        from rl_gate_tape.weights.saved import SavedFiles
 
         trained_up_to = None if self._sampled_since is None else self._sampled_since + 1
         if policy_version is not None:
@@ -218,17 +225,14 @@ class Recorder:
                 version = max(version, trained_up_to)
         if version is None:
             raise InputError("this attempt has published no version; call publish first, or give policy_version=")
-        files, saved = read_saved(Path(path), self._tensors.needing_casts(version), self._tensors.possible_sizes())
+        saved = SavedFiles(Path(path), self._tensors.sizes())
+        files = saved.hashes | ({encodable(_beside.name): file_sha256(_beside)} if _beside else {})
         # Without this, the judge would take the label for a default that had fallen behind, and move it.
         pinned = (trained_up_to is not None and version == self._version and version < trained_up_to) or None
-        saved_to = encodable(str(Path(path)))
-        record = Checkpoint(version, files, saved_to, FILE_RULES, pinned, island_id=self._island)
-        if saved:
-            record.tensor_hashes = self._tensors.for_the_tape(saved) if saved.is_whole else None
-            if version == self._tensors.version and (pinned or trained_up_to is None):
-                unsaved = self._tensors.unsaved(saved)
-                record.unsaved_tensors = unsaved or None
-                record.hashes_by_size = self._tensors.by_size(only_trained=False) if unsaved == [] else None
+        saved_to = encodable(str(Path(path).parent if _beside else Path(path)))
+        record = Checkpoint(version, files, saved_to, FILE_RULES, pinned, doubt=_doubt, island_id=self._island)
+        is_the_last = version == self._tensors.version and bool(pinned or trained_up_to is None)
+        self._tensors.compare(saved, record, is_the_last=is_the_last)
         self._write(record)
         return checkpoint_digest(files)
 

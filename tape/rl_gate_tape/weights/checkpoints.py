@@ -7,7 +7,7 @@ than a list could name, so a file of an unknown kind is a part of the model.
 import hashlib
 import posixpath
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -132,8 +132,13 @@ def is_weight_file(name: str) -> bool:
 def loaded_first(names: Collection[str]) -> dict[str, bool]:
     """The weight files, with whether a loader takes each first. Beside an adapter, a whole model is only its base."""
     found = {name: _LOADED_FIRST.fullmatch(name) for name in names}
-    has_an_adapter = any(each and each[1] for each in found.values())
+    has_an_adapter = is_an_adapter(names)
     return {name: bool(each) for name, each in found.items() if not (has_an_adapter and each and not each[1])}
+
+
+def is_an_adapter(names: Iterable[str]) -> bool:
+    """Whether these are the files of a peft adapter, which a loader puts on top of a base model."""
+    return any(each and each[1] for each in map(_LOADED_FIRST.fullmatch, names))
 
 
 def is_left_out(name: str) -> bool:

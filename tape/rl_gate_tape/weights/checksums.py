@@ -6,12 +6,11 @@ Read the values' bytes as little-endian signed 32-bit words. The checksum is the
 
 import math
 import sys
-from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from rl_gate_tape.weights.stored_tensors import CHUNK_BYTES, StoredTensor
-from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, round_to
+from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, as_real, round_to
 
 BASE, MODULUS = 0x9E3779B97F4A7C15, 1 << 64
 _ROW_WORDS = 1024
@@ -51,20 +50,17 @@ def of_stored(tensor: StoredTensor, kind: str, start: int = 0) -> int:
         if tensor.dtype == kind and not (len(chunk) % (4 * _ROW_WORDS) or start % _per_word(kind)):
             total += _of_rows(np.frombuffer(chunk, "<i4").reshape(-1, _ROW_WORDS)) * _power(start // _per_word(kind))
         else:
-            total += of_values(tensor.decode(chunk), kind, start)
+            total += of_values(as_real(tensor.decode(chunk)), kind, start)
         start += len(chunk) // tensor.width
     return total % MODULUS
 
 
 def of_transposed(tensor: StoredTensor, kind: str) -> int:
     """With its last two axes swapped. This holds one matrix in memory."""
-    return sum(of_values(each.T.reshape(-1), kind, start) for start, each in _matrices(tensor)) % MODULUS
-
-
-def _matrices(tensor: StoredTensor) -> Iterator[tuple[int, Any]]:
     shape = (1, 1, *tensor.shape)[-2:]
-    for start in range(0, tensor.size, math.prod(shape)):
-        yield start, tensor.values(start, math.prod(shape)).reshape(shape)
+    size = math.prod(shape)
+    matrices = ((at, as_real(tensor.values(at, size)).reshape(shape)) for at in range(0, tensor.size, size))
+    return sum(of_values(each.T.reshape(-1), kind, at) for at, each in matrices) % MODULUS
 
 
 def _as_rows(values: Any, kind: str, lead: int) -> Any:

@@ -10,15 +10,17 @@ import re
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from rl_gate_tape.weights import checksums, state_dicts
-from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, Sampled, TensorHash, sampled, stretches, to_hash
+from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, Sampled, TensorHash, as_real, sampled, stretches, to_hash
 
 _WRAPPERS = re.compile(r"(_fsdp_wrapped_module|_checkpoint_wrapped_module|_orig_mod)\.")
 _SLAB_VALUES = 1 << 24
+_HAS_GRAD = attrgetter("requires_grad")
 
 
 class Fingerprint(NamedTuple):
@@ -30,17 +32,27 @@ class Fingerprint(NamedTuple):
     frozen: Mapping[str, Sampled] = {}  # the tensors that are not trained, such as the base model under a LoRA
 
 
-def sample_state(state: Mapping[str, Any]) -> dict[str, Sampled]:
-    """By name, of the tensors that the policy may act with."""
-    named = [(name, each) for name, each in state_dicts.named_tensors(state) if hasattr(each, "shape")]
-    wanted = to_hash([(name, str(each.dtype), tuple(each.shape)) for name, each in named])
-    return {named[at][0]: _sample_whole(*named[at])._replace(is_learned=is_learned) for at, is_learned in wanted}
+def sample_state(state: Mapping[str, Any], buffers: Collection[str] = ()) -> dict[str, Sampled]:
+    """By name, of the tensors that the policy may act with. A change in one of the `buffers` is no training."""
+    named = {name: each for name, each in state_dicts.named_tensors(state) if hasattr(each, "shape")}
+    wanted = to_hash({name: (name, str(each.dtype), tuple(each.shape)) for name, each in named.items()}, buffers)
+    return {name: _sample_whole(name, named[name])._replace(is_learned=learned) for name, learned in wanted.items()}
+
+
+def saved_buffers(model: Any) -> dict[str, Any]:
+    """Those that are in a torch module's state dict. Asking a sharded one for that would gather its parameters."""
+    return {
+        _WRAPPERS.sub("", f"{prefix}.{name}".lstrip(".")): buffer
+        for prefix, module in model.named_modules()
+        for name, buffer in module._buffers.items()
+        if buffer is not None and name not in module._non_persistent_buffers_set
+    }
 
 
 def _sample_whole(name: str, tensor: Any) -> Sampled:
     import numpy as np
 
-    flat = state_dicts.flatten(tensor)
+    flat = as_real(state_dicts.flatten(tensor))
     sample = flat[np.concatenate([np.arange(start, start + count) for start, count in stretches(len(flat))])]
     values = sample.cpu().double().numpy() if hasattr(sample, "detach") else sample
     return sampled(len(flat), values, name).summed(_sums(flat.dtype, [(0, flat)]))
@@ -101,13 +113,10 @@ class Shards(NamedTuple):
     trained: dict[str, _Share]
     frozen: dict[str, _Share]
     finite: bool
+    buffers: Mapping[str, _Share] = {}
 
 
-def requires_grad(parameter: Any) -> bool:
-    return bool(parameter.requires_grad)
-
-
-def read_shards(model: Any, *, with_frozen: bool = False, is_trained: Callable[[Any], bool] = requires_grad) -> Shards:
+def read_shards(model: Any, *, with_frozen: bool = False, is_trained: Callable[[Any], bool] = _HAS_GRAD) -> Shards:
     """Of a torch module under FSDP 1 or 2, tensor parallelism or DeepSpeed, or under none of them."""
     held = {each.name: each for each in _held_by(model)}.values()
     trained = [each for each in held if is_trained(each.parameter)]
@@ -117,12 +126,15 @@ def read_shards(model: Any, *, with_frozen: bool = False, is_trained: Callable[[
         {each.name: _share(each) for each in trained},
         {each.name: _share(each) for each in frozen if with_frozen},
         all(state_dicts.is_finite(each.local) for each in trained),
+        {name: _share(_Held(name, each, *_shard_of(each))) for name, each in saved_buffers(model).items()},
     )
 
 
 def join_shards(ranks: Sequence[Shards]) -> Fingerprint:
-    every, hashed = _joined([rank.trained for rank in ranks])
-    whole = hashlib.sha256(repr([(name, sorted(every[name].sums.items())) for name in sorted(every)]).encode())
+    buffers = {name for rank in ranks for name in rank.buffers}
+    every, hashed = _joined([{**rank.trained, **rank.buffers} for rank in ranks], buffers)
+    trained = [(name, sorted(every[name].sums.items())) for name in sorted(every.keys() - buffers)]
+    whole = hashlib.sha256(repr(trained).encode())
     frozen = _joined([rank.frozen for rank in ranks])[1]
     return Fingerprint(f"checksums:{whole.hexdigest()}", all(rank.finite for rank in ranks), hashed, frozen)
 
@@ -189,20 +201,22 @@ def _share(held: _Held) -> _Share:
                 sample.append((number * count + first - begins, values.tobytes()))
         return start, flat
 
-    sums = _sums(held.local.dtype, (sampling(*run) for run in held.runs()))
+    sums = _sums(held.local.dtype, (sampling(start, as_real(flat)) for start, flat in held.runs()))
     place = [held.place] if isinstance(held.place, int) else [int(each[:1].sum()) for each in held.place]
     return _Share(str(held.local.dtype), held.shape, tuple(place), held.local.numel(), sample, sums)
 
 
-def _joined(ranks: Sequence[Mapping[str, _Share]]) -> tuple[dict[str, Sampled], dict[str, Sampled]]:
+def _joined(
+    ranks: Sequence[Mapping[str, _Share]], buffers: Collection[str] = ()
+) -> tuple[dict[str, Sampled], dict[str, Sampled]]:
     """All tensors, and those that the policy may act with."""
     shares: dict[str, list[_Share]] = defaultdict(list)
     for rank in ranks:
         for name, share in rank.items():
             shares[name].append(share)
     every = {name: _whole(name, own) for name, own in shares.items()}
-    names, wanted = list(every), to_hash([(name, own[0].dtype, own[0].shape) for name, own in shares.items()])
-    return every, {names[at]: every[names[at]]._replace(is_learned=is_learned) for at, is_learned in wanted}
+    wanted = to_hash({name: (name, own[0].dtype, own[0].shape) for name, own in shares.items()}, buffers)
+    return every, {name: every[name]._replace(is_learned=is_learned) for name, is_learned in wanted.items()}
 
 
 def _whole(name: str, shares: Sequence[_Share]) -> Sampled:

@@ -6,7 +6,7 @@ cannot say which of `w1` and `w3` comes first. But numbered tensors keep their o
 
 import re
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from itertools import accumulate, permutations, product
@@ -15,9 +15,10 @@ from typing import NamedTuple, TypeVar
 from rl_gate_tape.weights import checksums
 from rl_gate_tape.weights.saved import SavedTensor
 from rl_gate_tape.weights.stored_tensors import StoredTensor
-from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, Sampled
+from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, Fate, Sampled, TensorHash, fates
 
 _NUMBER = re.compile(r"(?<![^.])[0-9]+(?![^.])")
+_WORD_BREAK = re.compile(r"[./]")
 _MOST_PARTS = 4  # as in a fused query, key, value and gate
 # A stale save leaves everything to be searched for, so the search gives up within seconds.
 _TRIES_EACH, _MOST_TRIES = 20_000, 5_000_000
@@ -32,20 +33,56 @@ class _Part(NamedTuple):
     checksum: Callable[[str, bool], int | None]  # takes a type, and whether the save is transposed
 
 
+_Hashes = Sequence[tuple[str, TensorHash]]
 _Named = TypeVar("_Named", _Part, StoredTensor)
 
 
-def rearranged(
+def find(published: Mapping[str, Sampled], saved: Sequence[SavedTensor]) -> tuple[set[str], set[str], bool]:
+    """Names the tensors that are saved wrongly, and those that are not found. And says if the save has others."""
+    named = [(name, each.hash) for name, each in published.items()], [(each.name, each.hash) for each in saved]
+    wanted, held = _in_shared_words(*named), _in_shared_words(*reversed(named))
+    ours = list(zip(published, wanted, fates(wanted, held), strict=True))
+    theirs = list(zip(saved, held, fates(held, wanted), strict=True))
+    namesakes, known = {it[:2]: tensor for tensor, it, _ in theirs}, {it[:2] for it in wanted}
+    for name, it, fate in ours:
+        if fate is Fate.REPLACED and not _holds_transposed(published[name], namesakes[it[:2]]):
+            return {name}, set(), False
+    lacking = {name: published[name] for name, _, fate in ours if fate in (Fate.DIFFERENT, Fate.ABSENT)}
+    unknown = [tensor for tensor, it, fate in theirs if fate is not Fate.SAME and it[:2] not in known]
+    lost, others, routes = _rearranged(lacking, unknown)
+    return _mixed_up([*_renamed(*named), *routes]), lost, any(each.is_learned for each in others)
+
+
+def _in_shared_words(tensors: _Hashes, others: _Hashes) -> list[TensorHash]:
+    """Saving drops words from names, such as `module` or peft's `default`. Those that both sides use tell a tensor."""
+    shared = {word for name, _ in others for word in _WORD_BREAK.split(name)}
+    return [each.named(".".join(word for word in _WORD_BREAK.split(name) if word in shared)) for name, each in tensors]
+
+
+def _renamed(published: _Hashes, stored: _Hashes) -> set[Route]:
+    """Where the files hold each tensor that no other one equals."""
+    sides: dict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, tensors in enumerate((published, stored)):
+        for name, each in tensors:
+            for kind, checksum in enumerate(each[5:]):
+                if checksum:
+                    sides[each.size, f"{kind}:{each[2 + kind]}:{checksum}"][side].append(name)
+    return {(ours[0], (theirs[0],)) for ours, theirs in sides.values() if len(ours) == len(theirs) == 1}
+
+
+def _rearranged(
     lacking: Mapping[str, Sampled], unknown: Sequence[SavedTensor]
-) -> tuple[dict[str, Sampled], list[SavedTensor], list[Route]]:
+) -> tuple[set[str], list[SavedTensor], list[Route]]:
     """What is left over on each side, and how the unknown tensors hold the others."""
     ours = {name: _Part(name, int(it.hash.size), partial(_in_memory, it)) for name, it in lacking.items()}
     theirs = {it.name: _Part(it.name, it.stored.size, cache(partial(_in_its_file, it))) for it in unknown}
-    ways = list(product(_kinds(lacking.values(), unknown), (False, True)))
+    ways = list(product(_kinds(lacking.values(), unknown), (False, True)))  # a type, and whether it is transposed
     routes: list[Route] = []
     tries = iter(range(_MOST_TRIES))
     # The simplest layouts come first, and what they explain is out of the search.
     for count, grouping, way in product(range(1, _MOST_PARTS + 1), (_stacks, _singles), ways):
+        if not (ours and theirs):
+            break
         for wholes, parts in ((ours, theirs), (theirs, ours)):
             near = _by_layer(grouping(parts.values()))
             for whole in list(wholes.values()):
@@ -55,25 +92,13 @@ def rearranged(
                     del wholes[whole.name]
                     for name in names:
                         parts.pop(name, None)
-        if not (ours and theirs):
-            break
-    return {name: lacking[name] for name in ours}, [each for each in unknown if each.name in theirs], routes
+    return set(ours), [each for each in unknown if each.name in theirs], routes
 
 
-def holds_transposed(tensor: Sampled, saved: SavedTensor) -> bool:
+def _holds_transposed(tensor: Sampled, saved: SavedTensor) -> bool:
     """Under its own name. A square matrix would be loaded as it lies, so it does not count."""
     kinds = _kinds([tensor], [saved]) if len(set(saved.stored.shape[-2:])) == 2 else []
     return any(kind in tensor.sums and tensor.sums[kind] == _in_its_file(saved, kind, True) for kind in kinds)
-
-
-def with_stand_ins(lost: Mapping[str, Sampled], unexplained: Sequence[SavedTensor]) -> list[str]:
-    """The lost tensors that the files have other values for: as many in one tensor, or in all of a layer's."""
-    sizes, surplus = {each.hash.size for each in unexplained}, Counter[int | None]()
-    for each in unexplained:
-        surplus[_layer_of(each.name)] += each.stored.size
-    for name, tensor in lost.items():
-        surplus[_layer_of(name)] -= int(tensor.hash.size)
-    return [name for name, tensor in lost.items() if tensor.hash.size in sizes or not surplus[_layer_of(name)]]
 
 
 def as_fused(tensors: Iterable[StoredTensor]) -> Iterator[StoredTensor]:
@@ -100,7 +125,7 @@ def _end_to_end(parts: Sequence[StoredTensor]) -> StoredTensor:
     return StoredTensor(parts[0].name, parts[0].dtype, (sum(each.size for each in parts),), parts[0].file, read)
 
 
-def mixed_up(routes: Iterable[Route]) -> list[str]:
+def _mixed_up(routes: Iterable[Route]) -> set[str]:
     """The names of tensors that are out of their order, or that one layer saved otherwise than the others."""
     alike = defaultdict(list)
     layers: dict[int | None, dict[str, tuple[str, int]]] = defaultdict(dict)
@@ -118,7 +143,7 @@ def mixed_up(routes: Iterable[Route]) -> list[str]:
     for layer, own in layers.items():
         usual = first.setdefault((frozenset(own), frozenset(own.values())), own)
         wrong += [names[layer, place[0]] for part, place in own.items() if usual[part] != place]
-    return wrong
+    return set(wrong)
 
 
 def _layer_of(name: str) -> int | None:

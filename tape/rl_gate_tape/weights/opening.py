@@ -48,15 +48,6 @@ class Opened:
     unfamiliar: list[str] = field(default_factory=list)  # weight files only
 
 
-def open_weights(path: Path) -> Opened:
-    """Only a checkpoint's weight files."""
-    files = checkpoints.model_files(path)
-    for file in files.values():
-        checkpoints.require_regular(file)
-    spans = {name: Span.of_file(file) for name, file in files.items()}
-    return open_files(spans, checkpoints.weights_among(path, files), only_weights=True)
-
-
 def open_files(spans: Mapping[str, Span], weights: Collection[str], *, only_weights: bool = False) -> Opened:
     """`weights` are the names of the weight files among them."""
     opened, ranks = Opened(), defaultdict(list)
@@ -91,8 +82,12 @@ def open_files(spans: Mapping[str, Span], weights: Collection[str], *, only_weig
 
 def model_tensors(path: Path) -> dict[str, StoredTensor]:
     """By name, over all shards. A name that an earlier file has taken comes as `FILE:NAME`."""
-    opened, files = open_weights(path), checkpoints.model_files(path)
-    for file in checkpoints.weights_among(path, files).values():
+    files = checkpoints.model_files(path)
+    for file in files.values():
+        checkpoints.require_regular(file)
+    weights = checkpoints.weights_among(path, files)
+    opened = open_files({name: Span.of_file(file) for name, file in files.items()}, weights, only_weights=True)
+    for file in weights.values():
         if file.suffix.lower() in _CONVERTED or checkpoints.small_file(file, 4) == b"GGUF":
             raise NotComparable(f"{file}: a converter has rewritten its tensors")
     if unread := opened.damaged | dict.fromkeys(opened.unfamiliar, "this kind of file cannot be opened"):

@@ -8,10 +8,10 @@ The checksums show a change anywhere, but a file has one only for its own type. 
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from rl_gate_tape.weights.tensor_roles import Role, may_shape_answers, roles_of
 
@@ -22,7 +22,8 @@ HALF_TYPES = ("bfloat16", "float16")
 _TYPES = (*HALF_TYPES, "float32")
 _STRETCHES, _STRETCH_VALUES = 8, 256
 # 4-bit floats are packed in pairs, and no library gives their values.
-_READABLE = re.compile(r"float(?!4)|\b(u?int8|int(16|32|64)|bool)$")
+_READABLE = re.compile(r"float(?!4)|\b(u?int(8|16|32|64)|complex(64|128)|bool)$")
+_Key = TypeVar("_Key")
 
 
 class TensorHash(NamedTuple):
@@ -119,6 +120,10 @@ def look_for(wanted: Iterable[str], held: Iterable[str]) -> Found:
     return Found(count(Fate.SAME), count(Fate.DIFFERENT) + replaced, count(Fate.ABSENT), replaced)
 
 
+def has_all(wanted: Sequence[str], held: Iterable[str]) -> bool:
+    return look_for(wanted, held).same == len(wanted)
+
+
 def narrowed_to(wide: Iterable[str], held: Iterable[str]) -> set[str]:
     """The 16-bit types in which `held` has tensors that those types do not hold exactly."""
     ours, theirs = list(map(TensorHash.parse, wide)), _parsed(tuple(held))
@@ -160,22 +165,26 @@ class Sampled(NamedTuple):
 
 
 def hashes_by_size(in_name_order: Iterable[TensorHash]) -> list[TensorHash]:
-    """One hash for all tensors of each size. Equal ones count once, as tied weights are saved once."""
+    """One nameless hash for all tensors of each size. Equal ones count once, as tied weights are saved once.
+
+    A hash that has no name already stays as it is.
+    """
     groups: dict[str, list[TensorHash]] = defaultdict(list)
     for each in in_name_order:
-        groups[each.size].append(each)
+        groups[each.size if each.name else ""].append(each)
+    nameless = groups.pop("", [])
 
-    def joined(own: Sequence[TensorHash], part: str) -> str:
-        hashes = dict.fromkeys(getattr(each, part) for each in own)
-        return "" if "" in hashes or part == "float32" else _short_hash("".join(hashes).encode())
+    def joined(parts: Sequence[str]) -> str:
+        return "" if "" in parts else _short_hash("".join(dict.fromkeys(parts)).encode())
 
-    return [TensorHash(size, "", *(joined(own, it) for it in TensorHash._fields[2:])) for size, own in groups.items()]
+    columns = {size: list(zip(*own, strict=True))[2:] for size, own in groups.items()}
+    return [*(TensorHash(size, "", *map(joined, own)) for size, own in columns.items()), *nameless]
 
 
 def sample_stored(tensor: "StoredTensor", name: str = "") -> Sampled:
     import numpy as np
 
-    return sampled(tensor.size, np.concatenate([tensor.values(*each) for each in stretches(tensor.size)]), name)
+    return sampled(tensor.size, as_real(np.concatenate([tensor.values(*it) for it in stretches(tensor.size)])), name)
 
 
 def kept_in_16_bits(pairs: Iterable[tuple[Sampled, Sampled]]) -> dict[str, float] | None:
@@ -219,21 +228,20 @@ def round_to(kind: str, values: Any) -> Any:
     return (values + shift - shift) * 2.0**112 * 2.0**-112  # What float16 cannot hold overflows here too.
 
 
-def to_hash(described: Sequence[tuple[str, str, tuple[int, ...]]]) -> list[tuple[int, bool]]:
-    """Takes the name, type and shape of each of a model's tensors.
-
-    Gives the places of those that the policy may act with, and whether each is a learned float.
-    """
-    return [
-        (at, role is Role.LEARNED and "float" in dtype)
-        for at, ((name, dtype, shape), role) in enumerate(zip(described, roles_of(described), strict=True))
+def to_hash(
+    described: Mapping[_Key, tuple[str, str, tuple[int, ...]]], buffers: Container[str] = ()
+) -> dict[_Key, bool]:
+    """Of a model's tensors by name, type and shape: those that the policy may act with, and whether each is learned."""
+    return {
+        key: role is Role.LEARNED and "float" in dtype and name not in buffers
+        for (key, (name, dtype, shape)), role in zip(described.items(), roles_of([*described.values()]), strict=True)
         if (role is Role.LEARNED or may_shape_answers(name, dtype, shape)) and _READABLE.search(dtype) and all(shape)
-    ]
+    }
 
 
-def spread(items: Sequence[Any], most: int) -> list[Any]:
-    count = min(most, len(items))
-    return [items[number * len(items) // count] for number in range(count)]
+def as_real(values: Any) -> Any:
+    """A complex number is hashed as a mix of its two parts."""
+    return values.real + values.imag * 0.75 if "complex" in str(values.dtype) else values
 
 
 def stretches(size: int) -> list[tuple[int, int]]:

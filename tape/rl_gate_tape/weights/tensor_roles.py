@@ -46,7 +46,7 @@ _COUNTER = re.compile(
 _FOR_TRAINING = re.compile(
     r"(?<![a-z])(ret|returns?|rew|rewards?|values?|adv|advantages?|rnd|pop_?art|scaler|amax)(?![a-z])|tokens_per_expert"
 )
-_TARGET = re.compile(r"(?<![a-z])(targets?|targ|tgt|ema|old|lagged)(?![a-z])")
+_TARGET = re.compile(r"(?<![a-z])(targets?|targ|tgt|ema|old|lagged)(?![a-z])|^ref(erence)?(_model|_policy|_net)?\.")
 # The actor and the shared layers of a module named `actor_critic` are no critic.
 _CRITIC = re.compile(
     r"(?<!actor_)(?<![a-z])(critics?|[qv]f|v_head|value_(net|network|head|model|fn|function|branch))(?![a-z])"

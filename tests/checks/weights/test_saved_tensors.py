@@ -133,8 +133,8 @@ def test_no_trained_module_but_a_critic_may_be_left_out(other, status, beside):
     assert saving({MODEL: model(4) | beside}, lambda version: model(version, [*NAMES, other])).status == status
 
 
-def test_a_module_that_training_never_moved_may_be_left_out():
-    assert saving({MODEL: model(4)}, lambda version: model(version) | FROZEN).status == "pass"
+def test_a_module_that_training_never_moved_must_be_saved_too():
+    assert saving({MODEL: model(4)}, lambda version: model(version) | FROZEN).status == "fail"
 
 
 @pytest.mark.parametrize(("experts", "status"), [(2, "pass"), (1, "fail")])
@@ -376,18 +376,15 @@ def test_a_save_holds_every_buffer_that_the_policy_acts_with(name, fault):
     if "late" in fault:
         with Recorder("run.jsonl", resumed_from=4) as tape:
             tape.checkpoint(write({MODEL: saved}))
-    is_needed = name in ("bn.running_mean", "obs_rms.var", "codes", "mask") or (
-        name == "temperature" and "late" not in fault
-    )
-    assert matches().blocks == is_needed
+    assert matches().blocks == (name in ("bn.running_mean", "obs_rms.var", "codes", "mask", "temperature"))
 
 
 @pytest.mark.parametrize(
     ("positions", "status"),
-    [({}, "pass"), ({"positions": np.arange(9, dtype="i4")}, "pass"), ({"positions": np.zeros(9, int)}, "fail")],
+    [({}, "fail"), ({"positions": np.arange(9, dtype="i4")}, "pass"), ({"positions": np.zeros(9, int)}, "fail")],
     ids=["left out", "cast", "changed"],
 )
-def test_integers_that_never_moved_may_be_left_out_but_not_changed(positions, status):
+def test_integers_that_never_moved_are_compared_too(positions, status):
     others = {name: each for name, each in with_buffers(4).items() if name != "positions"}
     assert saving({MODEL: others | positions}, with_buffers).status == status
 
@@ -424,6 +421,129 @@ def test_a_save_that_is_recorded_late_is_held_to_every_tensor(when, saved, statu
         with Recorder("run.jsonl", resumed_from=4) as tape:
             tape.checkpoint(write({MODEL: saved}))
     assert matches().status == status
+
+
+def recording(files, weights, when, frozen=None):
+    """`frozen` is given once, with the first version."""
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, weights=weights(each), frozen=None if each else frozen))
+        if when == "at once":
+            tape.checkpoint(write(files))
+    if when != "at once":
+        with Recorder("run.jsonl", resumed_from=4) as tape:
+            if when != "late":
+                tape.publish(4, weights=weights(4), frozen=frozen if when == "after publishing all again" else None)
+            tape.checkpoint(write(files))
+    return matches()
+
+
+WHEN = ["at once", "late", "after a resume", "after publishing all again"]
+BASE = {f"layers.{at}.mlp.weight": np.arange(20, dtype="f4") / 7 + at for at in range(3)} | FROZEN
+EMBEDDING = only(BASE, "embed")
+
+
+def adapter(version):
+    return model(version, ["q.lora_A.weight", "q.lora_B.weight", "head.weight"])
+
+
+OF_A_LORA = {
+    "the adapter": ({"mine.safetensors": adapter(4)}, False),
+    "all": ({MODEL: adapter(4) | BASE}, False),
+    "all, cast and renamed": ({MODEL: cast(renamed(adapter(4) | BASE, "weight", "kernel"))}, False),
+    "peft's, with the embedding": ({ADAPTER: adapter(4) | EMBEDDING}, False),
+    "peft's, with another embedding": ({ADAPTER: adapter(4) | {"embed.weight": BASE["embed.weight"] + 1}}, True),
+    "no head": ({ADAPTER: only(adapter(4), "lora")}, True),
+    "a changed layer": ({MODEL: adapter(4) | BASE | {"layers.1.mlp.weight": np.ones(20, "f4")}}, True),
+    "a lost layer": ({MODEL: adapter(4) | only(BASE, "layers")}, True),
+    "another base, renamed": ({MODEL: adapter(4) | {f"{name}2": each + 1 for name, each in BASE.items()}}, True),
+}
+
+
+@pytest.mark.parametrize(("files", "blocks"), OF_A_LORA.values(), ids=OF_A_LORA)
+@pytest.mark.parametrize("when", WHEN)
+@pytest.mark.parametrize("is_apart", [False, True], ids=["in weights=", "in frozen="])
+def test_a_save_has_all_of_the_base_model_or_is_an_adapter(files, blocks, when, is_apart):
+    weights = adapter if is_apart else lambda version: adapter(version) | BASE
+    assert recording(files, weights, when, BASE if is_apart else None).blocks == blocks
+
+
+@pytest.mark.parametrize("when", WHEN[:3])
+@pytest.mark.parametrize("name", [None, "embed.weight", "temperature"])
+def test_a_save_is_held_to_scalars_and_to_tensors_that_never_moved(when, name):
+    def weights(version):
+        return model(version) | FROZEN | {"temperature": np.array(version + 0.5, "f4")}
+
+    saved = {each: np.array(it + (each == name)) for each, it in weights(4).items()} | {"best_score": np.array(0.9)}
+    assert recording({MODEL: saved}, weights, when).blocks == bool(name)
+
+
+def test_a_late_save_shows_a_stale_layer_that_16_bits_do_not():
+    def weights(version):
+        return model(version) | {NAMES[13]: model(version, step=1e-7)[NAMES[13]]}
+
+    assert recording({MODEL: weights(4) | only(weights(3), ".13.")}, weights, "late").blocks
+
+
+@pytest.mark.parametrize("change", ["nothing", "one value"])
+@pytest.mark.parametrize("beside", ["an unpublished tensor", "a lost tensor"])
+def test_a_frozen_tensor_that_is_split_is_compared_whatever_else_its_layer_has(change, beside):
+    frozen, norm = only(with_many_experts(4), "experts"), only(FROZEN, "norm")
+    saved = by_expert(in_place(UNSAMPLED[change])(with_many_experts(4)))
+    saved, frozen = (saved, frozen | norm) if "lost" in beside else (saved | norm, frozen)
+    assert recording({MODEL: saved}, model, "at once", frozen).blocks == (change != "nothing" or "lost" in beside)
+
+
+@pytest.mark.parametrize("stale", [None, *NAMES[12:15]])
+@pytest.mark.parametrize("has_a_first", [False, True])
+def test_a_late_save_with_more_tensors_than_a_record_holds(monkeypatch, stale, has_a_first):
+    monkeypatch.setattr("rl_gate_tape.weights.published._MOST_SAVED", 2)
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, weights=model(each)))
+        if has_a_first:
+            tape.checkpoint(write({MODEL: model(4)}, "first"))
+    with Recorder("run.jsonl", resumed_from=4) as tape:
+        tape.checkpoint(write({MODEL: cast(model(4) | only(model(3), stale or "none"))}))
+    assert matches().blocks == bool(stale)
+
+
+def test_a_part_of_the_first_save_that_is_recorded_late_does_not_stand_on_it():
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, weights=model(each)))
+        tape.checkpoint(write({"ranks.safetensors": model(4), f"out/{MODEL}": model(4, NAMES[:-1])}, "."))
+    with Recorder("run.jsonl", resumed_from=4) as tape:
+        tape.checkpoint("out")
+    assert matches().status == "inconclusive"
+
+
+@pytest.mark.parametrize("failing", ["checksums.of_stored", "saved.sample_stored", "layouts.find"])
+@pytest.mark.parametrize(("version", "status"), [(0, "fail"), (4, "pass")])
+def test_a_save_that_could_not_be_hashed_passes_only_once_it_is_recorded_again(monkeypatch, failing, version, status):
+    def fail(*_):
+        raise OSError("Stale file handle")
+
+    with Recorder("run.jsonl") as tape:
+        tape.checkpoint(write({MODEL: model(0)}, "first"), policy_version=0)
+        is_own = "layouts" not in failing
+        train(tape, lambda each: tape.publish(each, f"h{each}") if is_own else tape.publish(each, weights=model(each)))
+        with monkeypatch.context() as patch:
+            patch.setattr(f"rl_gate_tape.weights.{failing}", fail)
+            tape.checkpoint(write({MODEL: cast(model(version))}))
+    check = matches()
+    assert check.blocks and (version == 0 or "Stale file handle" in check.findings[0].message)
+    with Recorder("run.jsonl", resumed_from=4) as tape:
+        tape.checkpoint("out")
+    assert matches().status == status
+
+
+@pytest.mark.parametrize("dtype", ["u2", "u4", "c8", "c16"])
+@pytest.mark.parametrize("change", [0, 1])
+def test_a_tensor_of_any_type_is_compared(dtype, change):
+    table = np.arange(5000).astype(dtype)
+    saved = table.copy()
+    saved[300] += change * (1j if "c" in dtype else 1)
+    np.savez("out.npz", **model(4), table=saved)
+    files = {"model.npz": Path("out.npz").read_bytes()}
+    assert saving(files, lambda version: model(version) | {"table": table}).blocks == bool(change)
 
 
 @pytest.mark.parametrize(("version", "status"), [(4, "pass"), (3, "inconclusive")])
@@ -471,6 +591,13 @@ def with_lora(version, seed=1):
 )
 def test_a_lora_is_saved_with_its_own_base_or_none(files, status):
     assert saving(files, with_lora).status == status
+
+
+def test_an_adapter_is_saved_without_the_reference_policys():
+    def weights(version):
+        return renamed(with_lora(version), ".weight", ".default.weight") | model(0, ["q.lora_A.ref.weight"], seed=3)
+
+    assert saving({ADAPTER: only(with_lora(4), "lora_") | only(with_lora(4), "head")}, weights).status == "pass"
 
 
 def test_the_whole_state_of_a_lora_gives_its_frozen_weights_once():

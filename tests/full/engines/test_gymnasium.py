@@ -1,4 +1,5 @@
 import math
+import pickle
 import signal
 import subprocess
 import sys
@@ -125,6 +126,29 @@ def test_a_loop_that_updates_its_policy_passes_across_a_restart(tape, tmp_path):
     env.checkpoint(tmp_path / "final.npz")
     assert len(events(tape, "round_end")) > 3
     assert blockers(tape, checkpoint=tmp_path / "final.npz") == {}
+
+
+@pytest.mark.parametrize("where", ["single", "vector", "each of a vector"])
+def test_a_policy_passes_only_with_the_statistics_that_scale_its_observations(tape, tmp_path, where):
+    if where == "vector":
+        scaled = inner = gymnasium.wrappers.vector.NormalizeObservation(gymnasium.make_vec("CartPole-v1"))
+    else:
+        scaled = gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1"))
+        inner = scaled if where == "single" else SyncVectorEnv([lambda: scaled])
+    weights, out = {"w": np.zeros(1)}, tmp_path / "out"
+    with record(inner, tape, policy=weights.copy, round_steps=20) as env:
+        for seed in range(4):
+            env.reset(seed=seed)
+            while not any(env.step(0 if where == "single" else np.zeros(1, int))[2:4]):
+                pass
+            weights["w"] += 1
+    out.mkdir()
+    np.savez(out / "policy.npz", **weights)
+    env.checkpoint(out)
+    assert blockers(tape, checkpoint=out) == {"checkpoint-matches": "inconclusive"}
+    (out / "statistics.pkl").write_bytes(pickle.dumps(scaled.obs_rms))
+    env.checkpoint(out)
+    assert blockers(tape, checkpoint=out) == {}
 
 
 def test_a_policy_that_never_changes_fails(tape):

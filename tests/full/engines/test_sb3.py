@@ -1,6 +1,7 @@
 import copy
 import math
 import pickle
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -19,6 +20,7 @@ from stable_baselines3.common.callbacks import (
 )
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 import rl_gate
@@ -116,6 +118,44 @@ def test_a_folder_with_the_model_and_its_normalizer_is_a_checkpoint(tape, tmp_pa
     assert blockers(tape, checkpoint=out) == ({"checkpoint-matches": "fail"} if order == "stale statistics" else {})
     assert "save" not in vars(VecNormalize.load(out / "vecnormalize.pkl", cartpoles()))
     assert b"rl_gate" not in pickle.dumps(env) and copy.deepcopy(env).obs_rms.count == env.obs_rms.count
+
+
+@pytest.mark.parametrize("norm_obs", [False, True])
+def test_a_model_passes_only_with_the_statistics_that_scale_its_observations(tape, tmp_path, norm_obs):
+    saves = CheckpointCallback(64, str(tmp_path / "saves"), save_vecnormalize=True)
+    ppo(VecNormalize(cartpoles(), norm_obs=norm_obs)).learn(384, callback=[saves, RecordCallback(tape)])
+    model, out = tmp_path / "saves/rl_model_384_steps.zip", tmp_path / "out"
+    assert blockers(tape) == {}
+    assert blockers(tape, checkpoint=model) == ({"checkpoint-matches": "inconclusive"} if norm_obs else {})
+
+    out.mkdir()
+    shutil.copy(model, out)
+    for steps, expected in ((256, {"checkpoint-matches": "fail"}), (384, {})):
+        shutil.copy(
+            model.with_name(f"rl_model_vecnormalize_{steps}_steps.pkl"), out / "rl_model_vecnormalize_384_steps.pkl"
+        )
+        assert blockers(tape, checkpoint=out) == expected
+
+
+class Normed(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, space.shape[0])
+        self.bn = torch.nn.BatchNorm1d(space.shape[0])
+
+    def forward(self, observations):
+        return self.bn(observations)
+
+
+@pytest.mark.parametrize("make", [ppo, sac])
+def test_a_save_must_hold_the_policys_buffers(tape, tmp_path, make):
+    model = make(policy_kwargs={"net_arch": [16], "features_extractor_class": Normed})
+    model.learn(256, callback=RecordCallback(tape)).save(tmp_path / "final")
+    for module in model.policy.modules():
+        if isinstance(module, Normed):
+            module.bn.reset_running_stats()
+    model.save(tmp_path / "reset")
+    assert blockers(tape, checkpoint=tmp_path / "final.zip") == {}
+    assert blockers(tape, checkpoint=tmp_path / "reset.zip") == {"checkpoint-matches": "fail"}
 
 
 @pytest.mark.parametrize("make", [ppo, sac])

@@ -1,3 +1,4 @@
+import functools
 import json
 import math
 from collections import Counter
@@ -169,6 +170,23 @@ def test_a_lora_checkpoint_matches(tape, tmp_path):
     trainer.save_model()
     assert "adapter_model.safetensors" in events(tape, "checkpoint")[-1]["files"]
     assert blockers(tape, checkpoint=tmp_path) == {}
+
+
+@pytest.mark.parametrize("name", ["model.routing_bias", "model.norm.weight"], ids=["a buffer", "a frozen tensor"])
+def test_a_save_must_hold_what_is_not_trained(tape, tmp_path, name):
+    trainer = make_trainer(tmp_path, max_steps=2)
+    trainer.model.model.register_buffer("routing_bias", torch.arange(5.0))
+    trainer.model.model.norm.requires_grad_(False)
+    trainer.model.model.embed_tokens.requires_grad_(False)
+    record(trainer, tape)
+    trainer.train()
+    trainer.save_model(tmp_path / "whole")
+    state = trainer.model.state_dict()
+    del state[name]
+    trainer._save = functools.partial(trainer._save, state_dict=state)
+    trainer.save_model(tmp_path / "lacking")
+    assert blockers(tape, checkpoint=tmp_path / "whole") == {}
+    assert blockers(tape, checkpoint=tmp_path / "lacking") == {"checkpoint-matches": "fail"}
 
 
 def test_evals_before_during_and_after_training_are_their_own_split(tape, tmp_path):

@@ -182,6 +182,8 @@ def test_shards_of_an_unknown_layout_are_inconclusive(copy_of, tmp_path):
 def test_every_sharding_in_memory_gives_the_hashes_of_the_whole_model(written):
     whole = gather_shards(wide_model())
     as_arrays = {name: each.numpy() for name, each in wide_model().state_dict().items()}
-    assert whole.tensors == sample_state(wide_model().state_dict()) == sample_state(as_arrays)
+    assert (
+        whole.tensors == sample_state(wide_model().state_dict(), ["1.scales"]) == sample_state(as_arrays, ["1.scales"])
+    )
     hashed = pickle.loads((written / "hashed.pkl").read_bytes())
     assert len(hashed) == 8 and [kind for kind, each in hashed.items() if each != whole] == []

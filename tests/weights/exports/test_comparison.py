@@ -311,6 +311,24 @@ def test_the_experts_of_the_base_are_held_to_the_fused_ones_that_were_in_memory(
     is_so(outcome(save("export", merged(0.05) | experts), "--base", save("moe", BASE | experts)), expected)
 
 
+@pytest.mark.parametrize("changed", [None, "experts.3.w", "experts.4.w"])
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_a_base_with_more_tensors_than_a_record_holds_is_compared_whole(monkeypatch, changed, dtype):
+    monkeypatch.setattr("rl_gate_tape.weights.published._MOST_SAVED", 2)
+    experts = {f"experts.{at}.w": np.arange(7, dtype="f4") / 3 + at for at in range(9)}
+    lora_run(frozen=BASE | cast(experts, dtype))
+    experts = {name: each + (name == changed) for name, each in experts.items()}
+    said = outcome(save("export", merged(0.05) | experts), "--base", save("moe", BASE | experts))
+    assert said.startswith("pass") == (changed is None), said
+
+
+def test_a_base_that_holds_a_frozen_tensor_in_an_unknown_layout_is_not_vouched_for():
+    lora_run(frozen=BASE | {"layers.0.qkv": np.arange(39, dtype="f4")})
+    split = {f"layers.0.{name}": np.ones(13, "f4") for name in "qkv"}
+    said = outcome(save("export", merged(0.05) | split), "--base", save("other", BASE | split))
+    is_so(said, "inconclusive: in a known layout")
+
+
 def test_with_no_hash_of_the_base_the_verdict_says_so_and_the_adapters_own_word_counts():
     flags = lora_run(frozen=None, base_model_name_or_path="base")
     said = outcome(save("export", merged(0.05)), *flags)

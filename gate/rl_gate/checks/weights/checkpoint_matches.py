@@ -14,12 +14,21 @@ from rl_gate.evidence.exports import is_export, lineage, weight_hashes
 from rl_gate.evidence.islands import Island, same_weights
 from rl_gate.evidence.marks import Mark
 from rl_gate.evidence.run import Evidence
-from rl_gate.evidence.weights import MIN_KEPT, Offered, Weights, holds_version, kept_in_16_bits, too_little_left
+from rl_gate.evidence.weights import (
+    MIN_KEPT,
+    Offered,
+    Weights,
+    has_every_tensor,
+    holds_version,
+    kept_in_16_bits,
+    too_little_left,
+    without_scalars,
+)
 from rl_gate_tape.events import Checkpoint
-from rl_gate_tape.text import quote
+from rl_gate_tape.text import quote, shorten
 from rl_gate_tape.weights import tensor_roles
 from rl_gate_tape.weights.checkpoints import checkpoint_digest
-from rl_gate_tape.weights.tensor_hashes import TensorHash, hashes_by_size, look_for, narrowed_to
+from rl_gate_tape.weights.tensor_hashes import has_all, look_for, narrowed_to
 
 _AS_SAVED = (
     "Promote the files as the run saved them. If you merged or converted those, record that with `rl-gate export-of`. "
@@ -32,7 +41,8 @@ _RECORD_LAST = (
 _SAVE_AGAIN = "Save the model that was trained, and then record the checkpoint."
 _SAVE_ALL = (
     "Save all of the model right after publishing it, before an eval can move its running statistics. Use an empty "
-    "folder, and record that. To promote only a part, such as one of several agents, publish only that part."
+    "folder, and record that. To promote only a part, such as one of several agents, publish only that part. "
+    "To save an adapter without its base model, give that as frozen=, and publish all else that you save."
 )
 _AS_AN_EXPORT = "If these files were merged or converted from a checkpoint, record them with `rl-gate export-of`."
 
@@ -60,9 +70,9 @@ def _finds_broken_weights(judged: Candidate) -> bool:
     risk="The files that you promote are stale, untrained, incomplete or from another run.",
     rule="The files of `--checkpoint` must be exactly those of a current checkpoint on the tape, and hold the tensors "
     "that their version was published with. Their learned tensors must differ from `--adapter-before`. It is "
-    "inconclusive if the weights cannot be read, if an older record left out a model file, or if a tensor has become "
-    "all zero and the version was not evaluated. Without `--checkpoint`, it fails if the tape shows that no save of "
-    "the last saved version holds that version.\n"
+    "inconclusive if the weights cannot be read or compared, if they lack the statistics that scale the policy's "
+    "observations, if an older record left out a model file, or if a tensor has become all zero and the version was "
+    "not evaluated. Without `--checkpoint`, it fails if no save of the last saved version holds that version.\n"
     "Broken weights, such as NaN or a missing shard, fail at any level and under any waiver.",
     remedy="Save the trained model again, and record it. Record a merged, converted or quantised model with `rl-gate "
     "export-of`.",
@@ -169,15 +179,18 @@ def _not_compared(judged: Candidate, island: Island, saved: Mark[Checkpoint]) ->
         return  # That finding has the cause, and fails the check.
     version = saved.event.policy_version
     published = island.publications.get(version)
-    if published and published.event.tensor_hashes and _holds(judged, saved.event, version) is None:
+    has_hashes = published and (published.event.tensor_hashes or published.event.hashes_by_size)
+    if saved.event.doubt:
+        message, remedy = (shorten(each, 400) for each in saved.event.doubt)
+    elif has_hashes and not saved.event.tensor_hashes and _holds(judged, saved.event, version) is None:
         message = f"the record has no hashes of its tensors, to compare with those of version {version}"
         remedy = f"Save safetensors or a state dict, and record it with Recorder.checkpoint. {_AS_AN_EXPORT}"
-    # `_second_model` holds a later save to the first, so one of the two will do.
-    elif _may_lack_some(island, saved.event) and _may_lack_some(island, _first_save(judged, island, saved)):
+    elif saved.event.tensor_hashes and not _is_whole(judged, island, saved):
         message = f"it was recorded late, and its tensors as a whole are not those of version {version}"
         remedy = (
             "Look for a stale or lost layer. If the save only added or rearranged tensors, load it, open a Recorder "
-            f"with resumed_from={version}, publish that version just as the run did, and record the checkpoint again."
+            f"with resumed_from={version}, publish that version just as the run did, with any frozen=, and record "
+            "the checkpoint again."
         )
     else:
         return
@@ -185,13 +198,11 @@ def _not_compared(judged: Candidate, island: Island, saved: Mark[Checkpoint]) ->
     yield one(Kind.UNDECIDED, summary, judged.finding(message, remedy, saved.position))
 
 
-def _may_lack_some(island: Island, saved: Checkpoint) -> bool:
-    """Whether neither its tensors, nor those that its Recorder found in it, are all of its version's."""
-    published = island.publications.get(saved.policy_version)
-    if not (published and saved.tensor_hashes and (wanted := published.event.hashes_by_size)):
-        return False
-    own = map(str, hashes_by_size(map(TensorHash.parse, saved.tensor_hashes)))
-    return look_for(wanted, [*own, *(saved.hashes_by_size or ())]).same < len(wanted)
+def _is_whole(judged: Candidate, island: Island, saved: Mark[Checkpoint]) -> bool:
+    """It has every tensor of its version, or of a first save that has."""
+    first = _first_save(judged, island, saved)
+    is_as_the_first = first.tensor_hashes and has_all(first.tensor_hashes, saved.event.tensor_hashes or ())
+    return has_every_tensor(island, first if is_as_the_first else saved.event)
 
 
 def _rounded_away(judged: Candidate, island: Island, saved: Mark[Checkpoint]) -> Outcomes:
@@ -247,8 +258,8 @@ def _not_saved_again(judged: Candidate, island: Island, saved: Mark[Checkpoint])
 
 def _is_a_cast(saved: Checkpoint, untrained: Checkpoint) -> bool:
     """The sample of a single tensor, such as a large table, can miss what moved."""
-    own = saved.tensor_hashes or []
-    return len(own) > 1 and look_for(own, untrained.tensor_hashes or ()).same == len(own)
+    own = without_scalars(saved.tensor_hashes)
+    return len(own) > 1 and has_all(own, untrained.tensor_hashes or ())
 
 
 def _first_save(judged: Candidate, island: Island, saved: Mark[Checkpoint]) -> Checkpoint:
@@ -258,7 +269,8 @@ def _first_save(judged: Candidate, island: Island, saved: Mark[Checkpoint]) -> C
     def is_a_rival(mark: Mark[Checkpoint]) -> bool:
         is_wrong = _holds(judged, mark.event, version) is False or any(_not_saved_again(judged, island, mark))
         is_broken = checkpoint_digest(mark.event.files) in judged.broken_digests
-        return not (is_wrong or is_broken or _may_lack_some(island, mark.event))
+        is_in_doubt = mark.event.doubt or (mark.event.tensor_hashes and not has_every_tensor(island, mark.event))
+        return not (is_wrong or is_broken or is_in_doubt)
 
     saves = judged.run.derived(_saves)[island.id].by_version.get(version, [])
     return next((mark.event for mark in saves if mark.event is own or is_a_rival(mark)), own)
@@ -273,11 +285,11 @@ def _second_model(judged: Candidate, island: Island, saved: Mark[Checkpoint]) ->
     remedy = f"Promote the first. {_AS_AN_EXPORT}"
     # As verl's checkpoint has the whole model in a subfolder, beside the shards of its ranks.
     is_inside = set(weight_hashes(own.files)) <= set(weight_hashes(first.files))
-    if first.tensor_hashes and own.tensor_hashes:
-        kept, added = look_for(first.tensor_hashes, own.tensor_hashes), look_for(own.tensor_hashes, first.tensor_hashes)
-        is_the_first = kept.same == len(first.tensor_hashes) and added.same == len(own.tensor_hashes)
+    if (theirs := without_scalars(first.tensor_hashes)) and (ours := without_scalars(own.tensor_hashes)):
+        kept = look_for(theirs, ours)
+        is_the_first = kept.same == len(theirs) and has_all(ours, theirs)
         # The ranks may hold some tensors fused. A critic or a reference policy in a subfolder has half at most.
-        if not (is_the_first or (is_inside and not kept.replaced and 2 * kept.same > len(first.tensor_hashes))):
+        if not (is_the_first or (is_inside and not kept.replaced and 2 * kept.same > len(theirs))):
             finding = judged.finding(f"{other}, with other tensors", remedy, saved.position)
             yield one(Kind.VIOLATION, "this is a second model for its version", finding)
     elif not (is_inside or _holds(judged, own, version)):

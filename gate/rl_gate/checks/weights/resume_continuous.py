@@ -6,6 +6,7 @@ from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.exports import lineage
 from rl_gate.evidence.islands import Island, Resume, same_weights
+from rl_gate.evidence.weights import base_of
 from rl_gate_tape.text import plural
 from rl_gate_tape.weights.tensor_hashes import look_for
 
@@ -35,7 +36,7 @@ def resume_continuous(judged: Candidate, _: Settings) -> Outcomes:
         yield no_data("no restart repeats a published version", "Publish the loaded weights first, after a resume.")
         return
     broken = [new for new, _, same in compared if not same]
-    bases = {island.id: _base_of(island) for island in judged.run.islands.values()}
+    bases = {island.id: base_of(island) for island in judged.run.islands.values()}
     yield from each(
         Kind.VIOLATION,
         "a restart began from another base model",
@@ -71,7 +72,3 @@ def _bears_on(judged: Candidate, island: Island, resume: Resume) -> bool:
     is_its_own = saved.event.island_id == island.id and resume.version == limit
     saved_by, resumed_by = (island.attempts.index(island.attempt_at(each.position)) for each in (saved, resume))
     return is_its_own and saved_by >= resumed_by
-
-
-def _base_of(island: Island) -> list[str]:
-    return next(filter(None, (mark.event.frozen_hashes for mark in island.publications.values())), [])

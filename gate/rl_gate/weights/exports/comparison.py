@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import compress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,7 +50,15 @@ from rl_gate_tape.weights.layouts import as_fused
 from rl_gate_tape.weights.opening import NotComparable, model_tensors
 from rl_gate_tape.weights.ranks import DISTRIBUTED_METADATA
 from rl_gate_tape.weights.stored_tensors import StoredTensor
-from rl_gate_tape.weights.tensor_hashes import HALF_TYPES, Found, TensorHash, kept_in_16_bits, look_for, sample_stored
+from rl_gate_tape.weights.tensor_hashes import (
+    HALF_TYPES,
+    Found,
+    TensorHash,
+    hashes_by_size,
+    kept_in_16_bits,
+    look_for,
+    sample_stored,
+)
 
 # Where trainers put a reference policy, a critic, or the same model once more. verl's tokenizer is in the last.
 _ASIDE = ("ref", "critic", "lora_adapter", "huggingface")
@@ -208,18 +217,22 @@ def _may_be_the_start(base: ModelFolder, tape: OnTape) -> bool:
 
 
 def _look_in(tensors: Named, hashes: Sequence[str]) -> Found:
-    """By their values alone. Only a tensor with a wanted one's sample is read whole."""
+    """By their values alone. A tensor is read whole only if it has a wanted sample, or is part of a hash by size."""
     by_sample = {key: each for each in map(TensorHash.parse, hashes) for key in each.rounded}
+    joined = {each.size for each in by_sample.values() if not each.name}
 
-    def hashed(_: str, tensor: StoredTensor) -> str:
-        sampled, kinds = sample_stored(tensor), {checksums.kind_of(tensor.dtype)}
+    def hashed(name: str, tensor: StoredTensor) -> TensorHash:
+        sampled, kinds = sample_stored(tensor), {checksums.kind_of(tensor.dtype), *HALF_TYPES}
         wanted = [by_sample[key] for key in sampled.hash.rounded if key in by_sample]
-        # The trainer may have loaded it in another type.
-        kinds |= set() if all(each.float32 and sampled.hash.float32 for each in wanted) else set(HALF_TYPES)
-        return str(sampled.summed({kind: checksums.of_stored(tensor, kind) for kind in kinds if wanted}).hash)
+        if sampled.hash.size not in joined or is_lora(name):
+            # Unless both are float32, the trainer may have loaded it in another type.
+            are_wide = all(each.float32 and sampled.hash.float32 for each in wanted)
+            kinds = set() if not wanted else {"float32"} if are_wide else kinds
+        return sampled.summed({kind: checksums.of_stored(tensor, kind) for kind in kinds}).hash
 
-    floats = [(name, each) for name, each in tensors if each.is_float and each.size]
-    return look_for(hashes, on_all_cores("reading the base model", floats, hashed))
+    floats = sorted(((name, each) for name, each in tensors if each.is_float and each.size), key=itemgetter(0))
+    own = on_all_cores("reading the base model", floats, hashed)
+    return look_for(hashes, map(str, [*own, *hashes_by_size(each for each in own if any(each[5:]))]))
 
 
 def _compare_a_merge(
@@ -327,7 +340,8 @@ def _doubts_on_the_base(
         experts = {each for each in frozen if int(TensorHash.parse(each).size) in sizes}
         found = _look_in(tensors, [each for each in frozen if each not in experts])
         stacked = _look_in([*fused, *(each for each in tensors if each[1].size in sizes)], list(experts))
-        if found.different or not (found.same or stacked.same):
+        # Only a hash by size can count as replaced. It also differs if the files have a layer that is never loaded.
+        if found.different > found.replaced or not (found.same or stacked.same):
             raise Unfaithful(
                 f"{path} is not the model that the adapter was trained on: it has {found.same + stacked.same:,} of "
                 f"the {len(frozen):,} frozen tensors that the tape records. Merge into that model, and give it as "
@@ -335,6 +349,8 @@ def _doubts_on_the_base(
             )
         if stacked.different:  # A loader may fuse them in a way that is not known here.
             yield "the experts of --base do not give those that the adapter was trained on"
+        elif found.replaced or found.absent:
+            yield "--base does not have all of the frozen tensors that the adapter was trained on, in a known layout"
         return
     named = str(config.get("base_model_name_or_path") or "")
     download = re.search(r"models--[^/]*?--([^/]+)/snapshots/", path.absolute().as_posix())
