@@ -46,9 +46,13 @@ def main(runs=1000):
         row(name, lambda it, make=make: (has_fallen(v := make(it)), gain_of(series_of(v), ALPHA).low > 0), runs)
     for count in (3, 6, 10):
         row(f"a log's {count} evals of 30 tasks", lambda it, count=count: level_evals(it, count), runs)
-    print("\n| Fallen runs that pass | As a tape | As a log |\n|---|---|---|")
+    print("\n| Fallen runs that do not fail | As a tape | As a log |\n|---|---|---|")
     for name, make in FALLEN.items():
         row(name, lambda it, make=make: (not has_fallen(v := make(it)), not has_fallen(v.mean(axis=1))), runs // 2)
+    for count in (10, 11, 12):
+        shape = np.interp(np.linspace(-0.125, 1.125, count), [0, 0.5, 1], [0.2, 0.8, 0.3])
+        name = f"0.2, 0.8, 0.3 in {count} rows, with a deviation of 0.03 |"
+        row(name, lambda it, shape=shape: not has_fallen(it.normal(shape, 0.03)), runs // 2)
     print()
     row(f"baseline: a policy beats itself, of {20 * runs:,}", beats_itself, 20 * runs)
 

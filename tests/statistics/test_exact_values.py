@@ -14,12 +14,13 @@ from rl_gate.statistics.estimates import Estimate, Sides, allowing_for_missed_ta
 from rl_gate.statistics.evals import Evals, at_worst, shared, shows_its_noise
 from rl_gate.statistics.falls import Limits, fall_at_the_end, final_fall, passing_fall, wipeout
 from rl_gate.statistics.gains import gain_of
-from rl_gate.statistics.noise import Noise, noise_of
+from rl_gate.statistics.noise import Noise, changes_of, noise_of
 from rl_gate.statistics.series import Series, bottom_of
 from rl_gate.statistics.streaks import flat_streak, is_a_dry_spell
 from rl_gate.statistics.thresholds import (
     ALPHA,
     ANY_EVAL,
+    DEGREES_OF_A_GUESS,
     MISSED_TASKS,
     RARE,
     SLOW_NOISE_MARGIN,
@@ -97,8 +98,17 @@ def test_jitter_is_from_the_changes_and_counts_the_largest_as_the_second_largest
 
 
 def test_a_short_runs_jitter_is_from_its_second_differences():
-    expected = np.mean(np.square([-2, 1, 2, -4])) / 6, 5 / 2, 1, 2
+    expected = np.mean(np.square([-2, 1, 2, -4])) / 6, 4 / 2, 1, 2
     assert tuple(noise_of(np.cumsum([0, 1, -1, 0, 2, -50.0]))) == pytest.approx(expected)
+
+
+def test_the_turn_of_a_short_run_is_no_fluke():
+    assert noise_of(np.array([0, 3, 6, 9, 6, 3, 0, -3, -6.0])).fluke == 0
+
+
+def test_the_drops_of_a_tail_do_not_raise_the_limit_on_changes():
+    values = np.cumsum([0, 1, -1, 0, 0, 2, -20, 0, -30, 0, -40.0])
+    assert [changes_of(values, tail).min() for tail in (None, 7, 6)] == [-30, -2, -1]
 
 
 def test_the_end_of_a_short_run_does_not_widen_the_bounds_of_its_fall():
@@ -110,7 +120,7 @@ def test_the_end_of_a_short_run_does_not_widen_the_bounds_of_its_fall():
 @pytest.mark.parametrize(("point", "used"), [(5, 200), (250, 250)])
 def test_noise_is_of_the_points_before_a_tail_or_of_two_thirds_of_the_run(point, used):
     values = correlated(np.random.default_rng(0), 0.8)
-    assert series_of(values).noise_before(point) == noise_of(values[:used], 30)
+    assert series_of(values).noise_before(point) == noise_of(values[:used], 30, point)
 
 
 def test_real_turns_raise_the_correlation_only_as_far_as_the_changes_allow():
@@ -126,8 +136,13 @@ def test_the_scatter_of_points_that_are_far_apart_bounds_a_rough_correlation():
 
 @pytest.mark.parametrize(("span", "for_a_fall", "for_a_gain"), [(None, 20, 40), (0.2, 1, 1), (1, 1, 1), (3, 5, 5)])
 def test_noise_lasts_for_a_window_or_two_at_most_or_as_long_as_the_source_says(span, for_a_fall, for_a_gain):
-    series = Series.of(curve_of(np.sin(np.arange(200) / 12)), span=span)
+    series = Series.of(curve_of(np.cumsum(np.random.default_rng(0).normal(size=200))), span=span)
     assert (series.noise_before(200).memory, series.noise.memory) == (for_a_fall, for_a_gain)
+
+
+def test_swings_that_are_smoother_than_noise_excuse_no_fall_but_count_against_a_gain():
+    series = series_of(np.sin(np.arange(200) / 12))
+    assert (series.noise_before(200).memory, series.noise.memory) == (1, 40)
 
 
 @pytest.mark.parametrize(("count", "is_shared"), [(24, False), (25, True)])
@@ -402,7 +417,7 @@ def test_an_eval_that_never_scored_has_not_held():
     ],
 )
 def test_a_few_means_have_the_noise_of_a_small_eval(means, of_one_task):
-    degrees = 1e9 if min(means) >= 0 and max(means) in (0.8, 1, 100) else 4
+    degrees = 1e9 if min(means) >= 0 and max(means) in (0.8, 1, 100) else DEGREES_OF_A_GUESS
     reach = stats.t.isf(0.01, degrees) * math.sqrt(2 * of_one_task / SMALL_EVAL)
     assert bounds(in_a_log(means).since_the_first(0.01)) == around(means[1] - means[0], reach)
 
@@ -435,6 +450,14 @@ def test_it_takes_two_means_to_compare_and_six_to_show_their_noise():
 def test_more_means_show_their_own_noise(swing, variance):
     evals = in_a_log(0.5 + swing * np.array([0, -0.5, *[0.5, -0.5] * 3]))
     assert evals.series.noise.jitter == pytest.approx(variance)
+
+
+@pytest.mark.parametrize("unit", [1, 7, 1e3])
+@pytest.mark.parametrize(
+    ("means", "expected"), [([810, 2264, 835], True), ([134, 500, 171], True), ([66, 909, 806, 333, 721], False)]
+)
+def test_a_few_evals_of_public_runs_show_which_collapsed(means, expected, unit):
+    assert bool(in_a_log(unit * np.array(means)).fall(Limits())) == expected
 
 
 @pytest.mark.parametrize("unit", [1, 0.01, 7])

@@ -18,7 +18,7 @@ from rl_gate.statistics.falls import (
 from rl_gate.statistics.gains import gain_of
 from rl_gate.statistics.noise import Noise
 from rl_gate.statistics.series import Series
-from support.curves import correlated, curve_of, noisy, series_of
+from support.curves import correlated, curve_of, noisy, running_mean, series_of
 
 STEPS = st.lists(st.tuples(st.floats(-1e100, 1e100), st.integers(5, 40)), min_size=2, max_size=8).map(
     lambda steps: np.repeat(*map(np.array, zip(*steps, strict=True)))
@@ -175,8 +175,31 @@ def test_the_turns_of_a_short_log_do_not_hide_a_crash(start):
     assert has_fallen([*start, *rest])
 
 
-def test_a_steep_rise_and_fall_in_twelve_rows_is_no_noise():
-    assert all(has_fallen(through([0.2, 0.8, 0.3], 0.02, seed, 12)) for seed in range(10))
+@pytest.mark.parametrize("points", [10, 11, 12, 15])
+def test_a_rise_and_fall_in_a_few_rows_is_no_noise(points):
+    steps = [0.2, 0.8, 0.3], [3, points - 6, 3]
+    assert all(has_fallen(through([0.2, 0.8, 0.3], 0.005, seed, points)) for seed in range(10))
+    assert all(has_fallen(noisy(*steps, 0.02, seed)) for seed in range(10))
+
+
+@given(
+    st.sampled_from([10, 12, 20]),
+    st.sampled_from([20, 90]),
+    st.lists(st.floats(0, 500), min_size=4, max_size=4),
+    st.integers(0, 1000),
+)
+def test_a_short_run_that_fell_cannot_pass_by_falling_further(points, start, drops, seed):
+    values = noisy([start, 90, 40], [2, points - 6, 4], 1, seed)
+    values[-4:] -= np.cumsum(drops)
+    assert has_fallen(values)
+
+
+@pytest.mark.parametrize(("end", "expected"), [(60, True), (180, False)])
+def test_a_running_mean_of_unknown_length_falls_as_its_episodes_do(end, expected):
+    """A real policy swings for hundreds of episodes at a time, which makes its running mean smooth."""
+    at = np.linspace(0, 1, 6000)
+    episodes = np.interp(at, [0, 0.3, 0.5, 0.6, 1], [-100, 200, 200, end, end]) + 60 * np.sin(150 * at)
+    assert has_fallen(running_mean(np.random.default_rng(0), episodes, rows=300, episodes=20)) == expected
 
 
 def test_the_turns_of_a_short_verl_run_are_not_the_luck_of_its_rounds():

@@ -67,6 +67,7 @@ LEVEL = {
     "one task a step": lambda it: groups(it, (1, 1), rounds=200, count=1, size=4, spread=3),
     "5% of groups vary": lambda it: groups(it, (-5, -5), spread=0),
     "a log of 20 rows": lambda it: groups(it, (0, 0), rounds=20).mean(axis=1),
+    "a log of 10 rows": lambda it: groups(it, (0, 0), rounds=10).mean(axis=1),
     "300 episodes around 0": lambda it: it.normal(size=300),
     "300 episodes with rare failures": lambda it: it.normal(5, 1, 300) - 10 * (it.random(300) < 0.05),
     "300 episodes, r = 0.9": lambda it: 5 + correlated(it, 0.9),

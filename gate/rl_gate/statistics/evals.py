@@ -16,6 +16,7 @@ from rl_gate.statistics.series import Series
 from rl_gate.statistics.thresholds import (
     ALPHA,
     ANY_EVAL,
+    DEGREES_OF_A_GUESS,
     ENOUGH_EVALS,
     FAR_NOISIER,
     FEW_LOST,
@@ -122,7 +123,7 @@ def _noise_of_means(means: Array) -> Noise:
     if means.min() >= 0 and top * NEXT_TO_NOTHING * (top > 1) < means.max() <= top:
         small = Noise(middle * (top - middle) / SMALL_EVAL, math.inf)
     else:  # It is no pass rate, out of 1 or 100, so this is a rough guess: one of three quarters at its largest.
-        small = Noise((means**2).max() / 3 / SMALL_EVAL, min(max(len(means), MIN_UNITS), ENOUGH_EVALS))
+        small = Noise((means**2).max() / 3 / SMALL_EVAL, DEGREES_OF_A_GUESS)
     if len(means) < ENOUGH_EVALS:
         return small
     # Most of a gain often comes before the second eval, and that is no noise. Equal ones show that there is little.

@@ -32,10 +32,14 @@ class Noise(NamedTuple):
         return self.jitter * (self.memory + 1) / 2 / max(points / self.memory, 1)
 
 
-def changes_of(values: Array) -> Array:
-    """Between neighbours, less the trend. The largest may be a real step, so it counts as the second largest."""
+def changes_of(values: Array, tail: int | None = None) -> Array:
+    """Between neighbours, less the trend. The largest may be a real step, so it counts as the second largest.
+
+    The drops into and within a `tail` are what is in question. They set no such limit, or a fall would hide itself.
+    """
     changes = np.diff(values) - np.median(np.diff(values))
-    second = np.partition(np.abs(changes), -2)[-2]
+    sizes = np.where(np.arange(1, len(values)) < (tail or len(values)), np.abs(changes), changes)
+    second = np.partition(sizes, -2)[-2]
     clipped: Array = changes.clip(-second, second)
     return clipped
 
@@ -45,28 +49,33 @@ def noise_of_changes(changes: Array) -> Noise:
     return Noise(float(changes.var(ddof=1)) / 2, (len(changes) - 1) * 2 / 3)
 
 
-def noise_of(values: Array, longest_memory: float = 1) -> Noise:
-    """From the changes between neighbours, which a long run's own course hardly affects."""
-    changes, memory = changes_of(values), 1.0
-    fluke = float(np.abs(changes).max())
+def noise_of(values: Array, longest_memory: float = 1, tail: int | None = None) -> Noise:
+    """From the changes between neighbours, which a long run's own course hardly affects. A fall gives its `tail`."""
+    changes = changes_of(values, tail)
     if len(values) < SHORT_RUN:
         # A short one climbs and falls steeply. Second differences leave that out, and have 6 times the variance.
-        return Noise(float((np.diff(changes) ** 2).mean()) / 6, len(changes) / 2, memory, fluke)
-    if longest_memory > 1 and (shared := _shared_by_changes(changes)):
-        # The first estimate is rough, and the second takes real turns for noise, so the lower one counts.
-        shared = min(shared, _shared_by_scatter(values, min(math.ceil(longest_memory), len(values) // ENDS)))
-        memory = min((1 + shared) / (1 - shared), longest_memory) if shared < 1 else longest_memory
-    return noise_of_changes(changes)._replace(memory=memory, fluke=fluke)
+        undone = np.minimum(np.abs(changes[:-1]), -np.sign(changes[:-1]) * changes[1:]).max(initial=0)
+        return Noise(float((np.diff(changes) ** 2).mean()) / 6, (len(changes) - 1) / 2, fluke=float(undone))
+    noise = noise_of_changes(changes)._replace(fluke=float(np.abs(changes).max()))
+    if longest_memory <= 1 or not changes.any():
+        return noise
+    # Its standard error is this for slow noise, and less by a factor of the root of 2 for independent points.
+    shared, error = _shared_by_changes(changes), 2 / math.sqrt(len(changes))
+    is_independent = shared <= STANDS_OUT * error / math.sqrt(2)
+    is_smoother_than_noise = shared > 1 + STANDARD_ERRORS * error
+    if is_independent or (is_smoother_than_noise and tail):
+        return noise
+    # The first estimate is rough, and the second takes real turns for noise, so the lower one counts.
+    far_apart = min(math.ceil(longest_memory), len(values) // ENDS)
+    shared = min(shared + STANDS_OUT * error, _shared_by_scatter(values, far_apart))
+    return noise._replace(memory=min((1 + shared) / (1 - shared), longest_memory) if shared < 1 else longest_memory)
 
 
 def _shared_by_changes(changes: Array) -> float:
-    """Each change undoes (1 - r)/2 of the one before it. This is r at its upper bound, or 0 unless it stands out."""
-    if not changes.any():
-        return 0
+    """The correlation r of neighbours: each change undoes (1 - r)/2 of the one before it."""
     usual = np.quantile(np.abs(changes[changes != 0]), USUAL_CHANGES)  # A log may repeat each value for many rows.
-    changes, error = changes.clip(-usual, usual) / usual, math.sqrt(2 / len(changes))
-    shared = 1 + 2 * float(changes[1:] @ changes[:-1] / (changes @ changes))
-    return shared + STANDARD_ERRORS * error if shared > STANDS_OUT * error else 0
+    changes = changes.clip(-usual, usual) / usual
+    return 1 + 2 * float(changes[1:] @ changes[:-1] / (changes @ changes))
 
 
 def _shared_by_scatter(values: Array, far_apart: int) -> float:

@@ -79,19 +79,21 @@ class Series:
     @cached_property
     def noise(self) -> Noise:
         """For a gain. It may last longer than for a fall, so that the doubt counts against the run in both."""
-        return self.noise_before(len(self), windows=2)
+        return self._noise(self.curve.values, 2 * self.window, None)
+
+    def noise_before(self, tail: int) -> Noise:
+        """For a fall. A swing that outlasts a window is real."""
+        return self._noise(self._values_before(tail), self.window, tail)
 
     def _values_before(self, point: int) -> Array:
         """What came after cannot widen the noise, so a fall cannot hide itself. But a few points show too little."""
         return self.curve.values[: max(point, len(self) - self.third, WINDOWS)]
 
-    def noise_before(self, point: int, windows: int = 1) -> Noise:
-        """A swing that outlasts `windows` is real."""
+    def _noise(self, values: Array, longest_memory: int, tail: int | None) -> Noise:
         if self.known_noise:
             return self.known_noise
-        values = self._values_before(point)
         # Neighbours in a running mean of m points correlate at 1 - 1/m.
-        noise = noise_of(values, 2 * self.span - 1 if self.span else windows * self.window)
+        noise = noise_of(values, 2 * self.span - 1 if self.span else longest_memory, tail)
         if not self.groups:
             return noise
         groups = self.groups.values[: np.append(self.groups.round_starts, len(self.groups))[len(values)]]
@@ -136,8 +138,9 @@ class Series:
         if not self.known_noise:
             # Noise is not even: it grows as a run learns, and the first rows of a running mean are of few episodes.
             end = max(before[1], SHORT_RUN)
-            around = self._values_before(after[0])[min(before[0], end - SHORT_RUN) : end]
-            noise = noise._replace(jitter=max(noise.jitter, noise_of(around).jitter))
+            start = min(before[0], end - SHORT_RUN)
+            around = noise_of(self._values_before(after[0])[start:end], tail=after[0] - start)
+            noise = noise._replace(jitter=max(noise.jitter, around.jitter))
         old, new, lengths = self.mean(*before), self.mean(*after), (before[1] - before[0], after[1] - after[0])
         value, error = new - old if varies(*sorted((old, new))) else 0.0, math.sqrt(sum(map(noise.of_mean, lengths)))
         fluke = (FLUKES if self.groups else 1) * noise.fluke / min(lengths)

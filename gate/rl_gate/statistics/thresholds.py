@@ -64,6 +64,9 @@ SMALLEST_LOSS = 0.02
 FEW_LOST = 0.1
 # A log does not say how large its eval is. The smallest in common use, AIME, has this many tasks.
 SMALL_EVAL = 30
+# Returns have no scale to tell their noise by, so it is a guess with these degrees of freedom. With fewer, three evals
+# would not show the public collapses of A2C on Hopper (810, 2264, 835) and DQN on CartPole (134, 500, 171).
+DEGREES_OF_A_GUESS = 10
 # With this many evals, there are MIN_UNITS changes after the first to show their own noise.
 ENOUGH_EVALS = 6
 # The variance that they show is rough, so it overrules a small eval's only if it is this many times as large.

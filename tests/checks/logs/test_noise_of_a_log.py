@@ -28,3 +28,15 @@ def test_a_running_mean_shares_noise_only_as_far_as_it_reaches(tmp_path, episode
         for at, it in enumerate(SWINGS.tolist(), 1)
     ]
     assert status(tmp_path, rows) == expected
+
+
+@pytest.mark.parametrize(
+    ("rewards", "expected"),
+    [
+        pytest.param([90] * 5 + [20] * 4 + [-70], "fail", id="two steps down"),
+        pytest.param([35, 33, 37, 51, 51, 89, 62, 92, -15, -19], "warn", id="ragged, and lost"),
+        pytest.param([35, 33, 37, 51, 51, 89, 62, 92, 70, 85], "pass", id="ragged, and kept"),
+    ],
+)
+def test_a_fall_that_ten_rows_leave_in_doubt_is_a_warning_sign(tmp_path, rewards, expected):
+    assert status(tmp_path, [{"step": at, "reward": it} for at, it in enumerate(rewards)]) == expected

@@ -20,7 +20,7 @@ from rl_gate.checks.progress.collapse.evals import (
     falls_of_an_only_eval,
     tasks_were_lost,
 )
-from rl_gate.checks.progress.collapse.training import falls_in_training, slow_swings
+from rl_gate.checks.progress.collapse.training import falls_in_training, likely_falls
 from rl_gate.checks.progress.watched import (
     Found,
     part_of,
@@ -67,7 +67,7 @@ def _while_training(judged: Candidate, settings: NoCollapseSettings) -> Outcomes
     "adds to the reward, in training and in each eval set, on each island. It also fails if more domains fell than "
     "chance explains.\n"
     "A fall in training is only undecided if the version's evals held or sampling is adaptive, unless the score fell "
-    "to next to nothing. A large fall that few evals or slow swings leave in doubt, or one that came with new domains, "
+    "to next to nothing. A fall that few points or slow swings leave in doubt, or one that came with new domains, "
     "is a warning sign. In a run with no domains, an eval that lost far more tasks than chance explains warns.",
     remedy="Promote the checkpoint that the finding names, or ask `rl-gate checkpoints`. If a part may fall, list it "
     "in `may_fall`.",
@@ -110,7 +110,7 @@ def _falls(judged: Candidate, settings: NoCollapseSettings) -> Outcomes:
     if not any(each.kind is Kind.VIOLATION for each in falls):
         falls += falls_together(judged, names, limits, in_training=not has_fallen)
     falls += _falls_of_other_scores(judged, limits, settings, in_training=not has_fallen)
-    falls = falls or list(slow_swings(judged, trained, limits, settings))
+    falls = falls or list(likely_falls(judged, trained, limits, settings))
     # One checkpoint has to come before every fall.
     way_back = _way_back(judged, min(each.last_good for each in falls)) if falls else ""
     for kind, summary, finding, _, domains in falls:

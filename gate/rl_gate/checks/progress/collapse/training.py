@@ -1,5 +1,6 @@
 """Falls in the scores of training, and what can excuse one."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,10 +20,12 @@ from rl_gate.checks.settings import Settings
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.statistics.evals import Evals
 from rl_gate.statistics.falls import Fall, Limits, fall_at_the_end, final_fall
+from rl_gate.statistics.noise import Noise
 from rl_gate.statistics.series import Series
 from rl_gate.statistics.thresholds import (
     ALPHA,
     FEW_OF_ITS_OWN,
+    SHORT_RUN,
     WINDOWS,
 )
 
@@ -81,16 +84,16 @@ def _fall_under_way(watched: InTraining, limits: Limits) -> Fall | None:
     return fall if own.mean < fall.curve[fall.began :].mean - fall.change.value / 3 else None
 
 
-def slow_swings(judged: Candidate, trained: list[InTraining], limits: Limits, settings: Settings) -> Iterator[Found]:
-    """A long fall that only slow noise could explain, as in a running mean whose length is not known."""
+def likely_falls(judged: Candidate, trained: list[InTraining], limits: Limits, settings: Settings) -> Iterator[Found]:
+    """A fall that only doubt about the noise excuses: it may swing slowly, or a few points may understate it."""
     family = [each for each in trained if each.own is judged]
-    for watched in (each for each in family if not each.series.span and each.series.noise.memory > 1):
-        fall = fall_at_the_end(replace(watched.series, span=1), limits.share, limits.among(len(family)).errors)
-        if (
-            fall
-            and fall.end - fall.began >= watched.series.window
-            and not excuse_for(judged, watched.name, fall, limits)
-        ):
-            advice = "Its points swing slowly, so this may be noise: evaluate the best version and the last one."
+    errors = limits.among(len(family)).errors(Noise(0, math.inf))
+    for watched in family:
+        series = watched.series
+        # Among many small domains, some would always look so.
+        is_in_doubt = judged.domain is None if len(series) < SHORT_RUN else not series.span and series.noise.memory > 1
+        fall = fall_at_the_end(replace(series, span=1), limits.share, lambda _: errors) if is_in_doubt else None
+        if fall and not excuse_for(judged, watched.name, fall, limits):
+            advice = "This may be noise, as the run is short or swings slowly: evaluate its best and last versions."
             yield watched.found(settings.warning_sign, f"{watched.what} fell", fall, limits, advice)
             return
