@@ -4,13 +4,15 @@ Nothing ties such a file to the run, as an earlier job may have left it. So it c
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rl_gate_adapters.formats.importing import Located
+from rl_gate_adapters.logs import eval_files
 from rl_gate_adapters.logs.blanks import lost_from, missed_evals
 from rl_gate_adapters.logs.history import History, means_by_step
-from rl_gate_adapters.logs.mapping import Chosen
+from rl_gate_adapters.logs.mapping import MAX_PARTS, Chosen
 from rl_gate_adapters.logs.reading import Point
 from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
 
@@ -19,11 +21,12 @@ class Series(NamedTuple):
     source: History
     key: str
     points: list[Point]
+    nth: int = 0  # from 1, where each step has a row for each of several sets
 
     @property
     def name(self) -> str:
         """Two files can have the same key."""
-        file = self.source.name[-80:]
+        file = self.source.name[-80:] + f", row {self.nth} of each step" * bool(self.nth)
         return f"metric:{file}/{self.key}" if update_quantity(self.key) else f"eval:score:{self.key} in {file}"
 
     def up_to(self, last: int, stride: int) -> list[Point]:
@@ -34,8 +37,16 @@ class Series(NamedTuple):
 
 
 def series_in(sources: Iterable[History]) -> list[Series]:
-    found = (Series(source, key, _points(source, key)) for source in sources for key in _keys_of(source))
-    return [each for each in found if each.points]
+    found = []
+    for source, key in [(each, key) for each in sources for key in _keys_of(each)]:
+        points = _points(source, key)
+        rows = Counter(each.step for each in points)
+        sets = max(rows.values(), default=0)
+        if 1 < sets == min(rows.values(), default=0) <= MAX_PARTS and not update_quantity(key):
+            found += [Series(source, key, points[nth::sets], nth + 1) for nth in range(sets)]
+        elif points:
+            found.append(Series(source, key, points))
+    return found
 
 
 def flaws_in(sources: Iterable[History], series: Sequence[Series]) -> list[Located]:
@@ -55,7 +66,7 @@ def add_to(log: History, series: Iterable[Series]) -> None:
             each.source.folder == log.folder and (quantity := update_quantity(each.key)) and not is_of_an_eval(each.key)
         ):
             name = quantity
-        if is_of_an_eval(each.key):
+        if is_of_an_eval(each.key) and each.source.format != eval_files.NAME:  # Those are made at will.
             points += missed_evals(points, [], log.rewards)
         log.add(each.name if name in log.series else name, Chosen((each.key,)), points, each.source)
 
@@ -65,7 +76,7 @@ def _keys_of(source: History) -> list[str]:
     named = [key for name, key in given.items() if name in ("eval", "loss", "grad_norm") and key in source.logged]
     updates = [key for key in source.logged if update_quantity(key) not in (None, *given)]
     scores = [] if given.get("eval") == "" else source.wishes.scores_among(source.logged)
-    return list(dict.fromkeys([*named, *updates, *scores]))
+    return list(dict.fromkeys([*named, *updates, *scores[:MAX_PARTS]]))
 
 
 def _points(source: History, key: str) -> list[Point]:

@@ -1,5 +1,6 @@
 """All that the gate knows of logs: the `LOG_FORMAT` of each module here, and how one run is chosen among them."""
 
+import math
 import pkgutil
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,8 @@ from typing import NamedTuple
 
 from rl_gate_adapters import logs
 from rl_gate_adapters.formats.importing import Located, Part
-from rl_gate_adapters.formats.paths import is_named_eval, is_of_the_run, name_of
+from rl_gate_adapters.formats.naming import read_name
+from rl_gate_adapters.formats.paths import is_of_the_run
 from rl_gate_adapters.formats.rows import first_keys, is_keyed_by_number
 from rl_gate_adapters.logs.beside import Series, add_to, flaws_in, series_in
 from rl_gate_adapters.logs.events import events_of
@@ -81,12 +83,12 @@ def detect(stream: Stream, *, named: bool) -> str | None:
     return None if stream.size is None else "console"
 
 
-def read_log(files: Mapping[Stream, str], wishes: Wishes, only: str | None) -> Log | None:
+def read_log(files: Mapping[Stream, str], wishes: Wishes, only: str | None, *, has_samples: bool) -> Log | None:
     """Given each file's format. None if they hold no step after all, or none in the `only` format.
 
     They are read here, as only their content tells which are one run.
     """
-    every = _sources(files, wishes)
+    every = _sources(files, wishes, has_samples=has_samples)
     sources = [each for each in every if only in (None, each.format)]
     if rewarded := [each for each in sources if each.rewards]:
         log, *others = _one_run(rewarded, wishes)
@@ -111,12 +113,12 @@ def read_log(files: Mapping[Stream, str], wishes: Wishes, only: str | None) -> L
     notes = [printable(f"Other sources of this run, none fuller than the one that was used: {names}")] if others else []
     part = Part(tuple(stream.path for stream in log.streams), partial(_replay, list(events_of(log, others, silent))))
     read = {stream.name for each in (log, *others) for stream in each.streams} | {each.file for each in log.flaws}
-    return Log(log.format, part, tuple(log.streams), read, notes)
+    return Log(log.format, part, tuple(log.streams), {*read, *log.config.files}, notes)
 
 
 def beside_samples(files: Mapping[Stream, str], wishes: Wishes) -> tuple[list[Located], list[Series]]:
     """What the logs show against a run that is judged by its samples."""
-    sources = _sources(files, wishes)
+    sources = _sources(files, wishes, has_samples=True)
     series = series_in(each for each in sources if not each.rewards)
     return flaws_in(sources, series), series
 
@@ -134,14 +136,14 @@ def _crashes_of(log: History, others: Sequence[History]) -> list[Located]:
     ]
 
 
-def _sources(files: Mapping[Stream, str], wishes: Wishes) -> list[History]:
+def _sources(files: Mapping[Stream, str], wishes: Wishes, *, has_samples: bool) -> list[History]:
     found = []
     for name, log_format in LOG_FORMATS.items():
         unread = {stream.path: stream for stream, own in files.items() if own == name}
         for run in log_format.runs(sorted(unread, key=storage.natural_order)) if unread else ():
             streams = [unread.pop(path) if path in unread else Stream(path) for path in run.paths]
             found.append((run, History(run.name, name, wishes, streams).read(run)))
-    most = max((len(source.rewards) for _, source in found), default=0)
+    most = math.inf if has_samples else max((len(source.rewards) for _, source in found), default=0)
     return [
         History(run.name, source.format, wishes, list(map(Stream, run.paths))).read(run, "eval/")
         if _holds_bare_evals(source, most)
@@ -150,10 +152,9 @@ def _sources(files: Mapping[Stream, str], wishes: Wishes) -> list[History]:
     ]
 
 
-def _holds_bare_evals(source: History, most_rewards: int) -> bool:
+def _holds_bare_evals(source: History, most_rewards: float) -> bool:
     """Only its name or its folder's says so. A run with such a name has about as many rewards as any."""
-    names = [name_of(source.streams[0].path), *filter(str.isalpha, [name_of(source.folder)])]
-    is_named_so = source.streams[0].size and any(map(is_named_eval, names))
+    is_named_so = source.streams[0].size and read_name(source.streams[0].path).is_eval
     is_bare = source.seen and not any(map(is_of_an_eval, source.seen))
     return bool(is_named_so and is_bare) and 2 * len(source.rewards) < most_rewards
 

@@ -1,7 +1,7 @@
 """A log as tape events, so that the one scan reads it and a server can store it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -13,7 +13,6 @@ from rl_gate_adapters.logs.history import History
 from rl_gate_adapters.logs.mapping import engines_with_reward, unused_scores
 from rl_gate_adapters.logs.plans import Progress, has_reached, plan_in
 from rl_gate_adapters.logs.reading import Point, Status, step_key
-from rl_gate_adapters.logs.settings import config_beside
 from rl_gate_tape.text import encodable, first_few, plural, quote, shorten
 
 _MOST_PLACES = 200
@@ -23,13 +22,15 @@ _MOST_UNUSED, _LONGEST_LIST = 40, 250
 def events_of(log: History, others: Sequence[History], silent: Sequence[History]) -> Iterator[Located]:
     """Further sources of the same run, and `silent` ones with no reward, may know more of how it ended."""
     file = log.streams[0].name
-    yield run_start(file, log.format)
-    status = Status()
+    status, notes = Status(), list[str]()
+    facts = log.facts(log.series)._replace(settings={**log.config.settings, **log.status.settings})
+    is_filtered = any(engine.is_filtered(facts) for engine in log.choice.engines)
+    yield run_start(file, log.format, sampling="filtered" if is_filtered else None)
     if log.rewards:
-        status, notes = _status(log, others), list[str]()
+        status = _status(log, others)
         if status.ending is None and not any(each.fields.get("check") == "finished" for each in log.flaws):
-            status, notes = _by_the_files_beside(log, [log, *others, *silent])
-        yield Located(file, None, _description(log, status, notes))
+            status, notes = _by_the_files_beside(log, [log, *others, *silent], facts)
+        yield Located(file, None, _description(log, status, notes, facts))
     yield from log.flaws
     steps: dict[int, Located] = {}
 
@@ -55,7 +56,7 @@ def events_of(log: History, others: Sequence[History], silent: Sequence[History]
         yield Located(file, None, {"event": "rl_run_end", "status": status.ending})
 
 
-def _description(log: History, status: Status, notes: list[str]) -> dict[str, Any]:
+def _description(log: History, status: Status, notes: list[str], facts: keys.Facts) -> dict[str, Any]:
     if log.restarts:
         count, last = plural(len(log.restarts), "time"), log.restarts[-1]
         notes.append(f"The step goes back {count}, last to {last:,}. That supersedes {plural(log.superseded, 'row')}.")
@@ -77,13 +78,8 @@ def _description(log: History, status: Status, notes: list[str]) -> dict[str, An
         "unfinished": status.ending == "running",
         "guessed_eval": "eval" in log.series and log.chosen["eval"].is_a_guess,
         "planned_steps": whole(status.planned_steps),
-        "span": _span(log),
+        "span": next(filter(None, (engine.span(facts) for engine in log.choice.engines)), None),
     }
-
-
-def _span(log: History) -> float | None:
-    facts = log.facts(log.series)
-    return next(filter(None, (engine.span(facts) for engine in log.choice.engines)), None)
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -116,7 +112,7 @@ def _own_status(log: History) -> Status:
     last_rows = log.rows[next(at for at in reversed(range(len(log.rows))) if log.rows[at] is last.row) :]
     if any(key in row.values for row in last_rows for key in keys.ENDS):
         return Status("completed")
-    if planned := status.planned_steps or _planned_in_settings(log, status.settings) or _planned_in_rows(log):
+    if planned := status.planned_steps or _planned_in_settings(log, log.facts(log.series)) or _planned_in_rows(log):
         return _against_plan(last.step, log.stride, planned)
     if (share := last.row.values.get(keys.SHARE_DONE)) is not None:
         return Status("completed" if share > 1 - 1.5 / len(log.rewards) else "running")
@@ -125,7 +121,7 @@ def _own_status(log: History) -> Status:
     return Status("running" if status.ending == "running" else None)
 
 
-def _by_the_files_beside(log: History, sources: Sequence[History]) -> tuple[Status, list[str]]:
+def _by_the_files_beside(log: History, sources: Sequence[History], facts: keys.Facts) -> tuple[Status, list[str]]:
     """For a log that says nothing of its end: a console's count that stops where it does, or the run's config."""
     last = log.rewards[-1]
     stride = log.stride or max((after.step - it.step for it, after in pairwise(log.rewards)), default=1)
@@ -133,21 +129,19 @@ def _by_the_files_beside(log: History, sources: Sequence[History]) -> tuple[Stat
         for planned, done in each.status.progress.items():
             if abs(done - last.step) <= stride and not has_reached(max(done, last.step), stride, planned):
                 return Status("running", planned), [f"The plan is from {quote(each.name, 200)}."]
-    files, config = config_beside(log.streams[0].path)
-    settings, unit = {**config, **log.status.settings}, (step_key(log.seen) or "").lower()
-    if planned_steps := _planned_in_settings(log, settings):
+    got = Progress(last.step, stride, (step_key(log.seen) or "").lower() == "episode", last.row.values.get(keys.EPOCH))
+    if planned_steps := _planned_in_settings(log, facts):
         status, source = _against_plan(last.step, log.stride, planned_steps), "the settings"
-    elif plan := plan_in(settings, Progress(last.step, stride, unit == "episode", last.row.values.get(keys.EPOCH))):
+    elif plan := plan_in(facts.settings, got):
         status, source = Status("completed" if plan.is_met else "running", plan.steps), quote(plan.setting, 100)
     else:
         return Status(), []
-    return status, [f"The plan is from {source} in {files or 'the tracker'}."]
+    return status, [f"The plan is from {source} in {_listed(log.config.files) or 'the tracker'}."]
 
 
-def _planned_in_settings(log: History, settings: Mapping[str, object]) -> float | None:
+def _planned_in_settings(log: History, facts: keys.Facts) -> float | None:
     """As an engine whose reward the log has would read them."""
-    facts = log.facts(log.series)._replace(settings=settings)
-    engines = (engine for key in log.logged for engine in engines_with_reward(key)) if settings else ()
+    engines = (engine for key in log.logged for engine in engines_with_reward(key)) if facts.settings else ()
     return next(filter(None, (engine.plan(facts) for engine in engines)), None)
 
 

@@ -16,7 +16,7 @@ from rl_gate_adapters.logs import keys
 from rl_gate_adapters.logs.blanks import blanks_at_the_end, blanks_in, missed_evals, share_steps, steps_without_reward
 from rl_gate_adapters.logs.mapping import Choice, Chosen, Wishes, choose, is_episodic, is_nan_at_first
 from rl_gate_adapters.logs.reading import ROUNDED_TO_ZERO, LoggedRun, Point, Row, Status
-from rl_gate_adapters.logs.settings import settings_beside
+from rl_gate_adapters.logs.settings import Config, config_beside, settings_beside
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.files.streams import Stream
 from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
@@ -86,6 +86,10 @@ class History:
     def add(self, name: str, chosen: Chosen, points: list[Point], source: "History") -> None:
         self.series[name], self.chosen[name] = points, chosen
         self.streams = list(dict.fromkeys(self.streams + source.streams))
+
+    @cached_property
+    def config(self) -> Config:
+        return config_beside(self.streams[0].path)
 
     @property
     def folder(self) -> str:

@@ -99,7 +99,9 @@ class LogKeys(NamedTuple):
     corrections: Callable[[Facts], Mapping[str, Correction]] = lambda facts: {}
     # If its reward is a running mean, how many rows that spans.
     span: Callable[[Facts], float | None] = lambda facts: None
-    # Patterns of the further keys that those three need.
+    # Whether groups were dropped for their rewards before the mean was taken.
+    is_filtered: Callable[[Facts], bool] = lambda facts: False
+    # Patterns of the further keys that those need.
     also_reads: tuple[str, ...] = ()
     # Engines are tried from the lowest number up, so a new one cannot take a released one's keys.
     order: int = 100

@@ -20,8 +20,9 @@ SCORES = "scores"  # what a user lists them under, if they are not to be found b
 _MOST_LISTED = 60
 _MOST_FURTHER_KEYS = 32
 _TIMES_THE_REWARD = 2  # An eval's tasks can be easier than those of training.
+_NEVER_LEARNED = 0.05  # A score of training that stays under this has only lucky steps to fall from.
 _LIKE_A_SCORE = re.compile(
-    rf"(?i){NO_TIME_COUNT_OR_LENGTH}(?!.*(?<![a-z])(?:std|var|min|max|p\d+|loss|coef|penalty|clip)(?![a-z]))"
+    rf"(?i){NO_TIME_COUNT_OR_LENGTH}(?!.*(?<![a-z])(?:std|stderr|sem|var|min|max|p\d+|loss|coef|penalty|clip)(?![a-z]))"
     r".*(?<![a-z])(?:acc|accuracy|scores?|rewards?|success|correct|correctness|solved?|pass|win|f1|em|exact_match"
     r"|return|bleu|(?:avg|mean)@)(?![a-z])"
 )
@@ -158,7 +159,8 @@ def choose(
     domains = log.domains(with_domains)
     for key in log.other_scores(with_domains, Choice(chosen, domains).keys)[:MAX_PARTS]:
         is_an_eval = is_of_an_eval(key) or 2 * len(values_of(key)) <= len(values_of(reward.keys[0]))
-        chosen[f"{'eval:' * is_an_eval}score:{key}"] = Chosen((key,))
+        if is_an_eval or size_of(key) >= _NEVER_LEARNED or SCORES in wishes.metrics:
+            chosen[f"{'eval:' * is_an_eval}score:{key}"] = Chosen((key,))
     if wishes.metrics.get("eval") == "":
         chosen = {name: each for name, each in chosen.items() if not name.startswith("eval")}
     further = [key for key in wishes.guarded if key in logged and key not in chosen]

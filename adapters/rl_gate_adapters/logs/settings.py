@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from rl_gate_adapters.formats.paths import folder_of, name_of, sibling
 from rl_gate_adapters.formats.whole_files import is_torch_file, load_json, load_torch
-from rl_gate_tape.errors import DamagedFile
+from rl_gate_tape.errors import DamagedFile, InputError
 from rl_gate_tape.files.streams import Stream
 
 # By the name of a log: where EasyR1, transformers and prime-rl save the settings.
@@ -26,6 +27,7 @@ _CONFIGS = [
     ),
     *("training_config.json", ".hydra/config.yaml", "wandb/latest-run/files/config.yaml"),
 ]
+_UNDER_VALUE = re.compile("^([^/]+)/value(?=/|$)")  # as W&B keeps each setting
 _ONLY_FOR_LOGS = re.compile(r"logs?|metrics|tb|tensorboard|rollouts|samples")
 _DEEPEST, _MOST_SETTINGS, _MOST_BYTES = 8, 20_000, 1 << 18
 
@@ -62,32 +64,36 @@ def settings_beside(path: str) -> dict[str, object]:
     return {}
 
 
-def config_beside(path: str) -> tuple[str, dict[str, object]]:
-    """The names of the config files in the run's folder, and their settings."""
+class Config(NamedTuple):
+    files: list[str]
+    settings: dict[str, object]
+
+
+def config_beside(path: str) -> Config:
+    """From the config files in the run's folder."""
     folders = ["", "../"] if _ONLY_FOR_LOGS.fullmatch(name_of(folder_of(path))) else [""]
-    found = {name: file for folder in folders for name in _CONFIGS if (file := sibling(path, folder + name))}
-    settings = {name: own for name, file in found.items() if (own := flat_settings([("", _load_config(file))]))}
-    # W&B keeps each setting under "value".
-    pairs = (pair for own in reversed(settings.values()) for pair in own.items())
-    return ", ".join(settings), {
-        re.sub("^([^/]+)/value(?=/|$)", r"\1", name): from_stored(value.lower().encode(errors="replace"))
-        if isinstance(value, str)
-        else value
-        for name, value in pairs
-    }
+    config = Config([], {})
+    for relative in (folder + name for folder in folders for name in _CONFIGS):
+        # A bucket may answer "forbidden" for a file that is not there.
+        with suppress(InputError, DamagedFile, ValueError, RecursionError):
+            if (file := sibling(path, relative)) and (own := flat_settings([("", _load_config(file))])):
+                config.files.append(re.sub(r"[^/]+/\.\./(?!.*\.\./)", "", file))
+                for name, value in own.items():
+                    typed = from_stored(value.lower().encode(errors="replace")) if isinstance(value, str) else value
+                    config.settings.setdefault(_UNDER_VALUE.sub(r"\1", name), typed)
+    return config
 
 
 def _load_config(path: str) -> object:
-    """One that cannot be read gives no plan."""
     import tomllib
 
     import yaml
 
-    with suppress(DamagedFile, ValueError, RecursionError, yaml.YAMLError):
-        if ((stream := Stream(path)).size or 0) <= _MOST_BYTES:
-            if path.endswith(".json"):
-                return load_json(stream)
-            text = b"".join(stream.text()).decode("utf-8-sig")
-            # That loader builds only text, lists and dicts.
-            return tomllib.loads(text) if path.endswith(".toml") else yaml.load(text, yaml.BaseLoader)
+    if ((stream := Stream(path)).size or 0) > _MOST_BYTES:
+        return None
+    if path.endswith(".json"):
+        return load_json(stream)
+    text = b"".join(stream.text()).decode("utf-8-sig")
+    with suppress(yaml.YAMLError):  # That loader builds only text, lists and dicts.
+        return tomllib.loads(text) if path.endswith(".toml") else yaml.load(text, yaml.BaseLoader)
     return None

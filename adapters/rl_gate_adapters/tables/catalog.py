@@ -11,6 +11,7 @@ import numpy as np
 
 from rl_gate_adapters.formats.averages import LOG, STEP
 from rl_gate_adapters.formats.importing import Located
+from rl_gate_adapters.formats.naming import is_base, read_name
 from rl_gate_adapters.formats.paths import name_of, require_one_run
 from rl_gate_adapters.logs.beside import Series
 from rl_gate_adapters.logs.blanks import lost_from
@@ -30,7 +31,6 @@ from rl_gate_adapters.tables.containers import (
     container_of,
     why_no_table,
 )
-from rl_gate_adapters.tables.naming import is_base, read_name
 from rl_gate_adapters.tables.rows import Rows, no_rows
 from rl_gate_adapters.tables.samples import Samples, TableFile, rewards_of_turns, samples_in, texts_in
 from rl_gate_tape.errors import DamagedFile, InputError
@@ -90,7 +90,9 @@ class Tables(NamedTuple):
         files, config = config_beside(self.files[0].stream.path)
         stride = max((after - before for before, after in pairwise(steps)), default=1)
         if (plan := plan_in(config, Progress(steps[-1], stride))) and not plan.is_met:
-            return f"the table stops at step {steps[-1]:,} of the {plan.steps:,} planned in {files}"
+            return (
+                f"the table stops at step {steps[-1]:,} of the {plan.steps:,} planned in {printable(', '.join(files))}"
+            )
         return None
 
 
@@ -135,8 +137,9 @@ def logs_among(tables: Sequence[Stream], given: Mapping[str, str]) -> list[Strea
 
 
 def refuse_unread_logs(tables: Sequence[Stream], given: Mapping[str, str]) -> None:
-    """Such as a file for each step. Their samples alone could hide a fault."""
-    for stream, rows, columns, is_readable in _with_a_row_for_each_step(tables, given):
+    """Such as a file for each step. Their samples alone could hide a fault, from the start or only by the end."""
+    ends = (each for files in (tables, tables[::-1]) for each in _with_a_row_for_each_step(files, given))
+    for stream, rows, columns, is_readable in ends:
         if not is_readable and _says_more_than_its_samples(rows, columns):
             raise InputError(
                 f"{stream.name} has figures for each step that its samples do not show. To judge both, save the run "

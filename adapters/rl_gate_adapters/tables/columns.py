@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rl_gate_adapters.domains import USUAL_KEYS
-from rl_gate_adapters.tables.naming import step_in
+from rl_gate_adapters.formats.naming import step_in
 from rl_gate_adapters.tables.rows import Array, Rows, converted, is_chat, is_objects
 from rl_gate_tape.metric_names import update_quantity
 

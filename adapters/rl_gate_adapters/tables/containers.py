@@ -25,6 +25,7 @@ from rl_gate_adapters.formats.spreadsheets import (
     possible_headers,
     sheet_in,
 )
+from rl_gate_adapters.logs.mapping import reward_among
 from rl_gate_adapters.logs.reading import step_key
 from rl_gate_adapters.tables.columns import LISTS, is_usual
 from rl_gate_adapters.tables.delimiters import brackets_in, cells_in
@@ -133,7 +134,7 @@ class JsonLines(TextFile):
 
 @dataclass(frozen=True)
 class JsonObject(TextFile):
-    """One step's row, with its loss and its samples, as a file of its own."""
+    """One step's row, with its loss or mean reward and its samples, as a file of its own."""
 
     def again(self, spans: Sequence[bytes]) -> Rows:
         return self.first(spans[0])
@@ -330,7 +331,8 @@ def container_of(name: str, head: bytes) -> Container | None:
             return JsonArray(tuple(map(str, json.loads(found[1]))), found.end())
     if name.endswith(".json") and b"}\n{" not in head and (found := _WRAPPED_ARRAY.search(head)):
         keys = first_keys(head)[0]
-        return JsonObject() if step_key(keys) and any(map(update_quantity, keys)) else JsonArray(start=found.end())
+        is_a_steps_row = step_key(keys) and (any(map(update_quantity, keys)) or reward_among(sorted(keys)))
+        return JsonObject() if is_a_steps_row else JsonArray(start=found.end())
     return JsonLines()
 
 

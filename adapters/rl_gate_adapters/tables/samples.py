@@ -11,10 +11,10 @@ import numpy as np
 
 from rl_gate_adapters.domains import first_name
 from rl_gate_adapters.formats.events import fingerprint, sample
+from rl_gate_adapters.formats.naming import step_in
 from rl_gate_adapters.formats.rows import RESTORE
 from rl_gate_adapters.tables.columns import EVAL_WORDS, SPLITS, TRAIN_WORDS, Columns, plain
 from rl_gate_adapters.tables.containers import Container
-from rl_gate_adapters.tables.naming import step_in
 from rl_gate_adapters.tables.rows import Array, Cells, Rows, converted, is_chat
 from rl_gate_tape.events import MAX_REWARD, TEXT_KEYS, Flaw
 from rl_gate_tape.files.streams import Stream

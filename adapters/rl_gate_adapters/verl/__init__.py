@@ -52,6 +52,7 @@ LOG_KEYS = LogKeys(
     },
     plan=_plan,
     corrections=_corrections,
+    is_filtered=lambda facts: facts.settings.get("algorithm/filter_groups/enable") is True,
     also_reads=(_LONGEST,),
     order=1,
 )

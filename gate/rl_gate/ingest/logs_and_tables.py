@@ -46,13 +46,18 @@ def tables_among(
 
 
 def plan_log(
-    named: Sequence[Stream], in_folders: Sequence[Stream], format_name: str | None, choices: LogChoices
+    named: Sequence[Stream],
+    in_folders: Sequence[Stream],
+    format_name: str | None,
+    choices: LogChoices,
+    *,
+    has_samples: bool = False,
 ) -> Found | None:
     files = {stream: format_name or logs.detect(stream, named=True) for stream in named}
     files |= {stream: logs.detect(stream, named=False) for stream in in_folders}
     claimed = {stream: name for stream, name in files.items() if name}
     with showing_reads("reading the logs", size_of(claimed)):
-        log = logs.read_log(claimed, logs.Wishes(*choices), format_name)
+        log = logs.read_log(claimed, logs.Wishes(*choices), format_name, has_samples=has_samples)
     if log is None:
         for stream in claimed:
             stream.rewind()
@@ -77,7 +82,7 @@ def plan_tables(
         log = plan_log(named, [*in_folders, *both], format_name, choices)
         return log or plan_log(named, own, format_name, choices)  # The log may be what was taken for a table.
     try:
-        if log := plan_log(named, [*in_folders, *both], None, choices):
+        if log := plan_log(named, [*in_folders, *both], None, choices, has_samples=True):
             return _beside(log, own, [each for each in others if each.name not in log.read], choices, columns)
     except logs.NoReward as problem:
         if _are_for_a_log(choices) or choices.run:

@@ -33,7 +33,7 @@ def test_a_killed_run_is_short_of_its_config(tmp_path, log, name, text):
     path = save(tmp_path, log, as_jsonl(steps(60)))
     assert blocking(judge(tmp_path)) == blocking(verdict := judge(path)) == SHORT
     assert verdict.check("finished").summary == "the log stops at step 60 of the 100 planned"
-    assert name.rpartition("/")[2] in " ".join(verdict.evidence.notes)
+    assert name[-20:] in (notes := " ".join(judge(tmp_path).evidence.notes)) and "Not read" not in notes
     assert judge(path, policy=save(tmp_path, "policy.toml", "[checks.finished]\nstopped_at = 60")).passed
     assert judge(save(tmp_path, log, as_jsonl(steps(100)))).check("finished").status == "pass"
 
@@ -116,3 +116,10 @@ def test_a_table_is_held_to_its_config_too(tmp_path):
     save(tmp_path, "config.json", json.dumps({"max_steps": 2 * last}))
     assert blocking(judge(tmp_path, **flags)) == SHORT
     assert judge(tmp_path, policy=save(tmp_path, "p.toml", f"[checks.finished]\nstopped_at = {last}"), **flags).passed
+
+
+@pytest.mark.parametrize(("enable", "shows_a_gain"), [("false", True), ("true", False)])
+def test_verls_filter_keeps_training_from_showing_a_gain(tmp_path, enable, shows_a_gain):
+    save(tmp_path, ".hydra/config.yaml", f"algorithm:\n  filter_groups:\n    enable: {enable}\n")
+    save(tmp_path, "main_ppo.log", as_verl_console(steps()))
+    assert (judge(tmp_path).check("improved").status == "pass") == shows_a_gain

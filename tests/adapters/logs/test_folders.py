@@ -1,5 +1,8 @@
 import json
 import math
+from itertools import groupby
+from operator import itemgetter
+from statistics import fmean
 
 import pytest
 from pyarrow import Table, parquet
@@ -177,3 +180,17 @@ def test_naming_the_format_hides_no_crash(tmp_path, format_name):
         assert judge(tmp_path, format=format_name, skip=["policy-updated"]).passed
         save(tmp_path, "train.log", console + "Killed\n")
         assert blocking(judge(tmp_path, format=format_name, skip=["policy-updated"])) == {"finished": "inconclusive"}
+
+
+def test_a_file_for_each_step_whose_mean_is_not_its_samples_is_refused(tmp_path):
+    def write(mean):
+        for step, rows in groupby(tables.answers(), itemgetter("step")):
+            samples = [{key: value for key, value in row.items() if key != "step"} for row in rows]
+            row = {"step": step, "mean_reward": mean(step, [each["reward"] for each in samples]), "samples": samples}
+            save(tmp_path, f"step_{step}.json", json.dumps(row))
+
+    write(lambda step, rewards: fmean(rewards))
+    assert judge(tmp_path, skip=["policy-updated"]).passed
+    write(lambda step, rewards: fmean(rewards) - (step > 5))
+    with pytest.raises(InputError, match="figures for each step that its samples do not show"):
+        judge(tmp_path)

@@ -1,5 +1,6 @@
 """A score that is not known to be the run's eval can speak against the run, and never for it."""
 
+import json
 import math
 
 import pytest
@@ -113,9 +114,49 @@ def test_naming_the_evals_of_a_longer_job_excuses_no_fall(tmp_path):
     assert blocking(judge(tmp_path, metric="eval=eval/accuracy")) == COLLAPSED
 
 
+@pytest.mark.parametrize("key", ["accuracy", "reward"])
 @pytest.mark.parametrize(("scores", "expected"), [(RISING, {}), (FALLING, COLLAPSED)])
-def test_evals_beside_a_table_count_against_it(tmp_path, scores, expected):
+def test_evals_beside_a_table_count_against_it(tmp_path, key, scores, expected):
     tables.save(tmp_path, "rollouts.jsonl", rows := tables.answers())
-    save(tmp_path, "eval.jsonl", evals(scores, last=rows[-1]["step"]))
-    assert blocking(judge(tmp_path, skip=["policy-updated"])) == expected
+    save(tmp_path, "eval.jsonl", evals(scores, key, last=rows[-1]["step"]))
+    verdict = judge(tmp_path, skip=["policy-updated"])
+    assert (blocking(verdict), verdict.stats.samples) == (expected, len(rows))
     assert judge(tmp_path, skip=["policy-updated"], metric="scores=").passed
+
+
+@pytest.mark.parametrize("name", ["eval/step_{}.json", "checkpoint-{}/eval_results.json", "eval_{}.json"])
+@pytest.mark.parametrize(("scores", "expected"), [(RISING, {}), (RISING[:6], {}), (FALLING, COLLAPSED)])
+def test_a_file_for_each_eval_is_a_series(tmp_path, name, scores, expected):
+    save(tmp_path, "metrics.jsonl", as_jsonl(steps()))
+    save(tmp_path, "eval_aime24.json", '{"accuracy": 0}')
+    for at, score in enumerate(scores):
+        results = {"gsm8k": {"acc": score, "acc_stderr": 1 / (at + 1)}, "reward": score}
+        save(tmp_path, name.format(10 * at), json.dumps(results, indent=1))
+    assert blocking(judge(tmp_path)) == expected
+
+
+@pytest.mark.parametrize(("scores", "expected"), [(RISING, {}), (FALLING, COLLAPSED)])
+def test_sets_with_a_row_each_are_not_averaged(tmp_path, scores, expected):
+    save(tmp_path, "metrics.jsonl", as_jsonl(steps()))
+    sets = {"maths": RISING, "code": scores}
+    rows = [{"step": 10 * at, "dataset": name, "accuracy": sets[name][at]} for at in range(11) for name in sets]
+    save(tmp_path, "eval.jsonl", as_jsonl(rows))
+    assert blocking(judge(tmp_path)) == expected
+
+
+@pytest.mark.parametrize(("scores", "expected"), [(RISING, {}), (FALLING, COLLAPSED)])
+def test_a_table_of_eval_answers_counts_against_a_log(tmp_path, scores, expected):
+    save(tmp_path, "metrics.jsonl", as_jsonl(steps()))
+    rows = [
+        {"step": 10 * at, "prompt": f"task {task}", "completion": f"{at} {task}", "reward": float(task < 100 * score)}
+        for at, score in enumerate(scores)
+        for task in range(100)
+    ]
+    save(tmp_path, "eval/answers.jsonl", as_jsonl(rows))
+    assert blocking(judge(tmp_path)) == expected
+
+
+def test_a_score_that_was_never_learned_cannot_be_lost(tmp_path):
+    rows = [row | {"reward/hidden": 0.012 * (14 <= row["step"] <= 15) + 0.001 * (row["step"] % 2)} for row in steps(24)]
+    assert judge_rows(tmp_path, rows).passed
+    assert not judge_rows(tmp_path, rows, metric="scores=reward/hidden").passed

@@ -1,4 +1,4 @@
-"""What the names of a table's files say: the step of each, which are evals, and which belong together."""
+"""What the names of a run's files say: the step of each, which are evals, and which belong together."""
 
 import re
 from typing import NamedTuple
