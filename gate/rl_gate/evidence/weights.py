@@ -9,7 +9,7 @@ from rl_gate.evidence.islands import Island
 from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.text import quote
 from rl_gate_tape.weights.checkpoints import FIRST_RULES, checkpoint_digest, is_an_adapter
-from rl_gate_tape.weights.tensor_hashes import TensorHash, has_all, hashes_by_size, look_for
+from rl_gate_tape.weights.tensor_hashes import TensorHash, has_all, hashes_by_size, look_for, not_among
 from rl_gate_tape.weights.tensor_roles import Role
 
 # RL moves weights little, and a cast to 16 bits drops each change that is under half a step. On real LoRA runs, a merge
@@ -138,13 +138,16 @@ def has_every_tensor(island: Island, saved: Checkpoint) -> bool:
         return True
     if has_all(wanted, found) and saved.frozen_compared is not False:
         return True
-    by_size = list(map(str, hashes_by_size(map(TensorHash.parse, saved.tensor_hashes or ()))))
-    held, whole = [*found, *by_size], mark.event.hashes_with_base or [*wanted, *base_of(island)]
-    if has_all(whole, [*held, *(saved.tensor_hashes or ())]):
+    listed, base = saved.tensor_hashes or [], base_of(island)
+    by_size = list(map(str, hashes_by_size(map(TensorHash.parse, listed))))
+    whole = mark.event.hashes_with_base or [*wanted, *base]
+    if has_all(whole, [*found, *by_size, *listed]):
         return True
     # peft saves some of the base model's tensors with an adapter, such as a resized embedding.
-    allowed = [*wanted, *whole] if is_an_adapter(saved.files) else wanted
-    return has_all(wanted, held) and has_all(without_scalars(by_size), allowed)
+    allowed = [*wanted, *whole, *base] if is_an_adapter(saved.files) else wanted
+    sizes = {each.size for each in not_among(without_scalars(by_size), allowed)}
+    has_others = any(each.size in sizes for each in not_among(listed, allowed))
+    return has_all(wanted, [*found, *by_size]) and not has_others
 
 
 def base_of(island: Island) -> list[str]:

@@ -120,8 +120,13 @@ def look_for(wanted: Iterable[str], held: Iterable[str]) -> Found:
     return Found(count(Fate.SAME), count(Fate.DIFFERENT) + replaced, count(Fate.ABSENT), replaced)
 
 
-def has_all(wanted: Sequence[str], held: Iterable[str]) -> bool:
-    return look_for(wanted, held).same == len(wanted)
+def not_among(wanted: Iterable[str], held: Iterable[str]) -> list[TensorHash]:
+    own = list(map(TensorHash.parse, wanted))
+    return [each for each, fate in zip(own, fates(own, _parsed(tuple(held))), strict=True) if fate is not Fate.SAME]
+
+
+def has_all(wanted: Iterable[str], held: Iterable[str]) -> bool:
+    return not not_among(wanted, held)
 
 
 def narrowed_to(wide: Iterable[str], held: Iterable[str]) -> set[str]:

@@ -467,6 +467,19 @@ def test_a_save_has_all_of_the_base_model_or_is_an_adapter(files, blocks, when, 
     assert recording(files, weights, when, BASE if is_apart else None).blocks == blocks
 
 
+@pytest.mark.parametrize("change", [0, 1])
+def test_a_version_that_was_published_without_its_base_is_held_to_the_one_that_the_run_began_with(change):
+    with Recorder("run.jsonl") as tape:
+        train(tape, lambda each: tape.publish(each, weights=adapter(each), frozen=None if each else BASE))
+    with Recorder("run.jsonl", resumed_from=4) as tape:
+        tape.publish(4, weights=adapter(4))
+        with tape.round(4) as current:
+            current.add_group([0.0, 1.0], successes=[False, True])
+        tape.publish(5, weights=adapter(5))
+        tape.checkpoint(write({ADAPTER: adapter(5) | {"embed.weight": BASE["embed.weight"] + change}}))
+    assert matches().blocks == bool(change)
+
+
 @pytest.mark.parametrize("when", WHEN[:3])
 @pytest.mark.parametrize("name", [None, "embed.weight", "temperature"])
 def test_a_save_is_held_to_scalars_and_to_tensors_that_never_moved(when, name):
