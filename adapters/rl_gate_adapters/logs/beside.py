@@ -60,13 +60,13 @@ def add_to(log: History, series: Iterable[Series]) -> None:
     last, stride = log.rewards[-1].step, log.stride or 1
     for each in series:
         name, points = each.name, each.up_to(last, stride)
+        is_near, quantity = each.source.folder == log.folder, update_quantity(each.key)
         if each.key == log.wishes.metrics.get("eval") and each.points[-1].step <= last + stride:
             name = "eval"
-        elif (
-            each.source.folder == log.folder and (quantity := update_quantity(each.key)) and not is_of_an_eval(each.key)
-        ):
+        elif is_near and quantity and not is_of_an_eval(each.key):
             name = quantity
-        if is_of_an_eval(each.key) and each.source.format != eval_files.NAME:  # Those are made at will.
+        # The trainer's own evals are due to its end. Files elsewhere, or one to an eval, are made at will.
+        if is_of_an_eval(each.key) and not quantity and is_near and each.source.format != eval_files.NAME:
             points += missed_evals(points, [], log.rewards)
         log.add(each.name if name in log.series else name, Chosen((each.key,)), points, each.source)
 

@@ -117,7 +117,9 @@ class _Console:
                 self._add(number, int(step[1]), fields)
             return is_whole
         self.progress.update((int(total), int(done)) for done, total in _ANY_BAR.findall(line))
-        if (step := _OWN_STEP.search(line)) and not self._read_own(number, line, step, is_whole):
+        # A progress bar may have drawn itself in this line any number of times.
+        step = next(filter(None, map(_OWN_STEP.search, reversed(line.split("\r")))), None)
+        if step and not self._read_own(number, step.string, step, is_whole):
             return False
         for found in _BAR_OR_DICT.finditer(line):
             if found["done"]:

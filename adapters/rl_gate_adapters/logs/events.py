@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 
 from rl_gate_adapters.formats.averages import LOG, STEP
@@ -123,13 +123,14 @@ def _own_status(log: History) -> Status:
 
 def _by_the_files_beside(log: History, sources: Sequence[History], facts: keys.Facts) -> tuple[Status, list[str]]:
     """For a log that says nothing of its end: a console's count that stops where it does, or the run's config."""
-    last = log.rewards[-1]
-    stride = log.stride or max((after.step - it.step for it, after in pairwise(log.rewards)), default=1)
-    for each in sources:
-        for planned, done in each.status.progress.items():
-            if abs(done - last.step) <= stride and not has_reached(max(done, last.step), stride, planned):
-                return Status("running", planned), [f"The plan is from {quote(each.name, 200)}."]
-    got = Progress(last.step, stride, (step_key(log.seen) or "").lower() == "episode", last.row.values.get(keys.EPOCH))
+    last, counts_episodes = log.rewards[-1], (step_key(log.seen) or "").lower() == "episode"
+    got = Progress.of([each.step for each in log.rewards], log.stride)
+    got = got._replace(counts_episodes=counts_episodes, epoch=last.row.values.get(keys.EPOCH))
+    counts = [(planned, done, each.name) for each in sources for planned, done in each.status.progress.items()]
+    if ours := [(planned, done, name) for planned, done, name in counts if abs(done - last.step) <= got.stride]:
+        planned, done, name = min(ours)
+        if not has_reached(max(done, got.step), got.stride, planned):
+            return Status("running", planned), [f"The plan is from {quote(name, 200)}."]
     if planned_steps := _planned_in_settings(log, facts):
         status, source = _against_plan(last.step, log.stride, planned_steps), "the settings"
     elif plan := plan_in(facts.settings, got):

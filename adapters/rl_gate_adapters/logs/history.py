@@ -349,8 +349,9 @@ class History:
 
 
 def are_alike(one: float, other: float) -> bool:
-    """Apart from rounding."""
-    return math.isclose(one, other, rel_tol=6e-4, abs_tol=6e-4) or (math.isnan(one) and math.isnan(other))
+    """Apart from rounding, to as few as two decimals."""
+    error = 6e-3 if one == round(one, 2) or other == round(other, 2) else 6e-4
+    return math.isclose(one, other, rel_tol=6e-4, abs_tol=error) or (math.isnan(one) and math.isnan(other))
 
 
 def _is_eval(name: str) -> bool:

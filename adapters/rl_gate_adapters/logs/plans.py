@@ -1,13 +1,14 @@
 """The plan in settings that no known engine reads. A loop ends at the first limit that it reaches."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 # As "max_steps" or "trainer/num_iterations". Under "env/" or "eval/", or as "ppo_epochs", they limit something else.
 _OURS = r"(?:train(?:er|ing)?|rl|grpo|ppo|algo|algorithm|run|runner|loop|experiment|optim|args|cfg|config|h?params)"
 _LIMIT = re.compile(
-    rf"(?i)(?:{_OURS}(?:_{_OURS})?/)*(?:(?:max|total|num|n|train|training|rl|grpo)_)*"
+    rf"(?:{_OURS}(?:_{_OURS})?/)*(?:(?:max|total|num|n|train|training|rl|grpo)_)*"
     r"(?:(?P<step>step|iter|iteration|update)|(?P<unit>timestep|episode|epoch))s"
 )
 _EARLY_STOP = re.compile(r"(?i)early_?stop|patience|(?:target|stop)_(?:reward|score|acc)|max_(?:hours|minutes|runtime)")
@@ -24,6 +25,12 @@ class Progress(NamedTuple):
     counts_episodes: bool = False
     epoch: float | None = None
 
+    @classmethod
+    def of(cls, steps: Sequence[int], stride: int | None = None) -> "Progress":
+        """Rows at 0, 10 and so on up to 90 are all that 100 steps leave."""
+        stride = stride or max((after - before for before, after in pairwise(steps)), default=1)
+        return cls(steps[-1] + (steps[0] == 0 and stride > 1), stride)
+
 
 class Plan(NamedTuple):
     setting: str
@@ -36,10 +43,14 @@ def plan_in(settings: Mapping[str, object], got: Progress) -> Plan | None:
     limits = [
         (name, found["unit"] or "step", int(value))
         for name, value in settings.items()
-        if (found := _LIMIT.fullmatch(name.lower())) and isinstance(value, int | float) and 0 < value < 2**53
+        if (found := _LIMIT.fullmatch(name.lower().replace("-", "_")))
+        and isinstance(value, int | float)
+        and 0 < value < 2**53
     ]
     plans: list[Plan | None] = []
     for name, unit, limit in limits:
+        if name == "num_train_epochs" and any(unit == "step" for _, unit, _ in limits):
+            continue  # In transformers, whose name this is, the steps override it.
         if unit == "epoch":  # They may count from 0, and the last one may have only begun.
             plans.append(Plan(name, None, False) if got.epoch is not None and got.epoch + 1 < limit else None)
         elif limit < got.step - got.stride or (unit == "step" and got.counts_episodes):

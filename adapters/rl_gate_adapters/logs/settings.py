@@ -79,7 +79,11 @@ def config_beside(path: str) -> Config:
             if (file := sibling(path, relative)) and (own := flat_settings([("", _load_config(file))])):
                 config.files.append(re.sub(r"[^/]+/\.\./(?!.*\.\./)", "", file))
                 for name, value in own.items():
-                    typed = from_stored(value.lower().encode(errors="replace")) if isinstance(value, str) else value
+                    typed = (
+                        from_stored(value.lower().replace("_", "").encode(errors="replace"))
+                        if isinstance(value, str)
+                        else value
+                    )
                     config.settings.setdefault(_UNDER_VALUE.sub(r"\1", name), typed)
     return config
 

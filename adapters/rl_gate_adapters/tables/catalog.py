@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -88,8 +87,7 @@ class Tables(NamedTuple):
     def short_of_its_plan(self, steps: Sequence[int]) -> str | None:
         """In words, if the run's config says so."""
         files, config = config_beside(self.files[0].stream.path)
-        stride = max((after - before for before, after in pairwise(steps)), default=1)
-        if (plan := plan_in(config, Progress(steps[-1], stride))) and not plan.is_met:
+        if (plan := plan_in(config, Progress.of(steps))) and not plan.is_met:
             return (
                 f"the table stops at step {steps[-1]:,} of the {plan.steps:,} planned in {printable(', '.join(files))}"
             )

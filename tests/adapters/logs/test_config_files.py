@@ -50,6 +50,9 @@ EPISODES = [{"episode": row["step"], "return": row["reward"]} for row in steps(6
     ("rows", "config", "status"),
     [
         (PLAIN, {"max_steps": -1}, "warn"),
+        (PLAIN, {"max-steps": "1_000", "num_train_epochs": 3}, "inconclusive"),
+        ([row | {"step": row["step"] - 10} for row in steps(10, every=10)], {"max_steps": 100}, "pass"),
+        (steps(9, every=10), {"max_steps": 100}, "inconclusive"),
         (PLAIN, {"max_steps": 20}, "warn"),
         (PLAIN, {"max_steps": 1_000_000}, "warn"),
         (PLAIN, {"env": {"max_steps": 500}, "sft": {"max_steps": 500}, "max_episode_steps": 500}, "warn"),
@@ -105,6 +108,13 @@ def test_a_config_does_not_excuse_a_crash(tmp_path):
 def test_a_console_with_no_rewards_gives_the_plan_if_it_stops_where_the_log_does(tmp_path, printed, expected):
     save(tmp_path, "metrics.jsonl", as_jsonl(PLAIN))
     save(tmp_path, "train.log", "".join(f"step {row['step']}/100 | loss={row['loss']}\n" for row in steps(printed)))
+    assert blocking(judge(tmp_path)) == expected
+
+
+@pytest.mark.parametrize(("bars", "expected"), [(["60/100"], SHORT), (["60/60", "59/400"], {}), (["3/8"], {})])
+def test_so_does_a_progress_bar(tmp_path, bars, expected):
+    save(tmp_path, "metrics.jsonl", as_jsonl(PLAIN))
+    save(tmp_path, "err.log", "".join(f"\rTraining: 60%|###  | {bar} [00:01<00:02]" for bar in bars))
     assert blocking(judge(tmp_path)) == expected
 
 

@@ -194,3 +194,9 @@ def test_a_file_for_each_step_whose_mean_is_not_its_samples_is_refused(tmp_path)
     write(lambda step, rewards: fmean(rewards) - (step > 5))
     with pytest.raises(InputError, match="figures for each step that its samples do not show"):
         judge(tmp_path)
+
+
+def test_a_console_that_rounds_to_two_decimals_is_of_the_same_run(tmp_path):
+    save(tmp_path, "metrics.jsonl", as_jsonl(ROWS))
+    save(tmp_path, "train.log", "".join("step={step} reward={reward:.2f}\n".format(**row) for row in ROWS))
+    assert judge(tmp_path).passed

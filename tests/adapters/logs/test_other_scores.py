@@ -160,3 +160,11 @@ def test_a_score_that_was_never_learned_cannot_be_lost(tmp_path):
     rows = [row | {"reward/hidden": 0.012 * (14 <= row["step"] <= 15) + 0.001 * (row["step"] % 2)} for row in steps(24)]
     assert judge_rows(tmp_path, rows).passed
     assert not judge_rows(tmp_path, rows, metric="scores=reward/hidden").passed
+
+
+@pytest.mark.parametrize(("name", "expected"), [("eval.jsonl", ["rewards-numeric"]), ("sft/metrics.jsonl", [])])
+def test_only_evals_in_the_logs_folder_must_last_as_long_as_it(tmp_path, name, expected):
+    save(tmp_path, "metrics.jsonl", as_jsonl(steps()))
+    save(tmp_path, name, evals(RISING, "eval_accuracy", last=30))
+    save(tmp_path, "sft.jsonl", evals(FALLING, "eval_loss", last=30))
+    assert list(blocking(judge(tmp_path))) == expected

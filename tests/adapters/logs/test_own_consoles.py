@@ -92,3 +92,9 @@ def test_a_last_line_with_no_ending_need_not_be_a_step(tmp_path):
 def test_a_relaunch_that_prints_other_keys_supersedes_the_first(tmp_path):
     text = printed(LINES[4], steps()) + printed(LINES[4] + " kl=0.1", changed(steps(60), 40, reward=0.0))
     assert "no-collapse" in blocking(judge(tmp_path, text))
+
+
+def test_a_progress_bar_in_the_same_line_is_no_part_of_it(tmp_path):
+    bar = "Training: 5%|#  | 5/100 [00:01<00:02, reward=9]\r"
+    text = "".join(bar * (row["step"] % 20) + printed(LINES[4], [row]) for row in steps())
+    assert judge(tmp_path, text).stats.reward_mean == pytest.approx(judge_rows(tmp_path, steps()).stats.reward_mean)
