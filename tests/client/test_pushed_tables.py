@@ -62,6 +62,15 @@ def test_a_log_is_pushed_with_the_evals_in_the_file_beside_it(accepting, run, tm
     assert [each["id"] for each in accepting.judge(run)["checks"] if each["status"] == "fail"] == ["no-collapse"]
 
 
+def test_a_table_is_pushed_with_the_evals_and_the_plan_beside_it(accepting, run, tmp_path):
+    save(tmp_path, "t.jsonl", ROWS)
+    save(tmp_path, "eval.jsonl", [{"step": step, "accuracy": 0.8 - step / 100} for step in range(0, 61, 6)])
+    (tmp_path / "config.yaml").write_text("max_steps: 500")
+    assert accepting.command("push", tmp_path, "--run", run).code == 0
+    statuses = {each["id"]: each["status"] for each in accepting.judge(run)["checks"]}
+    assert (statuses["no-collapse"], statuses["finished"]) == ("fail", "inconclusive")
+
+
 def test_answers_leave_the_machine_only_with_text(accepting, run, tmp_path):
     path = save(
         tmp_path, "t.jsonl", [row | {"ground_truth": "Add them", "status": "Add failed"} for row in DETAILED[:160]]

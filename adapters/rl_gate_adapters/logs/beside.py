@@ -4,8 +4,10 @@ Nothing ties such a file to the run, as an earlier job may have left it. So it c
 """
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from rl_gate_adapters.formats.importing import Located
@@ -24,10 +26,16 @@ class Series(NamedTuple):
     nth: int = 0  # from 1, where each step has a row for each of several sets
 
     @property
+    def quantity(self) -> str | None:
+        """None for a score."""
+        given = self.source.wishes.metrics
+        return next((name for name in ("loss", "grad_norm") if given.get(name) == self.key), update_quantity(self.key))
+
+    @property
     def name(self) -> str:
         """Two files can have the same key."""
         file = self.source.name[-80:] + f", row {self.nth} of each step" * bool(self.nth)
-        return f"metric:{file}/{self.key}" if update_quantity(self.key) else f"eval:score:{self.key} in {file}"
+        return f"metric:{file}/{self.key}" if self.quantity else f"eval:score:{self.key} in {file}"
 
     def up_to(self, last: int, stride: int) -> list[Point]:
         """One that goes on past the run's last step may count updates or tokens, so it is scaled to fit."""
@@ -60,7 +68,7 @@ def add_to(log: History, series: Iterable[Series]) -> None:
     last, stride = log.rewards[-1].step, log.stride or 1
     for each in series:
         name, points = each.name, each.up_to(last, stride)
-        is_near, quantity = each.source.folder == log.folder, update_quantity(each.key)
+        is_near, quantity = each.source.folder == log.folder, each.quantity
         if each.key == log.wishes.metrics.get("eval") and each.points[-1].step <= last + stride:
             name = "eval"
         elif is_near and quantity and not is_of_an_eval(each.key):
@@ -84,10 +92,10 @@ def _points(source: History, key: str) -> list[Point]:
     rows = [(row.step, row) for row in source.rows if row.step is not None]
     points: list[Point] = []
     for step, row in (each for each in rows if key in each[1].values):
-        is_a_restart = points and points[-1].step > step
-        points = [each for each in points if each.step < step] if is_a_restart else points
+        if points and points[-1].step > step:
+            del points[bisect_left(points, step, key=attrgetter("step")) :]
         points.append(Point(step, row.values[key], row))
     values = dict.fromkeys(step for step, _ in rows) | {each.step: each.value for each in points}
     if update_quantity(key) and (lost := lost_from(values)) is not None:
         points += [Point(step, math.nan, row) for step, row in rows if step >= max(lost, points[-1].step + 1)]
-    return sorted(points, key=lambda each: each.step)
+    return sorted(points, key=attrgetter("step"))

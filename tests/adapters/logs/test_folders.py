@@ -200,3 +200,12 @@ def test_a_console_that_rounds_to_two_decimals_is_of_the_same_run(tmp_path):
     save(tmp_path, "metrics.jsonl", as_jsonl(ROWS))
     save(tmp_path, "train.log", "".join("step={step} reward={reward:.2f}\n".format(**row) for row in ROWS))
     assert judge(tmp_path).passed
+
+
+def test_a_loss_in_another_file_can_be_named(tmp_path):
+    save(tmp_path, "rewards.jsonl", only(ROWS, "reward"))
+    rows = [{"step": row["step"], "cost": 1 / row["step"]} for row in ROWS]
+    save(tmp_path, "losses.jsonl", as_jsonl(rows))
+    assert judge(tmp_path, metric="loss=cost").passed
+    save(tmp_path, "losses.jsonl", as_jsonl(changed(rows, 50, cost=math.nan)))
+    assert "metrics-finite" in blocking(judge(tmp_path, metric="loss=cost"))
