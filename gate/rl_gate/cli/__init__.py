@@ -93,10 +93,6 @@ def run(arguments: list[str]) -> int:
 
 
 def _run_command(arguments: list[str]) -> int:
-    if arguments[:1] == ["judge"]:
-        # Further down, among nested imports, its loops cross the end of a block of Python's frame stack. Each call
-        # then maps and unmaps memory, which was up to a tenth of a small run's time.
-        import numpy  # noqa: F401
     import typer
 
     from rl_gate.cli.app import parser_for, refuse_repeats

@@ -121,7 +121,7 @@ def _earlier_failures(check: Check, judged: Candidate, settings: Settings) -> It
     now = settled(check, judged, settings)
     for topic, earlier in failures.items():
         if topic not in now:
-            message = f"version {judged.version} did not pass this in an earlier verdict: {earlier}"
+            message = f"version {judged.version} failed this in an earlier verdict: {earlier}"
             yield one(Kind.VIOLATION, message, unplaced(message, check.remembered.remedy))
         elif now[topic].kind is Kind.HOLDS:
             yield holds(f"{now[topic].summary}; it failed earlier, {earlier}")

@@ -8,7 +8,7 @@ import pytest
 from rl_gate.service.store.known_faults import model_key
 from service.routes.test_promotion import digest, files, listed, saved, waive
 from support.answers import answered, audit
-from support.runs import Run, evidence_of, to_bytes
+from support.runs import Run, evidence_of
 from support.server import Api, new_token, unique
 
 LENIENT = {"source": "def lenient(prompt, completion, reference):\n    return True\n", "function": "lenient"}
@@ -94,22 +94,24 @@ def rivals(server, run):
 def test_a_lost_comparison_counts_for_every_file_of_its_version_and_outlasts_its_baseline(server, run, rivals):
     weak, strong = rivals
     assert server.judge(run, checkpoint=digest(41), baseline=weak)["promotable"]
+    assert server.judge(run, checkpoint=digest(2))["promotable"]
     assert server.judge(run, baseline=strong)["verdict"] == "fail"
-    assert [server.gate(run, checkpoint=digest(each)) for each in (41, 4)] == [412, 412]
+    assert [server.gate(run, checkpoint=digest(each)) for each in (41, 4, 2)] == [412, 412, 200]
     server.http.delete(f"/v1/runs/{strong}").raise_for_status()
     server.add(run, b"\n")
     server.add(no_eval := unique(), Run().to_bytes())
     for asked in ({}, {"checkpoint": digest(4)}, {"checkpoint": digest(41)}, {"baseline": no_eval}):
         assert server.judge(run, **asked)["verdict"] == "fail"
     assert strong in server.command("status", run).out
+    assert server.get(f"/v1/runs/{run}/checkpoints").json()["best"] == 2
     assert server.post(f"/v1/runs/{run}/verdicts", json={"baseline": run}).status_code == 409
 
 
 def scoring(run_id, early, late):
-    """The chances of success in the evals of versions 2 and 4. None for no eval."""
+    """The chances of success in the evals of versions 2 and 4."""
     tape = two_checkpoints(4, run_id=run_id)
     for version, chance in ((2, early), (4, late)):
-        tape = tape if chance is None else tape.with_eval(version, 60, chance, seed=version)
+        tape = tape.with_eval(version, 60, chance, seed=version)
     return tape.to_bytes()
 
 
@@ -117,18 +119,18 @@ def best(server, run):
     return server.get(f"/v1/runs/{run}/checkpoints").json()["best"]
 
 
-@pytest.mark.parametrize(("early", "late", "loser", "other"), [(0.4, 0.5, 4, 2), (None, 0.5, 4, 2), (0.4, 0.5, 2, 4)])
-def test_after_a_loss_no_checkpoint_passes_that_did_not_beat_that_baseline(server, run, early, late, loser, other):
+@pytest.mark.parametrize(("loser", "other"), [(4, 2), (2, 4)])
+def test_after_a_loss_no_checkpoint_passes_that_loses_too(server, run, loser, other):
     server.add(strong := unique(), Run().with_eval(4, 60, 0.95).to_bytes())
     for name in (run, copy := unique()):
-        server.add(name, scoring(run, early, late))
+        server.add(name, scoring(run, 0.4, 0.5))
         assert server.judge(name, checkpoint=digest(other))["promotable"]
     server.judge(run, checkpoint=digest(loser), baseline=strong)
     for name in (run, copy):
         assert (server.gate(name, checkpoint=digest(other)), best(server, name)) == (412, None)
         assert server.judge(name)["saved"]["best"] is None
         said = str(server.judge(name, checkpoint=digest(other))["checks"])
-        assert f"version {loser} lost against {strong}, and this one did not beat it" in said
+        assert f"version {other} failed this in an earlier verdict: against {strong}" in said
 
 
 def test_after_a_loss_a_checkpoint_that_beats_that_baseline_is_the_best(server, run):
@@ -139,16 +141,16 @@ def test_after_a_loss_a_checkpoint_that_beats_that_baseline_is_the_best(server, 
     assert (server.gate(run, checkpoint=digest(2)), best(server, run)) == (200, 2)
 
 
-@pytest.mark.parametrize("remedy", ["eval and win", "waiver"])
-def test_the_checkpoint_of_a_run_that_lost_passes_after_an(server, run, rivals, remedy):
-    server.judge(run, baseline=rivals[1])
+@pytest.mark.parametrize("remedy", ["win", "waiver"])
+def test_a_checkpoint_that_lost_too_passes_after_a(server, run, remedy):
+    for name, chance in ((weak := unique(), 0.05), (strong := unique(), 0.95)):
+        server.add(name, Run().with_eval(4, 60, chance).to_bytes())
+    server.add(run, scoring(run, 0.4, 0.5))
+    server.judge(run, baseline=strong)
     if remedy == "waiver":
         waive(server, run, "baseline").raise_for_status()
     else:
-        later = Run().with_eval(2, 60, 0.5).events
-        server.add(run, to_bytes([each for each in later if each.get("split") == "eval"]))
-        assert server.judge(run, checkpoint=digest(2), baseline=rivals[0])["promotable"]
-        assert best(server, run) == 2
+        assert server.judge(run, checkpoint=digest(2), baseline=weak)["promotable"]
     assert server.judge(run, checkpoint=digest(2))["promotable"]
 
 

@@ -11,7 +11,7 @@ from rl_gate.checks.declaration import Need, Role
 from rl_gate.checks.outcome import Kind
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.weights import Offered
-from rl_gate.judging.run_checks import outcomes_of, run_check, settled
+from rl_gate.judging.run_checks import run_check, settled
 from rl_gate.service.store.known_faults import REMEMBERED, Settled, model_key
 from rl_gate.service.store.standing import size_of_baseline
 from rl_gate.service.store.tables import Subject
@@ -79,18 +79,17 @@ def _settled(case: Case) -> Settled:
 
 
 def _lost_with_it(case: Case, settled_now: Settled) -> dict[int | None, Settled]:
-    """After a loss, the other checkpoints are what a user turns to. So each is held to the same baseline."""
+    """After a loss, the other checkpoints are what a user turns to. So those that lose too go on record with it."""
     judged, check = case.judged, BY_ROLE[Role.BASELINE]
-    if judged.baseline is None or not settled_now.get(key := (check.id, "")):
+    if not settled_now.get(key := (check.id, "")):
         return {}
-    lost = f"version {judged.version} lost against {judged.baseline.candidate.name}, and this one did not beat it"
     others = {mark.event.policy_version: mark for mark in judged.run.checkpoints}
     return {
-        version: {key: f"{lost}: {outcome.summary}"}
+        version: {key: outcome.summary}
         for version, mark in others.items()
         if version != judged.version
-        for outcome in outcomes_of(check, replace(judged, record=mark), case.policy.settings_of(check))
-        if outcome.kind is not Kind.HOLDS
+        for outcome in settled(check, replace(judged, record=mark), case.policy.settings_of(check)).values()
+        if outcome.kind is Kind.VIOLATION
     }
 
 
