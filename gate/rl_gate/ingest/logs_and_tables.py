@@ -85,7 +85,7 @@ def plan_tables(
         if log := plan_log(named, [*in_folders, *both], None, choices, has_samples=True):
             return _beside(log, own, [each for each in others if each.name not in log.read], choices, columns)
     except logs.NoReward as problem:
-        if _are_for_a_log(choices) or choices.run:
+        if _are_for_a_log(choices) or (choices.run and not choices.run_may_be_new):
             raise
         no_reward = f"{problem}\n"
     try:

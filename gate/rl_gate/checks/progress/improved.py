@@ -97,7 +97,7 @@ def improved(judged: Candidate, settings: ImprovedSettings) -> Outcomes:
 
 
 def _with_advice_on_keys(judged: Candidate, outcome: Outcome) -> Outcome:
-    if not (other_scores(judged.slice.series) or (judged.run.averages and judged.run.averages.guessed_eval)):
+    if not ((log := judged.run.averages) and (log.guessed_eval or other_scores(judged.slice.series))):
         return outcome
     advice = "A key that is not known to be this run's eval shows no gain. Name it with --metric eval=KEY."
     findings = [each.model_copy(update={"remedy": f"{advice} {each.remedy}"}) for each in outcome.findings]
