@@ -22,10 +22,6 @@ from rl_gate_tape.weights.opening import open_files
 from rl_gate_tape.weights.stored_tensors import Span
 
 _GYMNASIUM = Engine("gymnasium", "an Env or VectorEnv of Gymnasium 1.1 to 1.4")
-_NO_STATISTICS = (
-    "the policy was trained on observations that NormalizeObservation had scaled, and the files lack those statistics",
-    "Save its obs_rms.mean and obs_rms.var with the policy, as arrays or in a pickle, and then call checkpoint().",
-)
 
 with _GYMNASIUM.importing(missing_extra("Recording Gymnasium", "gymnasium")):
     import numpy as np
@@ -59,6 +55,7 @@ def record(
         _check_not_normalised(env)
         mode = _autoreset_mode(env) if isinstance(env, VectorEnv) else None
         recording = Recording(path, options, "the environment was never closed; call env.close() after training")
+        recording.needs_statistics = bool(_observation_statistics(env))
         run = _Run(recording, policy, values.to_whole(round_steps, "round_steps"), options.get("resumed_from") or 0)
     return _RecordedEnv(env, run) if mode is None else _RecordedVectorEnv(env, run, mode)
 
@@ -105,8 +102,8 @@ class _Run:
             raise InputError("checkpoint() needs record(..., policy=), to tell which version the files hold")
         if self._recording.is_open:
             self._catch_up(weights)
-        lacks_them = statistics and Path(path).exists() and not _holds_one_of(Path(path), statistics)
-        return self._recording.checkpoint(path, weights, doubt=_NO_STATISTICS if lacks_them else None)
+        has_them = bool(statistics) and Path(path).exists() and _holds_one_of(Path(path), statistics)
+        return self._recording.checkpoint(path, weights, has_statistics=has_them)
 
     def close(self) -> None:
         # `with env:`, a `finally` block, an exit handler and a signal's handler all close it after a crash too.

@@ -94,6 +94,8 @@ class Publication(Event, tag="rl_publication"):
     hashes_with_base: Annotated[list[str] | None, ADDED] = None
     # The names of a few tensors that are all zero, and were not when this attempt began.
     zeroed_tensors: Annotated[list[str] | None, ADDED] = None
+    # A wrapper of the environment scales the policy's observations, by statistics that a checkpoint must have.
+    needs_statistics: Annotated[bool | None, ADDED] = None
 
 
 class RunStart(Event, tag="rl_run_start"):
@@ -167,6 +169,10 @@ class Checkpoint(Event, tag="rl_checkpoint"):
     frozen_compared: Annotated[bool | None, ADDED] = None
     # Why these files may not be the whole policy, and the remedy.
     doubt: Annotated[tuple[str, str] | None, ADDED] = None
+    # The adapter saw the statistics that the version needs in these files.
+    has_statistics: Annotated[bool | None, ADDED] = None
+    # The files say that they are loaded with no base model.
+    is_whole_model: Annotated[bool | None, ADDED] = None
 
 
 class RunEnd(Event, tag="rl_run_end"):

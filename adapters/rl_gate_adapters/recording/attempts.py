@@ -94,6 +94,7 @@ class Recording:
             self.domains = DomainReader(options.get("domain"))
             self.keeps_text = text_share(options.get("text", False)) > 0
         self.path = Path(path).absolute()
+        self.needs_statistics = False  # by which a wrapper scales the policy's observations
         self.before_failure: Callable[[], object] = lambda: None
         self._options = {name: value for name, value in options.items() if name not in ("success", "domain")}
         self._unfinished, self._has_warned = unfinished, False
@@ -134,7 +135,9 @@ class Recording:
 
     def publish(self, version: int, weights: Fingerprint, learned_hash: str | None = None) -> None:
         if version != self._published:
-            self.tape.publish(version, weights=weights, _learned_hash=learned_hash)
+            self.tape.publish(
+                version, weights=weights, _learned_hash=learned_hash, _needs_statistics=self.needs_statistics
+            )
             self._published = version
             self.remember(version, weights)
 
@@ -175,16 +178,16 @@ class Recording:
         weights: Fingerprint,
         *,
         beside: Path | None = None,
-        doubt: tuple[str, str] | None = None,
+        has_statistics: bool = False,
     ) -> int | None:
-        """With a file `beside` it, the record is of a folder that holds just those two. A `doubt` has its remedy."""
+        """With a file `beside` it, the record is of a folder that holds just those two."""
         version = self.version_of(weights, f"the checkpoint {path}")
         if version is not None:
             # As they are now: merging a LoRA for the sampler and taking it out again can round them.
             self._tensors.frozen = weights.frozen
             with self.appending() as tape:
                 try:
-                    tape.checkpoint(path, policy_version=version, _beside=beside, _doubt=doubt)
+                    tape.checkpoint(path, policy_version=version, _beside=beside, _has_statistics=has_statistics)
                 except InputError as error:
                     # The judge refuses a checkpoint that is not on the tape, so training can go on.
                     warnings.warn(f"rl-gate did not record a checkpoint: {error}", stacklevel=2)

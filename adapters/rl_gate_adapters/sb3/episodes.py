@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.callbacks import (
     CallbackList,
     EvalCallback,
@@ -69,6 +70,12 @@ class Returns:
         episodes = [Episode(self._totals[env], self._lengths[env], infos[env], self._ids[env]) for env in whole]
         self._totals[done], self._lengths[done], self._missed_start[done] = 0, 0, False
         return episodes
+
+
+def has_normalize_observation(env: Any) -> bool:
+    """Gymnasium's wrapper, whose statistics Stable-Baselines3 never saves."""
+    envs = env.unwrapped
+    return isinstance(envs, DummyVecEnv | SubprocVecEnv) and any(envs.env_is_wrapped(NormalizeObservation))
 
 
 def every_callback(callback: Any) -> Iterator[Any]:

@@ -22,16 +22,18 @@ from rl_gate_tape.recording import values
 from rl_gate_tape.weights.in_memory import Fingerprint, saved_buffers
 
 _SB3 = Engine("stable-baselines3", "the algorithms of Stable-Baselines3 2.3 to 2.9")
-_NO_STATISTICS = (
-    "the policy was trained on observations that VecNormalize had scaled, and this file lacks those statistics",
-    "Call VecNormalize.save at the same step as model.save, as CheckpointCallback(save_vecnormalize=True) does. Put "
-    "the two files in a folder of their own, and give that as --checkpoint.",
-)
 
 with _SB3.importing(missing_extra("Recording Stable-Baselines3", "sb3")):
     from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
-    from rl_gate_adapters.sb3.episodes import Episode, EvalWatch, Returns, every_callback, met_its_goal
+    from rl_gate_adapters.sb3.episodes import (
+        Episode,
+        EvalWatch,
+        Returns,
+        every_callback,
+        has_normalize_observation,
+        met_its_goal,
+    )
 
 
 class RecordCallback(BaseCallback):  # type: ignore[misc]
@@ -58,6 +60,7 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
         self._episodes: list[dict[str, Any]] = []
         self._round: Round | None = None
         self._version = self._round_start = 0
+        self._scales_inside = False
         self._last_saves: dict[str, tuple[Path, tuple[int, str]]] = {}  # of each part: where, and at what moment
 
     def stop_early(self, reason: str) -> None:
@@ -79,6 +82,8 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
         )
         self._version, self._round, self._round_start = model._n_updates, None, model.num_timesteps
         self._episodes, self._stop_reason = [], None
+        normalizer, self._scales_inside = model.get_vec_normalize_env(), has_normalize_observation(self.training_env)
+        self._recording.needs_statistics = self._scales_inside or getattr(normalizer, "norm_obs", False)
         self._publish()
         if self._returns is None or not self._returns.goes_on(self.training_env, model.num_timesteps):
             self._returns = Returns(self.training_env, mid_episode=model.num_timesteps > 0)
@@ -86,7 +91,7 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
         model.rl_gate_round = getattr(model, "rl_gate_round", 0)
         model.rl_gate_eval = getattr(model, "rl_gate_eval", 0)
         model.save = _RecordedSave(model, self)
-        if (normalizer := model.get_vec_normalize_env()) is not None:
+        if normalizer is not None:
             normalizer.save = _RecordedStatistics(normalizer, self)
         self._watch_evals()
 
@@ -184,19 +189,18 @@ class RecordCallback(BaseCallback):  # type: ignore[misc]
             self._end_round()
 
     def _after_save(self, path: Path) -> None:
-        needs_statistics = getattr(self.model.get_vec_normalize_env(), "norm_obs", False)
-        self._recording.checkpoint(path, self._fingerprint(), doubt=_NO_STATISTICS if needs_statistics else None)
+        self._recording.checkpoint(path, self._fingerprint())
         self._note_save("model", path)
 
     def _note_save(self, part: str, path: Path) -> None:
         """A policy needs the statistics of its observations, so the two files are promoted together."""
-        if self.model.get_vec_normalize_env() is None:
+        if self.model.get_vec_normalize_env() is None or self._scales_inside:
             return
         weights = self._fingerprint()
         self._last_saves[part] = (path, now := (self.model.num_timesteps, weights.weights_hash))
         files = {part: file for part, (file, moment) in self._last_saves.items() if moment == now}
         if len(files) == 2:
-            self._recording.checkpoint(files["model"], weights, beside=files["statistics"])
+            self._recording.checkpoint(files["model"], weights, beside=files["statistics"], has_statistics=True)
 
     def _fingerprint(self) -> Fingerprint:
         return fingerprint(self._parameters(), saved_buffers(self.model.policy))

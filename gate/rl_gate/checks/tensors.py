@@ -74,7 +74,10 @@ def _finite(weights: Weights) -> Outcomes:
     every = [*weights.tensors.items(), *weights.other_tensors]
     not_finite = [(name, tensor) for name, tensor in every if not tensor.finite]
     broken = [(name, tensor) for name, tensor in not_finite if not is_optimizer_slot(name)]
-    remedy = "Look for the first NaN reward or gradient, and promote a checkpoint from before it."
+    remedy = (
+        "Look for the first NaN reward or gradient, and promote a checkpoint from before it. Leave a mask that is "
+        "infinite by design out of the save, with register_buffer(..., persistent=False)."
+    )
     yield from each(
         Kind.VIOLATION,
         f"{plural(len(broken), 'tensor is', 'tensors are')} not finite",

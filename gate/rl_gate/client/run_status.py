@@ -173,7 +173,8 @@ def _against_its_version(client: Client, run: str, digest: str, offered: Offered
     tape = GrowingTape(f"{client.server}/v1/runs/{run}/checkpoints/{digest}/versions")
     # The server has held the record to these already, with the version's other saves, which are not here.
     *published, record = versions.events
-    tape.feed(msgspec.json.Encoder().encode_lines([*(each | {"hashes_by_size": None} for each in published), record]))
+    held = dict.fromkeys(("hashes_by_size", "needs_statistics"))
+    tape.feed(msgspec.json.Encoder().encode_lines([*(each | held for each in published), record]))
     evidence = build_evidence([tape.scanned()])
     judged = Candidate(evidence, for_the_run(offered, evidence))
     result = require_role(Role.CHECKPOINT, judged, Policy())

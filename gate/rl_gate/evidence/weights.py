@@ -9,7 +9,7 @@ from rl_gate.evidence.islands import Island
 from rl_gate_tape.events import Checkpoint
 from rl_gate_tape.text import quote
 from rl_gate_tape.weights.checkpoints import FIRST_RULES, checkpoint_digest, is_an_adapter
-from rl_gate_tape.weights.tensor_hashes import TensorHash, has_all, hashes_by_size, look_for, not_among
+from rl_gate_tape.weights.tensor_hashes import TensorHash, has_all, look_for, not_among, saved_by_size
 from rl_gate_tape.weights.tensor_roles import Role
 
 # RL moves weights little, and a cast to 16 bits drops each change that is under half a step. On real LoRA runs, a merge
@@ -139,15 +139,22 @@ def has_every_tensor(island: Island, saved: Checkpoint) -> bool:
     if has_all(wanted, found) and saved.frozen_compared is not False:
         return True
     listed, base = saved.tensor_hashes or [], base_of(island)
-    by_size = list(map(str, hashes_by_size(map(TensorHash.parse, listed))))
+    by_size = list(map(str, saved_by_size(list(map(TensorHash.parse, listed)))))
     whole = mark.event.hashes_with_base or [*wanted, *base]
     if has_all(whole, [*found, *by_size, *listed]):
         return True
     # peft saves some of the base model's tensors with an adapter, such as a resized embedding.
     allowed = [*wanted, *whole, *base] if is_an_adapter(saved.files) else wanted
-    sizes = {each.size for each in not_among(without_scalars(by_size), allowed)}
-    has_others = any(each.size in sizes for each in not_among(listed, allowed))
-    return has_all(wanted, [*found, *by_size]) and not has_others
+    explained = {"1", *(TensorHash.parse(each).size for each in by_size if has_all([each], allowed))}
+    has_others = any(each.size not in explained for each in not_among(listed, allowed))
+    return has_all(wanted, [*found, *by_size]) and not (has_others or saved.is_whole_model)
+
+
+def lacks_statistics(island: Island, saved: Checkpoint) -> bool:
+    """Of its version's observations. Only an adapter knows them, so recording the files by hand does not add them."""
+    mark, own = island.publications.get(saved.policy_version), set(saved.files.values())
+    vouched = (each.event.files.values() for each in island.checkpoints if each.event.has_statistics)
+    return bool(mark and mark.event.needs_statistics) and not any(map(own.issuperset, vouched))
 
 
 def base_of(island: Island) -> list[str]:

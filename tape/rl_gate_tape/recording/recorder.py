@@ -160,6 +160,7 @@ class Recorder:
         finite: bool | None = None,
         frozen: Mapping[str, Any] | None = None,
         _learned_hash: str | None = None,
+        _needs_statistics: bool = False,
     ) -> None:
         """Record the weights of a version: a state dict to hash, what `gather_shards` gave, or a hash of your own.
 
@@ -179,7 +180,8 @@ class Recorder:
         self._sampled_since = None
         finite = None if finite is None else bool(finite)
         hashes = (_learned_hash, moved, base, kept, *self._tensors.by_size(), self._tensors.zeroed())
-        self._write(Publication(self._version, weights_hash, finite, *hashes, island_id=self._island))
+        needs = _needs_statistics or None
+        self._write(Publication(self._version, weights_hash, finite, *hashes, needs, island_id=self._island))
 
     def round(
         self, number: int, *, policy_version: int | None = None, split: Split = "train", samples: int | None = None
@@ -208,7 +210,7 @@ class Recorder:
         *,
         policy_version: int | None = None,
         _beside: Path | None = None,
-        _doubt: tuple[str, str] | None = None,
+        _has_statistics: bool = False,
     ) -> str:
         """Record a saved file or folder, and return its digest.
 
@@ -230,7 +232,8 @@ class Recorder:
         # Without this, the judge would take the label for a default that had fallen behind, and move it.
         pinned = (trained_up_to is not None and version == self._version and version < trained_up_to) or None
         saved_to = encodable(str(Path(path).parent if _beside else Path(path)))
-        record = Checkpoint(version, files, saved_to, FILE_RULES, pinned, doubt=_doubt, island_id=self._island)
+        record = Checkpoint(version, files, saved_to, FILE_RULES, pinned, island_id=self._island)
+        record.has_statistics, record.is_whole_model = _has_statistics or None, saved.is_whole_model or None
         is_the_last = version == self._tensors.version and bool(pinned or trained_up_to is None)
         self._tensors.compare(saved, record, is_the_last=is_the_last)
         self._write(record)

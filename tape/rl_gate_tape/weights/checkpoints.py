@@ -68,6 +68,7 @@ _REPORT_START = re.compile(
 )
 _START_BYTES = 1 << 16
 # What transformers, peft and verl load from the top of a folder, whatever else it holds.
+_OF_AN_ADAPTER = re.compile(r"adapter|(?<![a-z])lora", re.IGNORECASE)
 _LOADED_FIRST = re.compile(
     r"(?:(adapter_)|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)|model_world_size_\d+_rank_\d+\.pt"
 )
@@ -139,6 +140,12 @@ def loaded_first(names: Collection[str]) -> dict[str, bool]:
 def is_an_adapter(names: Iterable[str]) -> bool:
     """Whether these are the files of a peft adapter, which a loader puts on top of a base model."""
     return any(each and each[1] for each in map(_LOADED_FIRST.fullmatch, names))
+
+
+def is_a_whole_model(files: Mapping[str, Path]) -> bool:
+    """A transformers configuration says so, unless a file is named as an adapter's."""
+    configs = (small_file(file) for file in files.values() if file.name == "config.json")
+    return not any(map(_OF_AN_ADAPTER.search, files)) and any(b'"model_type"' in each for each in configs)
 
 
 def is_left_out(name: str) -> bool:

@@ -36,7 +36,13 @@ def sample_state(state: Mapping[str, Any], buffers: Collection[str] = ()) -> dic
     """By name, of the tensors that the policy may act with. A change in one of the `buffers` is no training."""
     named = {name: each for name, each in state_dicts.named_tensors(state) if hasattr(each, "shape")}
     wanted = to_hash({name: (name, str(each.dtype), tuple(each.shape)) for name, each in named.items()}, buffers)
-    return {name: _sample_whole(name, named[name])._replace(is_learned=learned) for name, learned in wanted.items()}
+    hashed: dict[str, Sampled] = {}
+    first: dict[object, str] = {}  # Tied tensors share their memory. Those that are merely equal do not.
+    for name, is_learned in wanted.items():
+        each = _sample_whole(name, named[name])
+        tied_to = first.setdefault((state_dicts.address_of(named[name]), each.hash[2:]), name)
+        hashed[name] = each._replace(is_learned=is_learned, tied_to=tied_to)
+    return hashed
 
 
 def saved_buffers(model: Any) -> dict[str, Any]:
@@ -216,7 +222,7 @@ def _joined(
             shares[name].append(share)
     every = {name: _whole(name, own) for name, own in shares.items()}
     wanted = to_hash({name: (name, own[0].dtype, own[0].shape) for name, own in shares.items()}, buffers)
-    return every, {name: every[name]._replace(is_learned=is_learned) for name, is_learned in wanted.items()}
+    return every, {name: every[name]._replace(is_learned=it, tied_to=name) for name, it in wanted.items()}
 
 
 def _whole(name: str, shares: Sequence[_Share]) -> Sampled:

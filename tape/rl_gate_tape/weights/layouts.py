@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from itertools import accumulate, permutations, product
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from rl_gate_tape.weights import checksums
@@ -42,15 +43,33 @@ def find(published: Mapping[str, Sampled], saved: Sequence[SavedTensor]) -> tupl
     named = [(name, each.hash) for name, each in published.items()], [(each.name, each.hash) for each in saved]
     wanted, held = _in_shared_words(*named), _in_shared_words(*reversed(named))
     ours = list(zip(published, wanted, fates(wanted, held), strict=True))
-    theirs = list(zip(saved, held, fates(held, wanted), strict=True))
-    namesakes, known = {it[:2]: tensor for tensor, it, _ in theirs}, {it[:2] for it in wanted}
-    for name, it, fate in ours:
-        if fate is Fate.REPLACED and not _holds_transposed(published[name], namesakes[it[:2]]):
-            return {name}, set(), False
-    lacking = {name: published[name] for name, _, fate in ours if fate in (Fate.DIFFERENT, Fate.ABSENT)}
-    unknown = [tensor for tensor, it, fate in theirs if fate is not Fate.SAME and it[:2] not in known]
-    lost, others, routes = _rearranged(lacking, unknown)
-    return _mixed_up([*_renamed(*named), *routes]), lost, any(each.is_learned for each in others)
+    namesakes, known = {it[:2]: tensor for tensor, it in zip(saved, held, strict=True)}, {it[:2] for it in wanted}
+    replaced = {name: namesakes[it[:2]] for name, it, fate in ours if fate is Fate.REPLACED}
+    if wrong := next((name for name, it in replaced.items() if not _holds_transposed(published[name], it)), None):
+        return {wrong}, set(), False
+    ties = [each.tied_to for each in published.values()]
+    found, spare = _paired(list(zip(ties, wanted, strict=True)), held)
+    lacking = {name: it for name, it in published.items() if it.tied_to not in found and name not in replaced}
+    lost, others, routes = _rearranged(lacking, [saved[at] for at in spare if held[at][:2] not in known])
+    is_copy = {it.name for it, fate in zip(saved, fates(held, wanted), strict=True) if fate is Fate.SAME}
+    return _mixed_up([*_renamed(*named), *routes]), lost, any(it.is_learned and it.name not in is_copy for it in others)
+
+
+def _paired(wanted: _Hashes, held: Sequence[TensorHash]) -> tuple[set[str], list[int]]:
+    """A saved tensor stands for one published tensor, if possible of its name. Returns those, and the spare ones."""
+    found: set[str] = set()
+    spare = dict(enumerate(held))
+    for keys_of in (lambda it: [it[:2]], attrgetter("rounded")):
+        places = defaultdict(list)
+        for at, each in spare.items():
+            for key in keys_of(each):
+                places[key].append(at)
+        for name, tensor in wanted:
+            near = (at for key in keys_of(tensor) for at in places[key] if at in spare)
+            if name not in found and (equal := next((at for at in near if tensor.has_values_of(held[at])), -1)) >= 0:
+                found.add(name)
+                del spare[equal]
+    return found, list(spare)
 
 
 def _in_shared_words(tensors: _Hashes, others: _Hashes) -> list[TensorHash]:

@@ -26,6 +26,7 @@ class SavedFiles:
 
     def __init__(self, path: Path, sizes: Collection[int] | None) -> None:
         files = checkpoints.files_to_record(path)
+        self.is_whole_model = checkpoints.is_a_whole_model(files)
         self._pass = OnePass[tuple[int, Sampled | None]](files)
         opened = open_files(self._pass.spans, checkpoints.weights_among(path, files), only_weights=True)
         loaded = checkpoints.loaded_first(opened.tensors)

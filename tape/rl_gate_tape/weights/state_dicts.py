@@ -87,6 +87,12 @@ def flatten(tensor: Any) -> Any:
     return array.reshape(-1)
 
 
+def address_of(tensor: Any) -> object:
+    if hasattr(tensor, "data_ptr"):
+        return tensor.data_ptr()
+    return getattr(tensor, "__array_interface__", {}).get("data", id(tensor))
+
+
 def is_finite(flat: Any) -> bool:
     if hasattr(flat, "detach"):
         if "float4" in str(flat.dtype):  # It has no NaN, and torch cannot convert it.

@@ -157,6 +157,7 @@ class Sampled(NamedTuple):
     sample: bytes  # in float32. It never goes on a tape. Adapters compare these tuples, which an array would not allow.
     sums: Mapping[str, int] = {}  # by type, the checksum of all values
     is_learned: bool = True  # if not, a change in it is no training
+    tied_to: str = ""  # the first of its names, which is its own unless it is tied
 
     def summed(self, sums: Mapping[str, int]) -> "Sampled":
         hashes = (_short_hash(sums[kind].to_bytes(8, "little")) if kind in sums else "" for kind in _TYPES)
@@ -169,21 +170,23 @@ class Sampled(NamedTuple):
         return np.frombuffer(self.sample, "<f4")
 
 
-def hashes_by_size(in_name_order: Iterable[TensorHash]) -> list[TensorHash]:
-    """One nameless hash for all tensors of each size. Equal ones count once, as tied weights are saved once.
-
-    A hash that has no name already stays as it is.
-    """
+def hashes_by_size(in_name_order: Iterable[TensorHash], *, repeats: bool = True) -> list[TensorHash]:
+    """One nameless hash for all tensors of each size. A hash that has no name already stays as it is."""
     groups: dict[str, list[TensorHash]] = defaultdict(list)
     for each in in_name_order:
         groups[each.size if each.name else ""].append(each)
     nameless = groups.pop("", [])
 
     def joined(parts: Sequence[str]) -> str:
-        return "" if "" in parts else _short_hash("".join(dict.fromkeys(parts)).encode())
+        return "" if "" in parts else _short_hash("".join(parts if repeats else dict.fromkeys(parts)).encode())
 
     columns = {size: list(zip(*own, strict=True))[2:] for size, own in groups.items()}
     return [*(TensorHash(size, "", *map(joined, own)) for size, own in columns.items()), *nameless]
+
+
+def saved_by_size(in_name_order: Sequence[TensorHash]) -> list[TensorHash]:
+    """A file does not say whether equal tensors are tied, so they are counted both ways."""
+    return list(dict.fromkeys([*hashes_by_size(in_name_order), *hashes_by_size(in_name_order, repeats=False)]))
 
 
 def sample_stored(tensor: "StoredTensor", name: str = "") -> Sampled:

@@ -467,6 +467,83 @@ def test_a_save_has_all_of_the_base_model_or_is_an_adapter(files, blocks, when, 
     assert recording(files, weights, when, BASE if is_apart else None).blocks == blocks
 
 
+LLAMA = b'{"model_type": "llama"}'
+CONFIGURED = {
+    "a whole model": ({MODEL: model(4) | BASE, "config.json": LLAMA}, False),
+    "one that lost all that was frozen": ({MODEL: model(4), "config.json": LLAMA}, True),
+    "the same in a subfolder": ({f"policy/{MODEL}": model(4), "policy/config.json": LLAMA}, True),
+    "an adapter with its own settings": ({MODEL: model(4), "config.json": b'{"rank": 4}'}, False),
+    "an adapter with its base's": ({"my_lora.safetensors": model(4), "config.json": LLAMA}, False),
+}
+
+
+@pytest.mark.parametrize(("files", "blocks"), CONFIGURED.values(), ids=CONFIGURED)
+@pytest.mark.parametrize("when", WHEN)
+def test_a_transformers_model_is_no_adapter(files, blocks, when):
+    assert recording(files, model, when, BASE).blocks == blocks
+
+
+@pytest.mark.parametrize("prefix", ["", "base."], ids=["the same names", "other names"])
+@pytest.mark.parametrize(
+    ("saved", "blocks"), [({}, False), (BASE, False), (EMBEDDING, True)], ids=["none", "all", "part"]
+)
+def test_the_base_may_be_in_both_weights_and_frozen(prefix, saved, blocks):
+    frozen = {prefix + name: each for name, each in BASE.items()}
+    assert recording({MODEL: model(4) | saved}, lambda each: model(each) | BASE, "at once", frozen).blocks == blocks
+
+
+@pytest.mark.parametrize(("saved", "status"), [(NAMES, "pass"), (NAMES[:-1], "fail")])
+def test_an_adapter_holds_a_tensor_of_the_base_that_was_trained_after_all(saved, status):
+    with Recorder("run.jsonl") as tape:
+        tape.publish(0, weights=model(0, NAMES[:-1]), frozen=BASE | only(model(0), NAMES[-1]))
+        train(tape, lambda each: each and tape.publish(each, weights=model(each, NAMES if each == 4 else NAMES[:-1])))
+        tape.checkpoint(write({ADAPTER: model(4, saved)}))
+    assert matches().status == status
+
+
+ONES = np.ones(8, "f4")
+EQUAL = {
+    "both saved": ({"a.norm": ONES, "b.norm": ONES}, False),
+    "both renamed and cast": (cast({"first": ONES, "second": ONES}), False),
+    "one lost": ({"a.norm": ONES}, True),
+    "one lost, and the other renamed": ({"first": ONES}, True),
+}
+
+
+@pytest.mark.parametrize(("saved", "lacks_one"), EQUAL.values(), ids=EQUAL)
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize("when", WHEN[:2])
+@pytest.mark.parametrize("is_apart", [False, True], ids=["in weights=", "in frozen="])
+def test_only_tied_tensors_may_be_saved_once(saved, lacks_one, is_tied, when, is_apart):
+    norms = {"a.norm": ONES, "b.norm": ONES[:] if is_tied else ONES.copy()}
+    weights = model if is_apart else lambda version: model(version) | norms
+    check = recording({MODEL: model(4) | saved}, weights, when, norms if is_apart else None)
+    assert check.blocks == (lacks_one and not is_tied)
+
+
+def test_equal_tensors_may_be_fused_beside_another_equal_one():
+    norms = {f"layers.3.{name}.bias": ONES.copy() for name in ("q", "k", "out")}
+    saved = {"layers.3.out.bias": ONES, "layers.3.qk.bias": np.ones(16, "f4")}
+    assert saving({MODEL: model(4) | saved}, lambda version: model(version) | norms).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("names", "is_trained", "blocks"),
+    [
+        (("embed.weight", "lm_head.weight"), True, False),
+        (("embed.weight", "lm_head.weight"), False, True),
+        (("lstm.bias_ih", "lstm.bias_hh"), True, True),
+    ],
+)
+@pytest.mark.parametrize("when", WHEN[:2])
+def test_copies_of_an_embedding_that_training_leaves_equal_are_tied(names, is_trained, blocks, when):
+    def weights(version):
+        return model(version) | {name: np.arange(9, dtype="f4") + version * is_trained for name in names}
+
+    saved = {name: each for name, each in weights(4).items() if name != names[1]}
+    assert recording({MODEL: saved}, weights, when).blocks == blocks
+
+
 @pytest.mark.parametrize("change", [0, 1])
 def test_a_version_that_was_published_without_its_base_is_held_to_the_one_that_the_run_began_with(change):
     with Recorder("run.jsonl") as tape:

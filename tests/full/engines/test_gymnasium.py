@@ -146,7 +146,10 @@ def test_a_policy_passes_only_with_the_statistics_that_scale_its_observations(ta
     np.savez(out / "policy.npz", **weights)
     env.checkpoint(out)
     assert blockers(tape, checkpoint=out) == {"checkpoint-matches": "inconclusive"}
-    (out / "statistics.pkl").write_bytes(pickle.dumps(scaled.obs_rms))
+    if where == "single":
+        (out / "statistics.pkl").write_bytes(pickle.dumps(scaled.obs_rms))
+    else:
+        np.savez(out / "statistics.npz", mean=scaled.obs_rms.mean, var=scaled.obs_rms.var)
     env.checkpoint(out)
     assert blockers(tape, checkpoint=out) == {}
 

@@ -9,6 +9,7 @@ import zipfile
 import gymnasium
 import pytest
 import torch
+from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.callbacks import (
     BaseCallback,
@@ -25,6 +26,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormali
 
 import rl_gate
 from rl_gate_adapters.sb3 import RecordCallback
+from rl_gate_tape import Recorder
 from support.recorded import blockers, column, events, samples
 from support.runs import Run
 
@@ -135,6 +137,30 @@ def test_a_model_passes_only_with_the_statistics_that_scale_its_observations(tap
             model.with_name(f"rl_model_vecnormalize_{steps}_steps.pkl"), out / "rl_model_vecnormalize_384_steps.pkl"
         )
         assert blockers(tape, checkpoint=out) == expected
+
+
+def test_recording_by_hand_does_not_vouch_for_statistics(tape, tmp_path):
+    env, out = VecNormalize(cartpoles()), tmp_path / "out"
+    out.mkdir()
+    env.save(out / "untrained.pkl")
+    model = ppo(env).learn(256, callback=RecordCallback(tape))
+    model.save(out / "final.zip")
+
+    def by_hand(path):
+        with Recorder(tape, resumed_from=model._n_updates, estimator="other", has_success=False) as again:
+            again.checkpoint(path)
+        return blockers(tape, checkpoint=path)
+
+    assert by_hand(out / "final.zip") == by_hand(out) == {"checkpoint-matches": "inconclusive"}
+    env.save(out / "untrained.pkl")
+    (out / "untrained.pkl").rename(out / "renamed.pkl")
+    assert by_hand(out) == {}
+
+
+def test_a_model_that_was_trained_under_normalize_observation_lacks_its_statistics(tape, tmp_path):
+    env = make_vec_env("CartPole-v1", 2, seed=0, wrapper_class=NormalizeObservation)
+    ppo(env).learn(256, callback=RecordCallback(tape)).save(tmp_path / "final.zip")
+    assert blockers(tape, checkpoint=tmp_path / "final.zip") == {"checkpoint-matches": "inconclusive"}
 
 
 class Normed(BaseFeaturesExtractor):

@@ -21,6 +21,7 @@ from rl_gate.evidence.weights import (
     has_every_tensor,
     holds_version,
     kept_in_16_bits,
+    lacks_statistics,
     too_little_left,
     without_scalars,
 )
@@ -42,7 +43,13 @@ _SAVE_AGAIN = "Save the model that was trained, and then record the checkpoint."
 _SAVE_ALL = (
     "Save all of the model right after publishing it, before an eval can move its running statistics. Use an empty "
     "folder, and record that. To promote only a part, such as one of several agents, publish only that part. "
-    "To save an adapter without its base model, give that as frozen=, and publish all else that you save."
+    "To save an adapter without its base model, give that as frozen=, publish all else that you save, and leave out "
+    "the base's config.json. To save tied tensors once, publish the model's own tensors, and not copies."
+)
+_SAVE_STATISTICS = (
+    "In Stable-Baselines3, scale with VecNormalize, call its save at the same step as model.save, and give a folder "
+    "with just those two files. With Gymnasium's record, save obs_rms.mean and obs_rms.var as arrays beside the "
+    "policy, and call env.checkpoint(folder). Recorder.checkpoint cannot vouch for them."
 )
 _AS_AN_EXPORT = "If these files were merged or converted from a checkpoint, record them with `rl-gate export-of`."
 
@@ -182,6 +189,9 @@ def _not_compared(judged: Candidate, island: Island, saved: Mark[Checkpoint]) ->
     has_hashes = published and (published.event.tensor_hashes or published.event.hashes_by_size)
     if saved.event.doubt:
         message, remedy = (shorten(each, 400) for each in saved.event.doubt)
+    elif lacks_statistics(island, saved.event):
+        message = "the policy was trained on scaled observations, and the adapter saw no statistics saved with it"
+        remedy = _SAVE_STATISTICS
     elif has_hashes and not saved.event.tensor_hashes and _holds(judged, saved.event, version) is None:
         message = f"the record has no hashes of its tensors, to compare with those of version {version}"
         remedy = f"Save safetensors or a state dict, and record it with Recorder.checkpoint. {_AS_AN_EXPORT}"
@@ -269,8 +279,8 @@ def _first_save(judged: Candidate, island: Island, saved: Mark[Checkpoint]) -> C
     def is_a_rival(mark: Mark[Checkpoint]) -> bool:
         is_wrong = _holds(judged, mark.event, version) is False or any(_not_saved_again(judged, island, mark))
         is_broken = checkpoint_digest(mark.event.files) in judged.broken_digests
-        is_in_doubt = mark.event.doubt or (mark.event.tensor_hashes and not has_every_tensor(island, mark.event))
-        return not (is_wrong or is_broken or is_in_doubt)
+        is_partial = mark.event.tensor_hashes and not has_every_tensor(island, mark.event)
+        return not (is_wrong or is_broken or is_partial or mark.event.doubt or lacks_statistics(island, mark.event))
 
     saves = judged.run.derived(_saves)[island.id].by_version.get(version, [])
     return next((mark.event for mark in saves if mark.event is own or is_a_rival(mark)), own)

@@ -54,10 +54,10 @@ from rl_gate_tape.weights.tensor_hashes import (
     HALF_TYPES,
     Found,
     TensorHash,
-    hashes_by_size,
     kept_in_16_bits,
     look_for,
     sample_stored,
+    saved_by_size,
 )
 
 # Where trainers put a reference policy, a critic, or the same model once more. verl's tokenizer is in the last.
@@ -232,7 +232,7 @@ def _look_in(tensors: Named, hashes: Sequence[str]) -> Found:
 
     floats = sorted(((name, each) for name, each in tensors if each.is_float and each.size), key=itemgetter(0))
     own = on_all_cores("reading the base model", floats, hashed)
-    return look_for(hashes, map(str, [*own, *hashes_by_size(each for each in own if any(each[5:]))]))
+    return look_for(hashes, map(str, [*own, *saved_by_size([each for each in own if any(each[5:])])]))
 
 
 def _compare_a_merge(
