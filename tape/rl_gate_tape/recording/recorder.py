@@ -160,7 +160,7 @@ class Recorder:
         finite: bool | None = None,
         frozen: Mapping[str, Any] | None = None,
         _learned_hash: str | None = None,
-        _needs_statistics: bool = False,
+        _needs_statistics: bool | None = None,
     ) -> None:
         """Record the weights of a version: a state dict to hash, what `gather_shards` gave, or a hash of your own.
 
@@ -180,7 +180,7 @@ class Recorder:
         self._sampled_since = None
         finite = None if finite is None else bool(finite)
         hashes = (_learned_hash, moved, base, kept, *self._tensors.by_size(), self._tensors.zeroed())
-        needs = _needs_statistics or None
+        needs = _needs_statistics or None  # False would only lengthen the tape.
         self._write(Publication(self._version, weights_hash, finite, *hashes, needs, island_id=self._island))
 
     def round(
@@ -210,7 +210,7 @@ class Recorder:
         *,
         policy_version: int | None = None,
         _beside: Path | None = None,
-        _has_statistics: bool = False,
+        _has_statistics: bool | None = None,
     ) -> str:
         """Record a saved file or folder, and return its digest.
 
