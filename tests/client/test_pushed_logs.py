@@ -34,6 +34,14 @@ def test_a_pushed_log_keeps_its_verdict(accepting, run, tmp_path, content):
     assert stored["series"] == local.series.model_dump(mode="json")
 
 
+@pytest.mark.parametrize(("name", "text"), [("grpo.yaml", "max_steps: 99"), ("config.json", '{"max_steps": 60,}')])
+def test_a_pushed_folder_keeps_what_its_other_files_show(accepting, run, tmp_path, name, text):
+    save(tmp_path, "log.csv", as_csv(ROWS))
+    save(tmp_path, name, text)
+    assert accepting.command("push", tmp_path, "--run", run).code == 0
+    assert status(accepting, run).code == 3
+
+
 def test_only_the_servers_policy_accepts_averages(server, run, tmp_path):
     assert "accept_metrics" in server.command("push", save(tmp_path, "log.csv", as_csv(ROWS)), "--run", run).err
     assert status(server, run).code == 3

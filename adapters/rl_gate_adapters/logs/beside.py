@@ -4,26 +4,34 @@ Nothing ties such a file to the run, as an earlier job may have left it. So it c
 """
 
 import math
+import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from rl_gate_adapters.formats.importing import Located
+from rl_gate_adapters.formats.importing import Located, flaw
 from rl_gate_adapters.logs import eval_files
-from rl_gate_adapters.logs.blanks import lost_from, missed_evals
+from rl_gate_adapters.logs.blanks import lost_from, missed_evals, share_steps
 from rl_gate_adapters.logs.history import History, means_by_step
-from rl_gate_adapters.logs.mapping import MAX_PARTS, Chosen
+from rl_gate_adapters.logs.mapping import Chosen
 from rl_gate_adapters.logs.reading import Point
 from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
+
+# As eval.jsonl or evals/step_100.json. A "valid" file may be a data set, and a console may have had nothing to say.
+_FOR_EVALS = re.compile(
+    r"(?i)(?:^|/)(?:evals?/|(?=[^/]*(?<![a-z])eval(?:uation)?s?(?![a-z])))(?![^/]*(?:error|fail))[^/]*\.(?:jsonl?|csv)$"
+)
+_BEGINNING = 4  # the first quarter of a series
+_MOST_SETS = 256  # More rows at each step are single tasks, and are averaged.
 
 
 class Series(NamedTuple):
     source: History
     key: str
     points: list[Point]
-    nth: int = 0  # from 1, where each step has a row for each of several sets
+    nth: int = 0  # from 1, where the file has this key for several eval sets
 
     @property
     def quantity(self) -> str | None:
@@ -34,7 +42,7 @@ class Series(NamedTuple):
     @property
     def name(self) -> str:
         """Two files can have the same key."""
-        file = self.source.name[-80:] + f", row {self.nth} of each step" * bool(self.nth)
+        file = self.source.name[-80:] + (f", set {self.nth}" if self.nth else "")
         return f"metric:{file}/{self.key}" if self.quantity else f"eval:score:{self.key} in {file}"
 
     def up_to(self, last: int, stride: int) -> list[Point]:
@@ -44,37 +52,52 @@ class Series(NamedTuple):
         return means_by_step([each._replace(step=round(each.step * scale)) for each in self.points], last)
 
 
-def series_in(sources: Iterable[History]) -> list[Series]:
+def series_in(sources: Iterable[History], *, was_run_again: bool = False) -> list[Series]:
     found = []
     for source, key in [(each, key) for each in sources for key in _keys_of(each)]:
-        points = _points(source, key)
-        rows = Counter(each.step for each in points)
-        sets = max(rows.values(), default=0)
-        if 1 < sets == min(rows.values(), default=0) <= MAX_PARTS and not update_quantity(key):
-            found += [Series(source, key, points[nth::sets], nth + 1) for nth in range(sets)]
-        elif points:
-            found.append(Series(source, key, points))
+        rows = [
+            Point(row.step, row.values[key], row) for row in source.rows if row.step is not None and key in row.values
+        ]
+        if not rows:
+            continue
+        if update_quantity(key):
+            found.append(Series(source, key, _with_nan_once_lost(_passes(rows)[-1], source)))
+            continue
+        passes = _passes(rows)[-1:] if was_run_again else _passes(rows)
+        sets = [each for points in passes for each in _by_set(points)]
+        found += [Series(source, key, points, nth if len(sets) > 1 else 0) for nth, points in enumerate(sets, 1)]
     return found
 
 
-def flaws_in(sources: Iterable[History], series: Sequence[Series]) -> list[Located]:
+def flaws_in(sources: Sequence[History], series: Sequence[Series]) -> list[Located]:
     """Damage counts only in a file that holds something of a run."""
     damage = [flaw for source in dict.fromkeys(each.source for each in series) for flaw in source.flaws]
-    return [*damage, *(each.status.crash for each in sources if each.status.crash)]
+    crashes = [each.status.crash for each in sources if each.status.crash]
+    unwritten = [each.streams[0] for each in sources if not each.rows and is_for_evals(each.streams[0].path)]
+    remedy = "Copy it again, or run the eval again. If the run has no such eval, delete the file."
+    empty = [
+        flaw(each.name, None, "this file of evals has no rows", remedy, status="inconclusive") for each in unwritten
+    ]
+    return [*damage, *crashes, *empty]
+
+
+def is_for_evals(path: str) -> bool:
+    return bool(_FOR_EVALS.search(path))
 
 
 def add_to(log: History, series: Iterable[Series]) -> None:
     """Only a loss in the log's own folder, or an eval that the user names, is taken for the run's own."""
-    last, stride = log.rewards[-1].step, log.stride or 1
+    last, stride, steps = log.rewards[-1].step, log.stride or 1, {each.step for each in log.rewards}
     for each in series:
         name, points = each.name, each.up_to(last, stride)
-        is_near, quantity = each.source.folder == log.folder, each.quantity
+        is_near, is_an_eval = each.source.folder == log.folder, is_of_an_eval(each.key)
         if each.key == log.wishes.metrics.get("eval") and each.points[-1].step <= last + stride:
             name = "eval"
-        elif is_near and quantity and not is_of_an_eval(each.key):
-            name = quantity
-        # The trainer's own evals are due to its end. Files elsewhere, or one to an eval, are made at will.
-        if is_of_an_eval(each.key) and not quantity and is_near and each.source.format != eval_files.NAME:
+        elif is_near and each.quantity and not is_an_eval:
+            name = each.quantity
+        # The trainer's own evals are due to its end. Others are made at will, or count in another unit.
+        is_the_trainers = is_near and each.source.format != eval_files.NAME and share_steps(points, steps)
+        if is_an_eval and is_the_trainers and not each.quantity:
             points += missed_evals(points, [], log.rewards)
         log.add(each.name if name in log.series else name, Chosen((each.key,)), points, each.source)
 
@@ -84,18 +107,37 @@ def _keys_of(source: History) -> list[str]:
     named = [key for name, key in given.items() if name in ("eval", "loss", "grad_norm") and key in source.logged]
     updates = [key for key in source.logged if update_quantity(key) not in (None, *given)]
     scores = [] if given.get("eval") == "" else source.wishes.scores_among(source.logged)
-    return list(dict.fromkeys([*named, *updates, *scores[:MAX_PARTS]]))
+    return list(dict.fromkeys([*named, *updates, *scores]))
 
 
-def _points(source: History, key: str) -> list[Point]:
-    """A step that goes back is a restart. A loss that is gone for good is NaN."""
+def _passes(rows: Sequence[Point]) -> list[list[Point]]:
+    """A step that goes back is a restart, unless it goes from the end to the beginning: then the next set starts."""
+    end, passes = max(each.step for each in rows), [[rows[0]]]
+    for row in rows[1:]:
+        points = passes[-1]
+        if row.step < points[-1].step:
+            kept = bisect_left(points, row.step, key=attrgetter("step"))
+            next_due = 2 * points[-1].step - points[-2].step if len(points) > 1 else 0
+            if next_due > end and kept <= len(points) // _BEGINNING:
+                passes.append([])
+            else:
+                del points[kept:]
+        passes[-1].append(row)
+    return passes
+
+
+def _by_set(points: list[Point]) -> list[list[Point]]:
+    """Where every step has as many rows, each is of one set."""
+    counts = set(Counter(each.step for each in points).values())
+    sets = counts.pop() if len(counts) == 1 else 1
+    return [points[nth::sets] for nth in range(sets)] if sets <= _MOST_SETS else [points]
+
+
+def _with_nan_once_lost(points: list[Point], source: History) -> list[Point]:
+    """A loss that is gone for good, while the rows go on."""
     rows = [(row.step, row) for row in source.rows if row.step is not None]
-    points: list[Point] = []
-    for step, row in (each for each in rows if key in each[1].values):
-        if points and points[-1].step > step:
-            del points[bisect_left(points, step, key=attrgetter("step")) :]
-        points.append(Point(step, row.values[key], row))
-    values = dict.fromkeys(step for step, _ in rows) | {each.step: each.value for each in points}
-    if update_quantity(key) and (lost := lost_from(values)) is not None:
-        points += [Point(step, math.nan, row) for step, row in rows if step >= max(lost, points[-1].step + 1)]
-    return sorted(points, key=attrgetter("step"))
+    lost = lost_from(dict.fromkeys(step for step, _ in rows) | {each.step: each.value for each in points})
+    first = math.inf if lost is None else max(lost, points[-1].step + 1)
+    return sorted(
+        [*points, *(Point(step, math.nan, row) for step, row in rows if step >= first)], key=attrgetter("step")
+    )

@@ -10,15 +10,15 @@ from itertools import starmap, takewhile
 from typing import NamedTuple
 
 from rl_gate_adapters import logs
-from rl_gate_adapters.formats.importing import Located, Part
+from rl_gate_adapters.formats.importing import Located, Part, flaw
 from rl_gate_adapters.formats.naming import read_name
 from rl_gate_adapters.formats.paths import is_of_the_run
 from rl_gate_adapters.formats.rows import first_keys, is_keyed_by_number
-from rl_gate_adapters.logs.beside import Series, add_to, flaws_in, series_in
-from rl_gate_adapters.logs.events import events_of
+from rl_gate_adapters.logs.beside import Series, add_to, flaws_in, is_for_evals, series_in
+from rl_gate_adapters.logs.events import ending_of, events_of
 from rl_gate_adapters.logs.history import History, are_alike
-from rl_gate_adapters.logs.mapping import Wishes, in_a_list
-from rl_gate_adapters.logs.reading import LogFormat
+from rl_gate_adapters.logs.mapping import Wishes, in_a_list, reward_among
+from rl_gate_adapters.logs.reading import LogFormat, step_key
 from rl_gate_adapters.logs.tables import layout_of
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.files import storage
@@ -34,6 +34,7 @@ __all__ = [
     "Wishes",
     "beside_samples",
     "detect",
+    "has_rewarded_steps",
     "is_of_the_run",
     "read_log",
 ]
@@ -51,7 +52,8 @@ LOG_FORMATS = {each.name: each for each in sorted(_FORMATS, key=lambda each: _LA
 
 # Among sources with as many steps, the more exact and complete kind is used. Trackers come between.
 _PREFERENCE = {"trainer-state": 0, "jsonl": 2, "csv": 3, "console": 4}
-_MOST_LISTED = 30
+_MOST_LISTED, _FIRST_ROWS = 30, 5
+_ABOUT_AS_LONG = 0.1
 
 
 class NoReward(InputError):
@@ -70,6 +72,8 @@ def detect(stream: Stream, *, named: bool) -> str | None:
     """A file that the user named needs no column of steps, and no telling name."""
     head = stream.head
     stream.rewind()
+    if is_for_evals(stream.path) and not head.strip().splitlines()[1 if stream.path.endswith(".csv") else 0 :]:
+        return "csv"  # It is read only to say that it has no rows.
     if is_keyed_by_number(head):
         return None
     found = next((name for name, each in LOG_FORMATS.items() if each.claims(stream.path, head)), None)
@@ -81,6 +85,13 @@ def detect(stream: Stream, *, named: bool) -> str | None:
     if stream.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")) and layout_of(head):
         return "csv"
     return None if stream.size is None else "console"
+
+
+def has_rewarded_steps(stream: Stream) -> bool:
+    """In its first lines, if they are JSON."""
+    rows = [first_keys(line)[0] for line in stream.head.splitlines()[:_FIRST_ROWS]]
+    stream.rewind()
+    return any(step_key(names) and reward_among(names) for names in rows)
 
 
 def read_log(files: Mapping[Stream, str], wishes: Wishes, only: str | None, *, has_samples: bool) -> Log | None:
@@ -97,7 +108,8 @@ def read_log(files: Mapping[Stream, str], wishes: Wishes, only: str | None, *, h
         if wishes.run is not None and len(others) + 1 < sum(bool(each.rewards) for each in every):
             silent = [each for each in silent if is_of_the_run(each.streams[0].path, wishes.run, log.streams[0].path)]
         _carry_damage(log, silent)
-        series = series_in(silent)
+        _refuse_a_stray_console(log, silent if only is None else [])
+        series = series_in(silent, was_run_again=any(step <= log.rewards[0].step for step in log.restarts))
         log.flaws += [*_crashes_of(log, others), *flaws_in(silent, series)]
         for other in others:
             log.borrow(other)
@@ -120,7 +132,31 @@ def beside_samples(files: Mapping[Stream, str], wishes: Wishes) -> tuple[list[Lo
     """What the logs show against a run that is judged by its samples."""
     sources = _sources(files, wishes, has_samples=True)
     series = series_in(each for each in sources if not each.rewards)
-    return flaws_in(sources, series), series
+    return [*flaws_in(sources, series), *_unfinished(sources)], series
+
+
+def _unfinished(sources: Sequence[History]) -> list[Located]:
+    """The log that got furthest, if it is short of its plan and no other shows that the run ended."""
+    endings = {each: ending_of(each, [], sources)[0] for each in sources if each.rewards}
+    if not endings or any(each.ending == "completed" for each in endings.values()):
+        return []
+    log = max(endings, key=lambda each: each.rewards[-1].step)
+    if not (planned := endings[log].planned_steps):
+        return []
+    message = f"the log stops at step {log.rewards[-1].step:,} of the {planned:,} planned"
+    remedy = "Wait for the run's end, or resume it. If this log is of another job, name only the run's files."
+    return [flaw(log.streams[0].name, None, message, remedy, check="finished", status="inconclusive")]
+
+
+def _refuse_a_stray_console(log: History, silent: Sequence[History]) -> None:
+    """A play-through prints steps and rewards too. It cannot stand in for a log that has more steps or fewer."""
+    for other in silent if log.format == "console" else ():
+        has_a_reward = other.format != "console" and any(
+            "reward" in key and not is_of_an_eval(key) for key in other.seen
+        )
+        last = max((row.step or 0 for row in other.rows), default=0)
+        if has_a_reward and last and not math.isclose(last, log.rewards[-1].step, rel_tol=_ABOUT_AS_LONG):
+            raise NoReward(f"{_no_reward([other], log.wishes)} To judge {printable(log.name)}, give --format console.")
 
 
 def _crashes_of(log: History, others: Sequence[History]) -> list[Located]:
@@ -155,7 +191,7 @@ def _sources(files: Mapping[Stream, str], wishes: Wishes, *, has_samples: bool) 
 def _holds_bare_evals(source: History, most_rewards: float) -> bool:
     """Only its name or its folder's says so. A run with such a name has about as many rewards as any."""
     is_named_so = source.streams[0].size and read_name(source.streams[0].path).is_eval
-    is_bare = source.seen and not any(map(is_of_an_eval, source.seen))
+    is_bare = source.seen and not any(map(is_of_an_eval, source.logged))
     return bool(is_named_so and is_bare) and 2 * len(source.rewards) < most_rewards
 
 

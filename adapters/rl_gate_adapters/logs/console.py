@@ -1,7 +1,6 @@
 """What trainers print, among colour codes, Ray's prefixes, progress bars and the model's own answers."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -71,7 +70,7 @@ _PRINTED = re.compile(rb"step:\d+ - \S+:|step[:= ] ?\d+(?: \||,)? \S+(?:=|: )-?\
 class _Printed(NamedTuple):
     line: int
     step: int | None
-    bar: tuple[int, int] | None  # the steps done and planned, as the latest bar before it had them
+    bars_before: int
     epoch: float | None
     values: dict[str, float]
     is_training: bool
@@ -96,13 +95,13 @@ class _Console:
     own_lines: list[_OwnLine] = field(default_factory=list)
     counting: dict[_Shape, int] = field(default_factory=dict)  # for each of a program's lines: its last step
     progress: dict[int, int] = field(default_factory=dict)
+    bars: list[tuple[int, int]] = field(default_factory=list)  # the steps done and planned, as each was drawn
     planned: int | None = None
     has_ended: bool = False
     crash: int | None = None  # the first line that shows one, since the last step
     _counts: dict[str, int] = field(default_factory=dict)  # since that line
     _streaks: dict[_Shape, tuple[int, int]] = field(default_factory=dict)  # a step, and the rises up to it
     _line_before: str = ""
-    _bar: tuple[int, int] | None = None
     _shapes: set[frozenset[str]] = field(default_factory=set)
 
     def read(self, number: int, line: str, *, is_whole: bool) -> bool:
@@ -117,13 +116,14 @@ class _Console:
                 self._add(number, int(step[1]), fields)
             return is_whole
         self.progress.update((int(total), int(done)) for done, total in _ANY_BAR.findall(line))
-        # A progress bar may have drawn itself in this line any number of times.
-        step = next(filter(None, map(_OWN_STEP.search, reversed(line.split("\r")))), None)
-        if step and not self._read_own(number, step.string, step, is_whole):
-            return False
+        # A line can be drawn over any number of times. The last drawing of each step counts.
+        drawings = {found[1]: found for found in map(_OWN_STEP.search, line.split("\r")) if found}
+        for step in drawings.values():
+            if not self._read_own(number, step.string, step, is_whole or not line.endswith(step.string)):
+                return False
         for found in _BAR_OR_DICT.finditer(line):
             if found["done"]:
-                self._bar = int(found["done"]), int(found["total"])
+                self.bars.append((int(found["done"]), int(found["total"])))
             elif found["closed"]:
                 self._read_dict(number, found["step"], found["dict"])
             elif not is_whole and self.printed:
@@ -191,7 +191,8 @@ class _Console:
     def _add(self, number: int, step: int | None, fields: dict[str, str]) -> None:
         is_training = "loss" in fields or not any(key.startswith(("eval_", "val")) for key in fields)
         epoch = from_text(fields.get("epoch", ""))
-        self.printed.append(_Printed(number, step, self._bar, epoch, wanted_numbers(fields, self.wanted), is_training))
+        values = wanted_numbers(fields, self.wanted)
+        self.printed.append(_Printed(number, step, len(self.bars), epoch, values, is_training))
         if is_training:
             self.has_ended, self.crash = False, None
 
@@ -214,7 +215,7 @@ def _read(streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[
     # A script's own lines can give a step too. Where the trainer's give none, it is those that count.
     printed = [each for each in console.printed if each.step is None and each.values]
     if sum(each.is_training for each in printed) * 2 >= len(console.printed) > 0:
-        steps, planned = _numbered(printed)
+        steps, planned = _numbered(printed, console.bars)
     else:
         printed = [each for each in console.printed if each.step is not None]
         steps, planned = [each.step or 0 for each in printed], console.planned
@@ -235,15 +236,11 @@ def _crash_at(file: str, line: int) -> Located:
     return flaw(file, line, "the console ends with a crash or a kill", remedy, check="finished", status="inconclusive")
 
 
-def _numbered(printed: list[_Printed]) -> tuple[list[int], int | None]:
+def _numbered(printed: list[_Printed], drawn: list[tuple[int, int]]) -> tuple[list[int], int | None]:
     """TRL prints no step. Its progress bar has it if the two were written in turn; otherwise the rows are counted."""
     training = [each for each in printed if each.is_training]
-    totals = Counter(each.bar[1] for each in training if each.bar)
-    bars = [each.bar for each in training if each.bar and each.bar[1] == totals.most_common(1)[0][0]]
-    in_turn = len(bars) == len(training) and all(
-        before < after or _goes_back(*rows)
-        for (before, after), rows in zip(pairwise(bars), pairwise(training), strict=True)
-    )
+    # The bar is drawn again right after each row. The one before it can lag, as it is drawn only so often.
+    bars = _in_turn(training, drawn, 0) or _in_turn(training, drawn, -1)
     steps: list[int] = []
     current: list[_Printed] = []
     for each in printed:
@@ -251,9 +248,19 @@ def _numbered(printed: list[_Printed]) -> tuple[list[int], int | None]:
             if current and _goes_back(current[-1], each):
                 current = [row for row in current if _goes_back(each, row)]
             current.append(each)
-        latest = current[-1].bar if current else None
-        steps.append(latest[0] if in_turn and latest else len(current))
-    return steps, bars[-1][1] if in_turn else None
+        steps.append(bars[current[-1].bars_before][0] if bars and current else len(current))
+    return steps, bars[training[-1].bars_before][1] if bars else None
+
+
+def _in_turn(rows: list[_Printed], drawn: list[tuple[int, int]], offset: int) -> dict[int, tuple[int, int]]:
+    """By `bars_before`: the bar next to each row, if all are of one length and move on with the rows."""
+    bars = {row.bars_before: drawn[at] for row in rows if 0 <= (at := row.bars_before + offset) < len(drawn)}
+    if len(bars) < len(rows) or len({total for _, total in bars.values()}) > 1:
+        return {}
+    moves_on = (
+        bars[one.bars_before] < bars[other.bars_before] or _goes_back(one, other) for one, other in pairwise(rows)
+    )
+    return bars if all(moves_on) else {}
 
 
 def _goes_back(before: _Printed, after: _Printed) -> bool:

@@ -22,15 +22,13 @@ _MOST_UNUSED, _LONGEST_LIST = 40, 250
 def events_of(log: History, others: Sequence[History], silent: Sequence[History]) -> Iterator[Located]:
     """Further sources of the same run, and `silent` ones with no reward, may know more of how it ended."""
     file = log.streams[0].name
-    status, notes = Status(), list[str]()
-    facts = log.facts(log.series)._replace(settings={**log.config.settings, **log.status.settings})
+    facts = _facts(log)
     is_filtered = any(engine.is_filtered(facts) for engine in log.choice.engines)
     yield run_start(file, log.format, sampling="filtered" if is_filtered else None)
+    status, notes = ending_of(log, others, silent) if log.rewards else (Status(), [])
     if log.rewards:
-        status = _status(log, others)
-        if status.ending is None and not any(each.fields.get("check") == "finished" for each in log.flaws):
-            status, notes = _by_the_files_beside(log, [log, *others, *silent], facts)
         yield Located(file, None, _description(log, status, notes, facts))
+        yield from log.config.flaws if status.ending is None else ()
     yield from log.flaws
     steps: dict[int, Located] = {}
 
@@ -54,6 +52,18 @@ def events_of(log: History, others: Sequence[History], silent: Sequence[History]
     yield from (steps[step] for step in sorted(steps))
     if status.ending not in (None, "running"):
         yield Located(file, None, {"event": "rl_run_end", "status": status.ending})
+
+
+def ending_of(log: History, others: Sequence[History], silent: Sequence[History]) -> tuple[Status, list[str]]:
+    """With notes on where its plan is from. No plan excuses a crash."""
+    status = _status(log, others)
+    if status.ending is None and not any(each.fields.get("check") == "finished" for each in log.flaws):
+        return _by_the_files_beside(log, [log, *others, *silent])
+    return status, []
+
+
+def _facts(log: History) -> keys.Facts:
+    return log.facts(log.series)._replace(settings={**dict(log.config.settings), **log.status.settings})
 
 
 def _description(log: History, status: Status, notes: list[str], facts: keys.Facts) -> dict[str, Any]:
@@ -121,7 +131,7 @@ def _own_status(log: History) -> Status:
     return Status("running" if status.ending == "running" else None)
 
 
-def _by_the_files_beside(log: History, sources: Sequence[History], facts: keys.Facts) -> tuple[Status, list[str]]:
+def _by_the_files_beside(log: History, sources: Sequence[History]) -> tuple[Status, list[str]]:
     """For a log that says nothing of its end: a console's count that stops where it does, or the run's config."""
     last, counts_episodes = log.rewards[-1], (step_key(log.seen) or "").lower() == "episode"
     got = Progress.of([each.step for each in log.rewards], log.stride)
@@ -131,9 +141,11 @@ def _by_the_files_beside(log: History, sources: Sequence[History], facts: keys.F
         planned, done, name = min(ours)
         if not has_reached(max(done, got.step), got.stride, planned):
             return Status("running", planned), [f"The plan is from {quote(name, 200)}."]
-    if planned_steps := _planned_in_settings(log, facts):
+    tracked = log.status.settings
+    settings = [*tracked.items(), *(each for each in log.config.settings if each[0] not in tracked)]
+    if planned_steps := _planned_in_settings(log, _facts(log)):
         status, source = _against_plan(last.step, log.stride, planned_steps), "the settings"
-    elif plan := plan_in(facts.settings, got):
+    elif plan := plan_in(settings, got):
         status, source = Status("completed" if plan.is_met else "running", plan.steps), quote(plan.setting, 100)
     else:
         return Status(), []

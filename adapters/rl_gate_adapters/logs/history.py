@@ -89,7 +89,7 @@ class History:
 
     @cached_property
     def config(self) -> Config:
-        return config_beside(self.streams[0].path)
+        return config_beside(self.streams[0].path, self.wishes.given)
 
     @property
     def folder(self) -> str:

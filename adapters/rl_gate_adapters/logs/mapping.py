@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 from rl_gate_adapters import engines
@@ -15,12 +16,11 @@ from rl_gate_adapters.logs.keys import EVAL_PART, NO_TIME_COUNT_OR_LENGTH, PART,
 from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
 from rl_gate_tape.text import first_few, quote
 
-MAX_PARTS = 64
 SCORES = "scores"  # what a user lists them under, if they are not to be found by their names
 _MOST_LISTED = 60
-_MOST_FURTHER_KEYS = 32
 _TIMES_THE_REWARD = 2  # An eval's tasks can be easier than those of training.
-_NEVER_LEARNED = 0.05  # A score of training that stays under this has only lucky steps to fall from.
+# A score of training that stays this low, and is 0 again within these steps, has only luck to fall from.
+_LUCKY_SCORE, _LUCKY_STEPS = 0.05, 4
 _LIKE_A_SCORE = re.compile(
     rf"(?i){NO_TIME_COUNT_OR_LENGTH}(?!.*(?<![a-z])(?:std|stderr|sem|var|min|max|p\d+|loss|coef|penalty|clip)(?![a-z]))"
     r".*(?<![a-z])(?:acc|accuracy|scores?|rewards?|success|correct|correctness|solved?|pass|win|f1|em|exact_match"
@@ -28,9 +28,9 @@ _LIKE_A_SCORE = re.compile(
 )
 # Less is better, or it is a setting, or it is the best of several tries, which falls as a model gets surer.
 _MAY_WELL_FALL = re.compile(
-    r"(?i)(?<![a-z])(?:toxic|harm(?!less)|attack|hack|cheat|jailbreak|refus|fail|reject|wrong|entropy|varian|weight"
-    r"|scale|thresh|(?:kl|no|non|not|zero|neg|negative|diff|gap|delta|gain|margin)(?![a-z])"
-    r"|(?:pass|best|worst)(?:@|_at_|_)?(?!1(?!\d))\d)"
+    r"(?i)(?<![a-z])(?:toxic|jailbreak|cheat|refus|fail|reject|wrong|entropy|varian|thresh"
+    r"|(?:harm(?:ful\w*)?|attacks?|hack(?:s|ed|ing)?|weights?|scale|kl|no|non|not|zero|neg|negative|diff|gap|delta|gain"
+    r"|margin)(?![a-z])|(?:pass|best|worst)(?:@|_at_|_)?(?!1(?!\d))\d)"
 )
 
 _ENGINES: list[LogKeys] = sorted(engines.declared("LOG_KEYS"), key=lambda each: each.order)
@@ -59,6 +59,7 @@ class Wishes:
     guarded: Collection[str] = ()  # further keys to read
     run: str | None = None
     run_may_be_new: bool = False  # `run` need name no run, unless there are several to pick from
+    given: Collection[str] = ()  # the paths of all files
 
     @property
     def named(self) -> list[tuple[str, str]]:
@@ -110,8 +111,8 @@ def is_episodic(key: str) -> bool:
     return any(engine.is_episodic for engine in engines_with_reward(key))
 
 
-def reward_among(names: Sequence[str]) -> str | None:
-    found = _Log(names, sorted(names), Wishes()).find("reward", _TABLES)
+def reward_among(names: Collection[str]) -> str | None:
+    found = _Log(list(names), sorted(names), Wishes()).find("reward", _TABLES)
     return found and found.keys[0]
 
 
@@ -153,13 +154,13 @@ def choose(
     # A trainer that has a key for its loss, and never a value, wrote NaN as a blank.
     if "loss" not in chosen and (blank := log._replace(logged=log.seen).find("loss", tables)):
         chosen["loss"] = blank
-    chosen |= dict(list(log.parts(PART, tables).items())[:MAX_PARTS])
+    chosen |= log.parts(PART, tables)
     chosen |= _evals_of(chosen, log, tables)
     with_domains = [*tables, *(each.by_domain for each in likely)]
     domains = log.domains(with_domains)
-    for key in log.other_scores(with_domains, Choice(chosen, domains).keys)[:MAX_PARTS]:
+    for key in log.other_scores(with_domains, Choice(chosen, domains).keys):
         is_an_eval = is_of_an_eval(key) or 2 * len(values_of(key)) <= len(values_of(reward.keys[0]))
-        if is_an_eval or size_of(key) >= _NEVER_LEARNED or SCORES in wishes.metrics:
+        if is_an_eval or _is_more_than_luck(values_of(key)) or SCORES in wishes.metrics:
             chosen[f"{'eval:' * is_an_eval}score:{key}"] = Chosen((key,))
     if wishes.metrics.get("eval") == "":
         chosen = {name: each for name, each in chosen.items() if not name.startswith("eval")}
@@ -167,9 +168,14 @@ def choose(
     # A critic's loss must be finite too. A user who names the key of a quantity means that key alone.
     used = {key for name in ("loss", "grad_norm") if name in chosen for key in chosen[name].keys}
     updates = [key for key in logged if update_quantity(key) not in (None, *wishes.metrics) and key not in used]
-    chosen |= {f"metric:{key}": Chosen((key,)) for key in further + updates[:_MOST_FURTHER_KEYS]}
+    chosen |= {f"metric:{key}": Chosen((key,)) for key in further + updates}
     others = [key for each in likely for pattern in each.also_reads for key in filter(Key(pattern).match, logged)]
     return Choice(chosen, domains, likely, others)
+
+
+def _is_more_than_luck(scores: Sequence[float]) -> bool:
+    streaks = (len(list(streak)) for is_off_zero, streak in groupby(scores, bool) if is_off_zero)
+    return any(abs(each) >= _LUCKY_SCORE for each in scores) or max(streaks, default=0) > _LUCKY_STEPS
 
 
 class _Log(NamedTuple):

@@ -14,6 +14,8 @@ from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
 from rl_gate_adapters.formats.paths import folder_of, is_named_eval, name_of, require_one_run
 from rl_gate_adapters.formats.rows import RESTORE
 from rl_gate_adapters.formats.whole_files import ZIP_MAGIC, Archive, open_archive
+from rl_gate_adapters.logs.plans import Progress, short_of
+from rl_gate_adapters.logs.settings import config_beside
 from rl_gate_adapters.sb3.monitor_files import Episode, MonitorFile
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.files.streams import Stream
@@ -154,6 +156,8 @@ def _read(streams: Sequence[Stream]) -> Iterator[Located]:
         else:
             yield row
     yield from _check_workers(monitors)
+    if monitors and all(file.intact for file in monitors):
+        yield from short_of(config_beside(monitors[0].path), _progress(monitors), "the monitors stop")
     for file in evaluations:
         yield from _check_length(monitors, file)
         # The file names no environment, so it can only be of the monitors' one.
@@ -190,12 +194,17 @@ def _check_workers(monitors: Sequence[MonitorFile]) -> Iterator[Located]:
         yield from _check_steps(intact)
 
 
+def _progress(monitors: Sequence[MonitorFile]) -> Progress:
+    """Each attempt of each worker leaves an episode unfinished, and so unrecorded."""
+    unfinished = sum(2 * file.longest * (1 + file.restarts) for file in monitors)
+    return Progress(sum(file.steps for file in monitors), unfinished)
+
+
 def _check_length(monitors: Sequence[MonitorFile], evaluations: Evaluations) -> Iterator[Located]:
     """Monitors that were all cut short, or lack their last workers, agree with each other and not with the evals."""
     if not monitors or not all(file.intact for file in monitors):
         return
-    recorded = sum(file.steps for file in monitors)
-    unfinished = sum(2 * file.longest * (1 + file.restarts) for file in monitors)
+    recorded, unfinished, *_ = _progress(monitors)
     if recorded + unfinished < _LEAST_RECORDED * evaluations.span:
         message = f"the evaluations span {evaluations.span:,} steps of training, and the monitors hold {recorded:,}"
         remedy = f"{_COPY_ALL} If only some environments had a monitor, leave out this file."

@@ -34,6 +34,11 @@ def is_a_table(stream: Stream, columns: Mapping[str, str], *, named: bool) -> bo
     return tables.holds_samples(stream, columns, named=named) and not (may_hold_events and holds_events(stream))
 
 
+def is_a_log(stream: Stream) -> bool:
+    """Its rows can have an "event" of their own, such as "start" or "train_step"."""
+    return logs.has_rewarded_steps(stream) and not holds_events(stream)
+
+
 def tables_among(
     named: Sequence[Stream], in_folders: Sequence[Stream], format_name: str | None, columns: Mapping[str, str]
 ) -> list[Stream]:
@@ -57,7 +62,9 @@ def plan_log(
     files |= {stream: logs.detect(stream, named=False) for stream in in_folders}
     claimed = {stream: name for stream, name in files.items() if name}
     with showing_reads("reading the logs", size_of(claimed)):
-        log = logs.read_log(claimed, logs.Wishes(*choices), format_name, has_samples=has_samples)
+        log = logs.read_log(
+            claimed, logs.Wishes(*choices, [each.path for each in files]), format_name, has_samples=has_samples
+        )
     if log is None:
         for stream in claimed:
             stream.rewind()
@@ -103,7 +110,7 @@ def _alone(planned: tables.Tables | None, others: Sequence[Stream], choices: Log
         return None
     # A trainer may log its losses in one file, and its rewards only with the answers.
     flaws, series = logs_beside(others, choices)
-    planned = planned._replace(flaws_beside=flaws, series_beside=series)
+    planned = planned._replace(flaws_beside=flaws, series_beside=series, given=[each.path for each in others])
     notes = ["--metric and [metrics] are for logs. For a table, give --column."] if _are_for_a_log(choices) else []
     read = {*(file.name for file in planned.files), *planned.files_beside}
     return Found(TABLE, [], planned, notes, read)
@@ -129,13 +136,12 @@ def _beside(
     return log._replace(tables=planned, notes=notes, read={*log.read, *(file.name for file in planned.files)})
 
 
-def logs_beside(
-    streams: Sequence[Stream], choices: LogChoices, format_name: str | None = None
-) -> tuple[list[Located], list[logs.Series]]:
+def logs_beside(streams: Sequence[Stream], choices: LogChoices) -> tuple[list[Located], list[logs.Series]]:
     """What the logs among them show against a run that is judged by its samples."""
-    formats = {_opened_anew(each): logs.detect(_opened_anew(each), named=False) for each in streams if each.size}
-    claimed = {stream: name for stream, name in formats.items() if name and format_name in (None, name)}
-    return logs.beside_samples(claimed, logs.Wishes(choices.metrics))
+    files = [_opened_anew(each) for each in streams if each.size is not None]
+    formats = {each: logs.detect(each, named=False) for each in files}
+    claimed = {stream: name for stream, name in formats.items() if name}
+    return logs.beside_samples(claimed, logs.Wishes(choices.metrics, given=[each.path for each in files]))
 
 
 def _opened_anew(stream: Stream) -> Stream:

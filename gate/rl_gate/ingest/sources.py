@@ -146,7 +146,7 @@ def plan(
     if foreign and ignored:
         from rl_gate.ingest.logs_and_tables import logs_beside
 
-        flaws, _ = logs_beside(ignored, LogChoices({}), "console")
+        flaws = [each for each in logs_beside(ignored, LogChoices({}))[0] if each.fields["check"] == "finished"]
         result.imports[-1] = structs.replace(result.imports[-1], from_logs=tuple(flaws))
     _find_lost_parts(result, unrecognised)
     if result.format and not (foreign or format_name):
@@ -214,9 +214,9 @@ def _format_of(stream: Stream, wanted: str | None, columns: Mapping[str, str], *
         detected = next((name for name in candidates if engine_formats()[name].claims(stream.path, head)), None)
     stream.rewind()
     if (wanted or detected) is None and b'"event"' in head:
-        from rl_gate.ingest.logs_and_tables import is_a_table
+        from rl_gate.ingest.logs_and_tables import is_a_log, is_a_table
 
-        if is_a_table(stream, columns, named=named):
+        if is_a_table(stream, columns, named=named) or is_a_log(stream):
             return _UNDETECTED if named else None
     if not named:
         if detected is None and b'"event"' in head and _JSON_LINES.fullmatch(stream.path):

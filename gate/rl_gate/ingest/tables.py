@@ -272,8 +272,8 @@ def _from_logs(trained: Table, tables: catalog.Tables) -> Iterator[tuple[int, in
     if not (trained.size and tables.has_steps and tables.purpose == "judge"):
         return
     steps = np.unique(trained["round"][trained.changes("round")]).tolist()
-    if short := tables.short_of_its_plan(steps):
-        yield 0, 0, Flaw("finished", "inconclusive", short, "Wait for the run's end, or resume it.")
+    for short in tables.short_of_its_plan(steps):
+        yield 0, 0, msgspec.convert(short.fields, Flaw)
     for file, series in enumerate(tables.series_beside, len(tables.files) + len(tables.flaws_beside)):
         for step, value, row in series.up_to(steps[-1], steps[-1] - steps[-2] if len(steps) > 1 else 1):
             yield (

@@ -130,7 +130,7 @@ class ImportTask(Struct, frozen=True):
 
     part: Part
     streams: tuple[Stream, ...]
-    from_logs: tuple[Located, ...] = ()  # what the consoles beside these files show against the run
+    from_logs: tuple[Located, ...] = ()  # what the logs beside these files show of a bad end
 
     @property
     def paths(self) -> Sequence[str]:

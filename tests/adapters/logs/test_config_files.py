@@ -6,6 +6,7 @@ import pytest
 
 import rl_gate
 from support import tables
+from support.foreign import monitor
 from support.logs import as_jsonl, as_verl_console, save, steps
 from support.runs import blocking
 
@@ -25,6 +26,8 @@ def judge(path, **flags):
         ("metrics.jsonl", ".hydra/config.yaml", "env:\n  max_steps: 60\ntrainer:\n  num_iterations: 100"),
         ("metrics.jsonl", "config.toml", "[train]\nmax_steps = 100\nearly_stopping = false\nppo_epochs = 4"),
         ("metrics.jsonl", "wandb/latest-run/files/config.yaml", "max_steps:\n  desc: null\n  value: 100"),
+        ("metrics.jsonl", "dapo_config_v2.json", '{"max_iter": 100, "step": 60}'),
+        ("a [b]/metrics.jsonl", "a [b]/grpo.yaml", "max_steps: 100"),
         ("logs/metrics.jsonl", "train_config.yml", "training:\n  steps: 100\nmax_steps: 8"),
     ],
 )
@@ -62,6 +65,7 @@ EPISODES = [{"episode": row["step"], "return": row["reward"]} for row in steps(6
         (PLAIN, {"num_steps": 2048, "total_timesteps": 122_880}, "warn"),
         (steps(60, every=2048), {"n_steps": 2048, "total_timesteps": 122_880}, "pass"),
         (steps(60, every=2048), {"n_steps": 2048, "total_timesteps": 500_000}, "inconclusive"),
+        (steps(60, every=2048), {"n_epochs": 10, "total_timesteps": 500_000}, "inconclusive"),
         (EPISODES, {"max_steps": 500}, "warn"),
         (EPISODES, {"max_steps": 500, "num_episodes": 60}, "pass"),
         (EPISODES, {"max_steps": 60, "num_episodes": 100}, "inconclusive"),
@@ -83,7 +87,7 @@ LAUGHS = "a0: &a0 {}\n" + "".join(
 @pytest.mark.parametrize(
     "text", ["", "[1]", "a: [", b"\xff\0", "? [a]\n: 1", "a: &a {b: *a}", "[" * 5000, LAUGHS], ids=len
 )
-def test_a_config_that_cannot_be_read_gives_no_plan(tmp_path, text):
+def test_a_config_that_names_no_limit_gives_no_plan(tmp_path, text):
     for name in ("config.yaml", "config.json", "config.toml"):
         save(tmp_path, name, text)
     assert judge(save(tmp_path, "metrics.jsonl", as_jsonl(PLAIN))).check("finished").status == "warn"
@@ -133,3 +137,61 @@ def test_verls_filter_keeps_training_from_showing_a_gain(tmp_path, enable, shows
     save(tmp_path, ".hydra/config.yaml", f"algorithm:\n  filter_groups:\n    enable: {enable}\n")
     save(tmp_path, "main_ppo.log", as_verl_console(steps()))
     assert (judge(tmp_path).check("improved").status == "pass") == shows_a_gain
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("config.json", '{"max_steps": 100,}', "not valid JSON at line 1"),
+        ("grpo.yaml", "max_steps: 100\ntoken: [s3cret", "does not parse at line 2"),
+        ("train.toml", "max_steps = 100\ntoken = s3cret", "does not parse at line 2"),
+        ("args.json", '{"max_steps": 100}' + " " * (1 << 18), "over the limit of 256 KiB"),
+    ],
+    ids=["JSON", "YAML", "TOML", "too large"],
+)
+def test_a_plan_that_cannot_be_read_blocks_a_run_with_no_end(tmp_path, name, text, cause):
+    save(tmp_path, name, text)
+    save(tmp_path, "metrics.jsonl", as_jsonl(PLAIN))
+    verdict = judge(tmp_path)
+    assert blocking(verdict) == SHORT and cause in verdict.check("finished").summary
+    assert b"s3cret" not in verdict.to_json()
+    save(tmp_path, "metrics.jsonl", as_jsonl([*PLAIN, {"step": 60, "train_runtime": 5}]))
+    assert judge(tmp_path).passed
+
+
+@pytest.mark.parametrize(
+    ("configs", "status"),
+    [
+        ({"env_config.json": 500, "sft.yaml": 500, "eval_args.json": 500}, "warn"),
+        ({"a.yaml": 500, "b.yaml": 60, "c.yaml": 700}, "pass"),
+        ({"a.yaml": 10, "b.yaml": 500}, "inconclusive"),
+        ({"../../config.yaml": 100}, "inconclusive"),
+        ({"../../config.yaml": 60, "../config.yaml": 100}, "inconclusive"),
+        ({"../../../config.yaml": 100, "../../other/config.yaml": 100}, "warn"),
+    ],
+)
+def test_the_nearest_configs_in_the_given_folder_count(tmp_path, monkeypatch, configs, status):
+    save(tmp_path, "out/runs/1/metrics.jsonl", as_jsonl(PLAIN))
+    for name, limit in configs.items():
+        save(tmp_path, str((tmp_path / "out/runs/1" / name).resolve()), json.dumps({"max_steps": limit}))
+    monkeypatch.chdir(tmp_path / "out")
+    assert judge(tmp_path / "out").check("finished").status == judge(".").check("finished").status == status
+
+
+IN_THE_ZOO = "!!python/object/apply:collections.OrderedDict\n- - - n_epochs\n    - 10\n  - - n_timesteps\n    - {}\n"
+
+
+@pytest.mark.parametrize(
+    ("configs", "expected"),
+    [
+        ({"config.json": '{"total_timesteps": 6015, "max_steps": 10}'}, {}),
+        ({"config.json": '{"total_timesteps": 9000, "max_steps": 10}'}, SHORT),
+        ({"Pong-v5/config.yml": IN_THE_ZOO.format(9e3)}, SHORT),
+        ({"Pong-v5/config.yml": IN_THE_ZOO.format(9e3), "Pong-v5/args.yml": IN_THE_ZOO.format(6000)}, {}),
+    ],
+)
+def test_monitors_are_held_to_their_config_too(tmp_path, configs, expected):
+    save(tmp_path, "0.monitor.csv", monitor([(row["reward"], 10, row["step"]) for row in steps(600)]))
+    for name, text in configs.items():
+        save(tmp_path, name, text)
+    assert blocking(judge(tmp_path, skip=["policy-updated"])) == expected

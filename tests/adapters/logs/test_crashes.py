@@ -119,3 +119,11 @@ def test_the_console_of_another_run_is_left_out(tmp_path):
         save(tmp_path, f"{name}/log.csv", as_csv(steps(40, seed=seed)))
     save(tmp_path, "crashed/job.err", TRACEBACK)
     assert judge(tmp_path, run="sound/").passed and blocking(judge(tmp_path, run="crashed/")) == UNFINISHED
+
+
+@pytest.mark.parametrize(("planned", "expected"), [(12, {}), (40, UNFINISHED)])
+def test_a_log_beside_an_engines_dumps_gives_their_plan(tmp_path, planned, expected):
+    as_dump(tmp_path)
+    save(tmp_path, "train.log", f"Total training steps: {planned}\n" + as_verl_console(ROWS[:12]))
+    assert blocking(judge(tmp_path)) == expected
+    assert judge(tmp_path, policy=save(tmp_path, "policy.toml", "[checks.finished]\nstopped_at = 12")).passed

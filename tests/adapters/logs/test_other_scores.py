@@ -24,7 +24,7 @@ def evals(scores, key="accuracy", last=100):
     return as_jsonl({"step": last * at // (len(scores) - 1), key: score} for at, score in enumerate(scores))
 
 
-@pytest.mark.parametrize("key", ["gsm8k_acc", "math500/pass@1", "accuracy", "test_acc", "aime24/avg@32"])
+@pytest.mark.parametrize("key", ["gsm8k_acc", "math500/pass@1", "accuracy", "test_acc", "aime24/avg@32", "weighted_f1"])
 @pytest.mark.parametrize("scale", [1, 100])
 def test_a_falling_score_fails_under_any_name(tmp_path, key, scale):
     assert judge_rows(tmp_path, with_evals(steps(), [scale * it for it in RISING], key)).passed
@@ -135,11 +135,13 @@ def test_a_file_for_each_eval_is_a_series(tmp_path, name, scores, expected):
     assert blocking(judge(tmp_path)) == expected
 
 
+@pytest.mark.parametrize("order", ["step", "dataset"])
 @pytest.mark.parametrize(("scores", "expected"), [(RISING, {}), (FALLING, COLLAPSED)])
-def test_sets_with_a_row_each_are_not_averaged(tmp_path, scores, expected):
+def test_sets_with_a_row_each_are_not_averaged(tmp_path, order, scores, expected):
     save(tmp_path, "metrics.jsonl", as_jsonl(steps()))
     sets = {"maths": RISING, "code": scores}
     rows = [{"step": 10 * at, "dataset": name, "accuracy": sets[name][at]} for at in range(11) for name in sets]
+    rows.sort(key=lambda row: row[order])
     save(tmp_path, "eval.jsonl", as_jsonl(rows))
     assert blocking(judge(tmp_path)) == expected
 
@@ -168,3 +170,61 @@ def test_only_evals_in_the_logs_folder_must_last_as_long_as_it(tmp_path, name, e
     save(tmp_path, name, evals(RISING, "eval_accuracy", last=30))
     save(tmp_path, "sft.jsonl", evals(FALLING, "eval_loss", last=30))
     assert list(blocking(judge(tmp_path))) == expected
+
+
+@pytest.mark.parametrize(
+    ("before", "earlier", "again"),
+    [([], evals(FALLING[:6], last=50), 0), ([], evals(RISING[:7] + [0] * 4), 6), (steps(), evals(FALLING), 0)],
+    ids=["killed", "rolled back", "run again"],
+)
+def test_evals_that_a_restart_replaced_are_no_set(tmp_path, before, earlier, again):
+    save(tmp_path, "metrics.jsonl", as_jsonl([*before, *steps()]))
+    save(tmp_path, "eval.jsonl", earlier + "".join(evals(RISING).splitlines(keepends=True)[again:]))
+    assert judge(tmp_path).passed
+
+
+@pytest.mark.parametrize("name", ["metrics.jsonl", "eval.jsonl"])
+@pytest.mark.parametrize(("scores", "expected"), [(RISING, {}), (FALLING, COLLAPSED)])
+def test_the_last_of_many_scores_is_watched(tmp_path, name, scores, expected):
+    save(tmp_path, "metrics.jsonl", as_jsonl(steps()))
+    rows = [{"step": 10 * at, "z_acc": scores[at]} | {f"set{n}_acc": RISING[at] for n in range(80)} for at in range(11)]
+    save(tmp_path, name, as_jsonl(sorted(rows + steps() * (name == "metrics.jsonl"), key=lambda row: row["step"])))
+    assert blocking(judge(tmp_path)) == expected
+
+
+def test_a_small_score_that_lasted_can_be_lost(tmp_path):
+    rows = [row | {"hard_acc": row["reward"] / 20 * (row["step"] < 60)} for row in steps()]
+    assert blocking(judge_rows(tmp_path, rows)) == COLLAPSED
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        *((name, "", {"readable": "inconclusive"}) for name in ("eval.jsonl", "evals/step_100.json")),
+        ("eval_log.csv", "step,accuracy\n", {"readable": "inconclusive"}),
+        *(
+            (name, "", {})
+            for name in ("eval.log", "valid.jsonl", "retrieval.jsonl", "eval_errors.jsonl", "no_eval/a.csv")
+        ),
+    ],
+)
+@pytest.mark.parametrize("is_a_table", [False, True])
+def test_an_empty_file_of_evals_is_noticed(tmp_path, name, text, expected, is_a_table):
+    save(tmp_path, "run.jsonl", as_jsonl(tables.answers() if is_a_table else steps()))
+    save(tmp_path, name, text)
+    assert blocking(judge(tmp_path, skip=["policy-updated"])) == expected
+
+
+@pytest.mark.parametrize(("scores", "expected"), [(RISING, {}), (FALLING, COLLAPSED)])
+def test_evals_can_count_episodes_beside_a_log_that_counts_their_steps(tmp_path, scores, expected):
+    rows = [{"global_step": 150 * row["step"] + row["step"] % 7, "return": row["reward"]} for row in steps()]
+    save(tmp_path, "train.jsonl", as_jsonl(rows))
+    rows = [{"eval_index": at, "episode": 10 * at, "avg_return": score} for at, score in enumerate(scores)]
+    save(tmp_path, "eval_history.jsonl", as_jsonl(rows))
+    assert blocking(judge(tmp_path)) == expected
+
+
+@pytest.mark.parametrize("event", [{}, {"event": "train_step"}])
+def test_a_log_with_events_of_its_own_is_no_tape(tmp_path, event):
+    save(tmp_path, "log.jsonl", as_jsonl([{"event": "start"}, *(row | event for row in steps())]))
+    assert judge(tmp_path).passed

@@ -5,7 +5,7 @@ import math
 import pytest
 
 import rl_gate
-from support.logs import as_trl_console, changed, judge_rows, save, steps
+from support.logs import as_jsonl, as_trl_console, changed, judge_rows, save, steps
 from support.runs import blocking
 
 LINES = [
@@ -98,3 +98,26 @@ def test_a_progress_bar_in_the_same_line_is_no_part_of_it(tmp_path):
     bar = "Training: 5%|#  | 5/100 [00:01<00:02, reward=9]\r"
     text = "".join(bar * (row["step"] % 20) + printed(LINES[4], [row]) for row in steps())
     assert judge(tmp_path, text).stats.reward_mean == pytest.approx(judge_rows(tmp_path, steps()).stats.reward_mean)
+
+
+def test_a_line_that_is_drawn_over_gives_every_step(tmp_path):
+    drawn = "".join(f"step={row['step']} reward={row['reward']}\r" * 2 for row in steps())
+    assert judge(tmp_path, drawn + "\n").stats == judge(tmp_path, printed("step={step} reward={reward}", steps())).stats
+
+
+def test_a_play_through_does_not_stand_in_for_a_log(tmp_path):
+    save(tmp_path, "metrics.jsonl", as_jsonl({"step": row["step"], "our_reward": 0} for row in steps()))
+    save(tmp_path, "baseline.log", printed("step={step} reward={reward}", steps(24)))
+    with pytest.raises(rl_gate.InputError, match=r"--metric reward=KEY.*our_reward.*--format console"):
+        rl_gate.judge(tmp_path, accept_metrics=True)
+    assert not rl_gate.judge(tmp_path, accept_metrics=True, metric="reward=our_reward").passed
+
+
+def test_a_resumed_trl_console_goes_on_from_the_bars_that_are_drawn_again(tmp_path):
+    def bar(step):
+        return f"\r 10%|#  | {step}/100 [00:10<01:30]"
+
+    save(tmp_path, "first.log", as_trl_console(steps()[:64], 100))
+    rows = [{"step": row.pop("step"), "text": str(row)} for row in steps()[60:]]
+    save(tmp_path, "second.log", bar(0) + "".join(f"\r{row['text']}\n{bar(row['step'])}" for row in rows) + "\n")
+    assert rl_gate.judge(tmp_path, accept_metrics=True).check("finished").status == "pass"
