@@ -7,11 +7,13 @@ import math
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 from rl_gate_adapters.formats.importing import Located, flaw
+from rl_gate_adapters.formats.naming import read_name
+from rl_gate_adapters.formats.paths import name_of
 from rl_gate_adapters.logs import eval_files
 from rl_gate_adapters.logs.blanks import lost_from, missed_evals, share_steps
 from rl_gate_adapters.logs.history import History, means_by_step
@@ -19,10 +21,8 @@ from rl_gate_adapters.logs.mapping import Chosen
 from rl_gate_adapters.logs.reading import Point
 from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
 
-# As eval.jsonl or evals/step_100.json. A "valid" file may be a data set, and a console may have had nothing to say.
-_FOR_EVALS = re.compile(
-    r"(?i)(?:^|/)(?:evals?/|(?=[^/]*(?<![a-z])eval(?:uation)?s?(?![a-z])))(?![^/]*(?:error|fail))[^/]*\.(?:jsonl?|csv)$"
-)
+# Such a file may be a data set, or be empty because all went well.
+_MAY_BE_EMPTY = re.compile(r"(?<![a-z])(?:val|error|fail)")
 _BEGINNING = 4  # the first quarter of a series
 _MOST_SETS = 256  # More rows at each step are single tasks, and are averaged.
 
@@ -55,34 +55,30 @@ class Series(NamedTuple):
 def series_in(sources: Iterable[History], *, was_run_again: bool = False) -> list[Series]:
     found = []
     for source, key in [(each, key) for each in sources for key in _keys_of(each)]:
-        rows = [
-            Point(row.step, row.values[key], row) for row in source.rows if row.step is not None and key in row.values
-        ]
-        if not rows:
-            continue
+        passes = _passes(source, key)
         if update_quantity(key):
-            found.append(Series(source, key, _with_nan_once_lost(_passes(rows)[-1], source)))
-            continue
-        passes = _passes(rows)[-1:] if was_run_again else _passes(rows)
-        sets = [each for points in passes for each in _by_set(points)]
+            sets = [_with_nan_once_lost(points, source) for points in passes[-1:]]
+        else:
+            sets = [each for points in (passes[-1:] if was_run_again else passes) for each in _by_set(points)]
         found += [Series(source, key, points, nth if len(sets) > 1 else 0) for nth, points in enumerate(sets, 1)]
     return found
 
 
-def flaws_in(sources: Sequence[History], series: Sequence[Series]) -> list[Located]:
+def flaws_in(sources: Sequence[History], series: Sequence[Series]) -> Iterator[Located]:
     """Damage counts only in a file that holds something of a run."""
-    damage = [flaw for source in dict.fromkeys(each.source for each in series) for flaw in source.flaws]
-    crashes = [each.status.crash for each in sources if each.status.crash]
-    unwritten = [each.streams[0] for each in sources if not each.rows and is_for_evals(each.streams[0].path)]
-    remedy = "Copy it again, or run the eval again. If the run has no such eval, delete the file."
-    empty = [
-        flaw(each.name, None, "this file of evals has no rows", remedy, status="inconclusive") for each in unwritten
-    ]
-    return [*damage, *crashes, *empty]
+    for source in dict.fromkeys(each.source for each in series):
+        yield from source.flaws
+    for source in sources:
+        if source.status.crash:
+            yield source.status.crash
+        if not source.rows and is_for_evals(source.streams[0].path):
+            remedy = "Copy it again, or run the eval again. If the run has no such eval, delete the file."
+            yield flaw(source.name, None, "this file of evals is empty, or is not text", remedy, status="inconclusive")
 
 
 def is_for_evals(path: str) -> bool:
-    return bool(_FOR_EVALS.search(path))
+    name = name_of(path)
+    return name.endswith((".jsonl", ".json", ".csv")) and read_name(path).is_eval and not _MAY_BE_EMPTY.search(name)
 
 
 def add_to(log: History, series: Iterable[Series]) -> None:
@@ -110,12 +106,12 @@ def _keys_of(source: History) -> list[str]:
     return list(dict.fromkeys([*named, *updates, *scores]))
 
 
-def _passes(rows: Sequence[Point]) -> list[list[Point]]:
+def _passes(source: History, key: str) -> list[list[Point]]:
     """A step that goes back is a restart, unless it goes from the end to the beginning: then the next set starts."""
-    end, passes = max(each.step for each in rows), [[rows[0]]]
+    rows = [Point(row.step, row.values[key], row) for row in source.rows if row.step is not None and key in row.values]
+    end, passes = max((each.step for each in rows), default=0), [rows[:1]] if rows else []
     for row in rows[1:]:
-        points = passes[-1]
-        if row.step < points[-1].step:
+        if row.step < (points := passes[-1])[-1].step:
             kept = bisect_left(points, row.step, key=attrgetter("step"))
             next_due = 2 * points[-1].step - points[-2].step if len(points) > 1 else 0
             if next_due > end and kept <= len(points) // _BEGINNING:
@@ -138,6 +134,5 @@ def _with_nan_once_lost(points: list[Point], source: History) -> list[Point]:
     rows = [(row.step, row) for row in source.rows if row.step is not None]
     lost = lost_from(dict.fromkeys(step for step, _ in rows) | {each.step: each.value for each in points})
     first = math.inf if lost is None else max(lost, points[-1].step + 1)
-    return sorted(
-        [*points, *(Point(step, math.nan, row) for step, row in rows if step >= first)], key=attrgetter("step")
-    )
+    blanks = [Point(step, math.nan, row) for step, row in rows if step >= first]
+    return points + sorted(blanks, key=attrgetter("step"))

@@ -72,11 +72,12 @@ def detect(stream: Stream, *, named: bool) -> str | None:
     """A file that the user named needs no column of steps, and no telling name."""
     head = stream.head
     stream.rewind()
-    if is_for_evals(stream.path) and not head.strip().splitlines()[1 if stream.path.endswith(".csv") else 0 :]:
-        return "csv"  # It is read only to say that it has no rows.
     if is_keyed_by_number(head):
         return None
     found = next((name for name, each in LOG_FORMATS.items() if each.claims(stream.path, head)), None)
+    rows = head.strip().splitlines()[1 if stream.path.endswith(".csv") else 0 :]
+    if not found and (not rows or b"\0" in head.lstrip(b"\0")) and is_for_evals(stream.path):
+        return "csv"  # It is read only to say that it gives no rows.
     if found or not named or b"\0" in head[:1000] or not head.strip():
         return found
     if head.lstrip().startswith(b"{"):

@@ -201,7 +201,7 @@ def test_a_small_score_that_lasted_can_be_lost(tmp_path):
     ("name", "text", "expected"),
     [
         *((name, "", {"readable": "inconclusive"}) for name in ("eval.jsonl", "evals/step_100.json")),
-        ("eval_log.csv", "step,accuracy\n", {"readable": "inconclusive"}),
+        *(("eval_log.csv", f"step,accuracy\n{rows}", {"readable": "inconclusive"}) for rows in ("", "0,0.5\0\n")),
         *(
             (name, "", {})
             for name in ("eval.log", "valid.jsonl", "retrieval.jsonl", "eval_errors.jsonl", "no_eval/a.csv")
