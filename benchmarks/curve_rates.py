@@ -12,7 +12,7 @@ from rl_gate.statistics.evals import Evals, shows_its_noise
 from rl_gate.statistics.falls import Limits, final_fall
 from rl_gate.statistics.gains import gain_of
 from rl_gate.statistics.thresholds import ALPHA
-from support.curves import FALLEN, LEVEL, curve_of, repeats, series_of, swings
+from support.curves import FALLEN, LEVEL, curve_of, repeats, series_of, smooth, swings
 
 
 def has_fallen(values):
@@ -41,6 +41,7 @@ def main(runs=1000):
     hard = {
         "a log of 40 rows that swings by 30% for 9 rows at a time": swings,
         "a log that swings by 30% and repeats each of 20 values for 5 rows": repeats,
+        "300 rows of a running mean of episodes that swing by 50%, r = 0.9": smooth,
     }
     for name, make in (LEVEL | hard).items():
         row(name, lambda it, make=make: (has_fallen(v := make(it)), gain_of(series_of(v), ALPHA).low > 0), runs)

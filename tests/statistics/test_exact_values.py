@@ -145,6 +145,12 @@ def test_swings_that_are_smoother_than_noise_excuse_no_fall_but_count_against_a_
     assert (series.noise_before(200).memory, series.noise.memory) == (1, 40)
 
 
+@pytest.mark.parametrize(("count", "is_noise"), [(30, True), (40, False)])
+def test_it_takes_four_standard_errors_to_be_smoother_than_noise(count, is_noise):
+    values = np.cumsum(np.resize(np.repeat([1.0, -1], 4), count))  # Its r is 3.8 and 4.6 of them over 1.
+    assert (noise_of(values, 10, count).memory > 1) == is_noise
+
+
 @pytest.mark.parametrize(("count", "is_shared"), [(24, False), (25, True)])
 def test_a_short_run_cannot_tell_slow_noise_from_its_own_course(count, is_shared):
     assert (noise_of(np.sin(np.arange(count) / 3), 4).memory > 1) == is_shared
@@ -428,10 +434,18 @@ def test_a_logs_fall_shares_its_error_rate_with_all_pairs(count, family, tests):
     assert bounds(fall.change) == around(-0.5, stats.t.isf(ANY_EVAL / tests, 9) * math.sqrt(2e-4))
 
 
-def test_a_likely_fall_is_for_a_log_with_under_ten_evals():
-    few, many = (Evals(steps([0.2, 0.9, 0.4], [count - 2, 1, 1], Noise(1e-4, 9), unit="eval")) for count in (9, 10))
-    assert bounds(few.likely_fall(Limits()).change) == around(-0.5, stats.t.isf(ALPHA / 8, SMALL_EVAL) * 2e-4**0.5)
-    assert many.likely_fall(Limits()) is None
+@pytest.mark.parametrize(
+    ("count", "errors"), [(9, stats.t.isf(ALPHA / 8, SMALL_EVAL)), (10, stats.norm.isf(ANY_EVAL / 100))]
+)
+def test_a_fall_that_only_swings_excuse_is_likely_and_under_ten_evals_need_less(count, errors):
+    evals = in_a_log(([0.9, 0.1] * 5)[-count:])
+    assert evals.fall(Limits()) is None
+    assert bounds(evals.likely_fall(Limits()).change) == around(-0.8, errors * math.sqrt(2 * 0.25 / SMALL_EVAL))
+
+
+@pytest.mark.parametrize("end", [0.45, 0.3, 0.15, 0])
+def test_evals_that_rose_and_then_fell_further_are_no_swing(end):
+    assert in_a_log([0.48, 0.44, 0.42, 0.45, 0.51, 0.46, 0.54, 0.4, 0.44, 0.9, end, end]).fall(Limits())
 
 
 def test_it_takes_two_means_to_compare_and_six_to_show_their_noise():
@@ -444,6 +458,8 @@ def test_it_takes_two_means_to_compare_and_six_to_show_their_noise():
     [
         pytest.param(0.001, stats.tvar([0.001, -0.001] * 3) / 2, id="steadier than a small eval"),
         pytest.param(0.08, 0.25 / SMALL_EVAL, id="like a small eval"),
+        pytest.param(0.12, 0.25 / SMALL_EVAL, id="not yet far noisier"),
+        pytest.param(0.15, stats.tvar([0.15, -0.15] * 3) / 2, id="just far noisier"),
         pytest.param(0.3, stats.tvar([0.3, -0.3] * 3) / 2, id="far noisier"),
     ],
 )

@@ -63,8 +63,8 @@ def test_a_worse_end_never_gets_a_better_verdict(seed, length, correlation):
 
 
 @pytest.mark.parametrize("climb", [0, 80])
-@pytest.mark.parametrize(("end", "expected"), [([250], False), ([20], False), ([250] * 2, False), ([250] * 3, True)])
-def test_a_bad_episode_or_two_after_a_long_time_at_the_ceiling_are_no_fall(climb, end, expected):
+@pytest.mark.parametrize(("end", "expected"), [([250], False), ([20], False), ([250] * 2, True)])
+def test_one_bad_episode_after_a_long_time_at_the_ceiling_is_no_fall(climb, end, expected):
     assert has_fallen([*np.linspace(20, 480, climb) + noisy([0], climb, 5), *[500] * 120, *end]) == expected
 
 
@@ -98,7 +98,7 @@ def test_the_limit_is_the_share_that_may_be_lost(limit):
 def test_a_fall_lies_inside_its_curve_and_goes_down(values, bottom):
     series = series_of(values, bottom)
     for fall in filter(None, [final_fall(series, Limits()), passing_fall(series, Limits())]):
-        assert 0 < fall.began < fall.end <= len(values)
+        assert 0 < fall.top <= fall.began < fall.end <= len(values)
         assert fall.change.low <= fall.change.value < 0
 
 
@@ -145,8 +145,15 @@ def test_a_family_and_a_roughly_known_noise_both_ask_for_more():
 
 
 @pytest.mark.parametrize(("failures", "expected"), [(1, False), (2, False), (3, True)])
-def test_two_failures_at_the_end_can_be_flukes(failures, expected):
-    assert has_fallen(np.repeat([1.0, 0], [100, failures])) == expected
+def test_two_failed_groups_at_the_end_can_be_flukes_as_an_earlier_one_was(failures, expected):
+    assert has_fallen(np.repeat([1.0, 0, 1, 0], [50, 1, 50, failures])[:, None]) == expected
+
+
+@pytest.mark.parametrize("points", [10, 24, 100])
+@pytest.mark.parametrize("end", [[0.3, 0.3], [0.73, 0.43, 0.22]])
+def test_two_last_points_need_not_be_a_crash(points, end):
+    climb = np.minimum(np.linspace(0.1, 1.5, points - len(end)), 0.8)
+    assert has_fallen(np.append(climb, end) + noisy([0], points, 0.02))
 
 
 @pytest.mark.parametrize(("back", "expected"), [(2, True), (3, False)])
@@ -230,6 +237,22 @@ def test_a_crash_after_the_first_round_shows_in_its_groups():
 def test_a_crash_in_mid_run_is_deep_and_lasts(low, length, expected):
     fall = passing_fall(series_of(noisy([100, low, 100], [300, length, 500], 2)), Limits(0.75))
     assert (fall and (fall.began, fall.end)) == expected
+
+
+@pytest.mark.parametrize(
+    ("rounds", "levels", "deviation", "slack"),
+    [
+        pytest.param([100, 200], [80, 30], 0, 0, id="a straight line"),
+        pytest.param([100, 200], [80, 30], 2, 6, id="a slow sink"),
+        pytest.param([100, 120], [80, 30], 2, 2, id="a quick one"),
+        pytest.param([100, 101, 160, 161], [80, 55, 55, 30], 2, 0, id="two steps"),
+        pytest.param([0, 100, 101], [80, 76, 30], 6, 0, id="a step after a slight drift"),
+    ],
+)
+def test_a_fall_began_at_the_top_of_its_slope(rounds, levels, deviation, slack):
+    for seed in range(10):
+        values = np.interp(np.arange(200), rounds, levels) + noisy([0], 200, deviation, seed)
+        assert final_fall(series_of(values), Limits()).top == pytest.approx(101, abs=slack)
 
 
 def test_a_fault_began_where_it_came_to_stay():

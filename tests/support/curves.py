@@ -56,6 +56,11 @@ def repeats(random):
     return np.repeat(random.normal(1, 0.3, 20), 5)
 
 
+def smooth(random):
+    """A running mean of 6,000 episodes that correlate at 0.9, and so is smoother than noise is taken to be."""
+    return np.convolve(1 + 0.5 * correlated(random, 0.9, 6099), np.full(100, 0.01), "valid")[::20]
+
+
 def phases(random, *skills_and_rounds, **options):
     return np.vstack([groups(random, skill, rounds=rounds, **options) for skill, rounds in skills_and_rounds])
 

@@ -75,9 +75,12 @@ class Evals:
         return self._as_a_series(limits, ANY_EVAL / count**2, self.series.noise.degrees)
 
     def likely_fall(self, limits: Limits) -> Fall | None:
-        """For a log with so few evals that their noise is hardly known, and may well be less."""
-        count = len(self.series)
-        return None if self.pairs or count >= WINDOWS else self._as_a_series(limits, ALPHA / (count - 1), SMALL_EVAL)
+        """One that only their swings excuse, which may be real. Or only the noise of a few, which may well be less."""
+        if self.pairs:
+            return None
+        count, noise = len(self.series), _noise_of_means(self.series.curve.values, with_swings=False)
+        steady = Evals(replace(self.series, known_noise=noise))
+        return steady._as_a_series(limits, ALPHA / (count - 1), SMALL_EVAL) if count < WINDOWS else steady.fall(limits)
 
     def below_the_first(self, limits: Limits) -> Fall | None:
         return self._below(0, RARE / limits.family, SMALLEST_LOSS)
@@ -117,7 +120,7 @@ class Evals:
         return size > 0 and series.change(best, (last, last + 1), ALPHA).low > -limits.share * size
 
 
-def _noise_of_means(means: Array) -> Noise:
+def _noise_of_means(means: Array, *, with_swings: bool = True) -> Noise:
     """That of a small eval, unless enough means show that theirs is less, or far more."""
     top, middle = 1 if means.max() <= 1 else 100, (means.max() + means.min()) / 2
     if means.min() >= 0 and top * NEXT_TO_NOTHING * (top > 1) < means.max() <= top:
@@ -129,8 +132,9 @@ def _noise_of_means(means: Array) -> Noise:
     # Most of a gain often comes before the second eval, and that is no noise. Equal ones show that there is little.
     changes = changes_of(means[1:])
     shown = Noise(float(changes.var(ddof=1)) / 2 or small.jitter / len(changes), len(changes) - 1)
-    # Roll's estimate of the variance: the next change undoes noise, but neither a climb nor a fall.
-    if -float(changes[1:] @ changes[:-1]) / (len(changes) - 1) > FAR_NOISIER * small.jitter:
+    # Roll's estimate of the variance, from the drops alone: noise comes back, so a fall cannot pass for a swing.
+    steps = changes + np.median(np.diff(means[1:]))
+    if with_swings and -2 * (steps[:-1].clip(max=0) * steps[1:]).mean() > FAR_NOISIER * small.jitter:
         return shown
     return min(shown, small, key=lambda it: t_quantile(it.degrees, RARE) ** 2 * it.jitter)
 

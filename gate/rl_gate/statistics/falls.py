@@ -23,6 +23,7 @@ from rl_gate.statistics.thresholds import (
     FLUKES,
     LONGER_STREAK,
     MAX_LOSS_SHARE,
+    MIN_UNITS,
     NEXT_TO_NOTHING,
     RARE,
     SHORTEST_CRASH,
@@ -52,14 +53,20 @@ class Fall(NamedTuple):
     best: float
     size: float  # what the loss is a share of
     curve: Curve
-    began: int
+    began: int  # where it was a third of the way down for good
     end: int
+    slope: int = 0  # how many points it took to get there
 
     @classmethod
     def of(cls, change: Estimate, size: float, curve: Curve, best: float, since: int, end: int) -> "Fall":
-        """It began where the curve was a third of the way down for good."""
-        began = since + onset(best + change.value / 3 - curve.values[since:end])
-        return cls(change, best, max(size, -change.value), curve, began, end)
+        heights = (curve.values[since:end] - best) / -change.value + 1 / 3
+        down = onset(-heights)
+        return cls(change, best, max(size, -change.value), curve, since + down, end, _slope_length(heights[:down]))
+
+    @property
+    def top(self) -> int:
+        """Where a finding starts."""
+        return self.began - self.slope
 
     @property
     def share(self) -> float:
@@ -89,21 +96,22 @@ def final_fall(series: Series, limits: Limits) -> Fall | None:
     return fall if fall and fall.is_total else wipeout(series, limits) or fall
 
 
-def fall_at_the_end(series: Series, share: float, errors: Errors, across: float | None = None) -> Fall | None:
+def fall_at_the_end(
+    series: Series, share: float, errors: Errors, across: float | None = None, *, alone: float = CRASH_SHARE
+) -> Fall | None:
     """The clearest among tails of every length. With `across`, only one from that level or above to under it."""
     count = len(series)
-    starts = {start for length in lengths_up_to(count - 1) for start in (length, count - length)}
-    falls = (fall for start in sorted(starts) for fall in _falls_of_a_tail(series, start, share, errors, across))
+    shares = {start: share for length in lengths_up_to(count - 1) for start in (length, count - length)}
+    if series.fewest > 1:
+        # A last point `alone` may be a fluke, and a ceiling such as CartPole's shows no noise to measure it by.
+        shares[count - 1] = max(share, alone) if np.ptp(series.curve.values[:-1][-WINDOWS:]) else math.inf
+    falls = (fall for at in sorted(shares) for fall in _falls_of_a_tail(series, at, shares[at], errors, across))
     return min(falls, key=lambda it: it.change.high, default=None)
 
 
 def _falls_of_a_tail(series: Series, start: int, share: float, errors: Errors, across: float | None) -> Iterator[Fall]:
     """From the best stretch of each width before it."""
     count, noise = len(series), None
-    if count - start < series.fewest:
-        # One or two may be flukes. Only a crash counts, and not at a ceiling such as CartPole's, which shows no noise.
-        is_at_a_ceiling = not np.ptp(series.curve.values[: count - series.fewest + 1][-WINDOWS:])
-        share = math.inf if is_at_a_ceiling else max(share, CRASH_SHARE)
     for before in dict.fromkeys(series.best(series.window * each, start) for each in BEST_WINDOWS):
         best = series.mean(*before)
         loss = best - series.mean(start, count)
@@ -192,6 +200,18 @@ def chance_of_a_streak(streak: int, lows: int, before: int) -> float:
 def onset(excess: Array) -> int:
     """Where a fault that lasts to the end began: the start of the tail whose excess adds up to the most (CUSUM)."""
     return len(excess) - 1 - int(np.cumsum(excess[::-1]).argmax())
+
+
+def _slope_length(heights: Array) -> int:
+    """How many of the last ones slope from their level down to 0, by least squares. None unless that is clear."""
+    if (count := len(heights)) < MIN_UNITS:
+        return 0
+    lengths = np.arange(count)
+    products = heights.sum() - np.append(0, np.cumsum(np.cumsum(heights[:0:-1]))) / (lengths + 1)
+    explained = products**2 / (count - lengths + lengths * (2 * lengths + 1) / (6 * lengths + 6))
+    best = int(explained.argmax())
+    variance = (heights @ heights - explained[best]) / (count - 2)
+    return best if explained[best] - explained[0] > STANDARD_ERRORS**2 * variance else 0
 
 
 def onset_in(curve: Curve, excess: Array) -> int:

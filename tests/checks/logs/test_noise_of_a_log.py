@@ -5,7 +5,7 @@ import pytest
 
 import rl_gate
 from support.curves import correlated
-from support.logs import as_csv, save
+from support.logs import as_csv, changed, judge_rows, save, steps, with_evals
 
 SWINGS = 3 + correlated(np.random.default_rng(0), 0.9, 200)  # It ends in a low swing.
 
@@ -40,3 +40,23 @@ def test_a_running_mean_shares_noise_only_as_far_as_it_reaches(tmp_path, episode
 )
 def test_a_fall_that_ten_rows_leave_in_doubt_is_a_warning_sign(tmp_path, rewards, expected):
     assert status(tmp_path, [{"step": at, "reward": it} for at, it in enumerate(rewards)]) == expected
+
+
+@pytest.mark.parametrize(
+    ("last", "evals", "expected"),
+    [
+        pytest.param(0.15, [], ("warn", "fail"), id="lost"),
+        pytest.param(0.3, [], ("pass", "pass"), id="within the limit"),
+        pytest.param(0.15, [0.1, 0.3, 0.4, 0.39, 0.41, 0.4], ("pass", "pass"), id="evaluated, as the remedy says"),
+    ],
+)
+def test_one_last_row_that_fell_is_a_warning_sign(tmp_path, last, evals, expected):
+    rows = changed(steps(start=0.3, end=0.4), -1, reward=last)
+    verdicts = (judge_rows(tmp_path, with_evals(rows, evals), profile=each) for each in ("default", "release"))
+    assert tuple(each.check("no-collapse").status for each in verdicts) == expected
+
+
+def test_the_warning_signs_of_reward_and_success_share_one_error_rate(tmp_path):
+    rows = changed([row | {"accuracy": row["reward"] / 2} for row in steps()], -1, reward=0.3)
+    check = judge_rows(tmp_path, rows, metric=["success=accuracy"]).check("no-collapse")
+    assert (check.status, "times 4.16," in check.findings[0].message) == ("warn", True)

@@ -269,3 +269,8 @@ def test_the_series_of_all_islands_share_one_error_rate(islands, errors):
     runs = [level(200, 2, islands=islands, seed=n).change({"island_id": n}, None) for n in range(islands)]
     tapes = (each.change({"reward": 0.0, "success": False}, policy_version=range(180, 200)).to_bytes() for each in runs)
     assert f", times {errors}, " in judge_bytes(*tapes).check("no-collapse").findings[0].message
+
+
+def test_a_slow_sink_is_reported_from_where_it_left_its_best():
+    check = collapse(noisy(*[100] * 200, *(100 - step / 4 for step in range(200))))
+    assert check.findings[0].rounds[0] in (19, 20)

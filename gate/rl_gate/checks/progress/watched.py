@@ -36,11 +36,11 @@ class InTraining(NamedTuple):
 
     def finding(self, fall: Fall, limits: Limits, remedy: str) -> Finding:
         message = fall_in_words(self.own, self.what, fall, limits.share)
-        finding = curve_finding(self.own, fall.curve, fall.began, fall.end, message, remedy, part_of(self.name))
+        finding = curve_finding(self.own, fall.curve, fall.top, fall.end, message, remedy, part_of(self.name))
         return with_extremes(saying_when(finding), self.own, self.name, highest=False)
 
     def found(self, kind: Kind, summary: str, fall: Fall, limits: Limits, remedy: str) -> "Found":
-        return Found(kind, summary, self.finding(fall, limits, remedy), int(fall.curve.versions[fall.began]) - 1)
+        return Found(kind, summary, self.finding(fall, limits, remedy), int(fall.curve.versions[fall.top]) - 1)
 
 
 class InEvals(NamedTuple):

@@ -22,12 +22,7 @@ from rl_gate.statistics.evals import Evals
 from rl_gate.statistics.falls import Fall, Limits, fall_at_the_end, final_fall
 from rl_gate.statistics.noise import Noise
 from rl_gate.statistics.series import Series
-from rl_gate.statistics.thresholds import (
-    ALPHA,
-    FEW_OF_ITS_OWN,
-    SHORT_RUN,
-    WINDOWS,
-)
+from rl_gate.statistics.thresholds import ALPHA, FEW_OF_ITS_OWN, WINDOWS
 
 
 def falls_in_training(judged: Candidate, family: list[InTraining], limits: Limits) -> Iterator[Found]:
@@ -85,15 +80,13 @@ def _fall_under_way(watched: InTraining, limits: Limits) -> Fall | None:
 
 
 def likely_falls(judged: Candidate, trained: list[InTraining], limits: Limits, settings: Settings) -> Iterator[Found]:
-    """A fall that only doubt about the noise excuses: it may swing slowly, or a few points may understate it."""
+    """A fall that only doubt about the noise excuses: few points, slow swings, or a fluke at the end."""
     family = [each for each in trained if each.own is judged]
     errors = limits.among(len(family)).errors(Noise(0, math.inf))
     for watched in family:
-        series = watched.series
-        # Among many small domains, some would always look so.
-        is_in_doubt = judged.domain is None if len(series) < SHORT_RUN else not series.span and series.noise.memory > 1
-        fall = fall_at_the_end(replace(series, span=1), limits.share, lambda _: errors) if is_in_doubt else None
-        if fall and not excuse_for(judged, watched.name, fall, limits):
-            advice = "This may be noise, as the run is short or swings slowly: evaluate its best and last versions."
+        series = replace(watched.series, span=watched.series.span or 1)
+        fall = fall_at_the_end(series, limits.share, lambda _: errors, alone=limits.share)
+        if fall and is_sure(judged, series, fall) and not excuse_for(judged, watched.name, fall, limits):
+            advice = "This may be noise: evaluate the first, best and last versions. A log may need six evals to tell."
             yield watched.found(settings.warning_sign, f"{watched.what} fell", fall, limits, advice)
             return
