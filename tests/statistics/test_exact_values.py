@@ -448,6 +448,15 @@ def test_evals_that_rose_and_then_fell_further_are_no_swing(end):
     assert in_a_log([0.48, 0.44, 0.42, 0.45, 0.51, 0.46, 0.54, 0.4, 0.44, 0.9, end, end]).fall(Limits())
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1e-3, 1e-2, 0.1, 1, 10, 1e3])
+def test_a_few_evals_that_lost_most_are_at_least_a_likely_fall_in_any_unit(unit):
+    assert in_a_log(unit * np.array([3, 8, 1])).likely_fall(Limits())
+
+
+def test_a_task_or_two_of_a_hard_eval_are_no_likely_fall():
+    assert not in_a_log(np.array([1, 3, 1]) / 30).likely_fall(Limits())
+
+
 def test_it_takes_two_means_to_compare_and_six_to_show_their_noise():
     assert in_a_log([0.5]) is None
     assert [shows_its_noise(curve_of(np.arange(count))) for count in (5, 6)] == [False, True]

@@ -78,7 +78,7 @@ class Evals:
         """One that only their swings excuse, which may be real. Or only the noise of a few, which may well be less."""
         if self.pairs:
             return None
-        count, noise = len(self.series), _noise_of_means(self.series.curve.values, with_swings=False)
+        count, noise = len(self.series), _noise_of_means(self.series.curve.values, at_least=True)
         steady = Evals(replace(self.series, known_noise=noise))
         return steady._as_a_series(limits, ALPHA / (count - 1), SMALL_EVAL) if count < WINDOWS else steady.fall(limits)
 
@@ -120,11 +120,15 @@ class Evals:
         return size > 0 and series.change(best, (last, last + 1), ALPHA).low > -limits.share * size
 
 
-def _noise_of_means(means: Array, *, with_swings: bool = True) -> Noise:
-    """That of a small eval, unless enough means show that theirs is less, or far more."""
+def _noise_of_means(means: Array, *, at_least: bool = False) -> Noise:
+    """That of a small eval, unless enough means show that theirs is less, or far more.
+
+    It is `at_least` that of an eval whose swings are real, and in which the lowest mean is one solved task.
+    """
     top, middle = 1 if means.max() <= 1 else 100, (means.max() + means.min()) / 2
     if means.min() >= 0 and top * NEXT_TO_NOTHING * (top > 1) < means.max() <= top:
-        small = Noise(middle * (top - middle) / SMALL_EVAL, math.inf)
+        tasks = max(SMALL_EVAL, top / means[means > 0].min(initial=top)) if at_least else SMALL_EVAL
+        small = Noise(middle * (top - middle) / tasks, math.inf)
     else:  # It is no pass rate, out of 1 or 100, so this is a rough guess: one of three quarters at its largest.
         small = Noise((means**2).max() / 3 / SMALL_EVAL, DEGREES_OF_A_GUESS)
     if len(means) < ENOUGH_EVALS:
@@ -134,7 +138,7 @@ def _noise_of_means(means: Array, *, with_swings: bool = True) -> Noise:
     shown = Noise(float(changes.var(ddof=1)) / 2 or small.jitter / len(changes), len(changes) - 1)
     # Roll's estimate of the variance, from the drops alone: noise comes back, so a fall cannot pass for a swing.
     steps = changes + np.median(np.diff(means[1:]))
-    if with_swings and -2 * (steps[:-1].clip(max=0) * steps[1:]).mean() > FAR_NOISIER * small.jitter:
+    if not at_least and -2 * (steps[:-1].clip(max=0) * steps[1:]).mean() > FAR_NOISIER * small.jitter:
         return shown
     return min(shown, small, key=lambda it: t_quantile(it.degrees, RARE) ** 2 * it.jitter)
 

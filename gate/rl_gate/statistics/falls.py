@@ -206,6 +206,7 @@ def _slope_length(heights: Array) -> int:
     """How many of the last ones slope from their level down to 0, by least squares. None unless that is clear."""
     if (count := len(heights)) < MIN_UNITS:
         return 0
+    # For each length, the shape is 1 and then a straight line to 0. Its fit explains (heights . shape)^2 / |shape|^2.
     lengths = np.arange(count)
     products = heights.sum() - np.append(0, np.cumsum(np.cumsum(heights[:0:-1]))) / (lengths + 1)
     explained = products**2 / (count - lengths + lengths * (2 * lengths + 1) / (6 * lengths + 6))
