@@ -239,8 +239,9 @@ def _crash_at(file: str, line: int) -> Located:
 def _numbered(printed: list[_Printed], drawn: list[tuple[int, int]]) -> tuple[list[int], int | None]:
     """TRL prints no step. Its progress bar has it if the two were written in turn; otherwise the rows are counted."""
     training = [each for each in printed if each.is_training]
-    # The bar is drawn again right after each row. The one before it can lag, as it is drawn only so often.
-    bars = _in_turn(training, drawn, 0) or _in_turn(training, drawn, -1)
+    # The bar before a row can lag, and the one after it can be the next step's. The right one moves most evenly.
+    choices = filter(None, (_in_turn(training, drawn, offset) for offset in (-1, 0)))
+    bars = min(choices, key=lambda bars: len({b[0] - a[0] for a, b in pairwise(bars.values())}), default={})
     steps: list[int] = []
     current: list[_Printed] = []
     for each in printed:
