@@ -32,7 +32,7 @@ from rl_gate.cli.options import (
 from rl_gate.reports import output_files
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.progress import is_watched
-from rl_gate_tape.text import printable, shorten, tell, without_ci_commands
+from rl_gate_tape.text import first_few, printable, shorten, tell, without_ci_commands
 
 if TYPE_CHECKING:
     from rl_gate.evidence.candidate import Candidate
@@ -180,7 +180,7 @@ def checkpoints(
     elif not ranked.checkpoints:
         tell("the run records no checkpoint. Call Recorder.checkpoint(path) after each save, or use an adapter.")
     elif best:
-        _print_path(ranked.best_checkpoint)
+        _print_path(ranked.best_checkpoint, judged.run)
     else:
         print_styled(terminal.checkpoint_table(ranked))
     raise typer.Exit(int(ranked.best is None))
@@ -198,13 +198,19 @@ def _files_of(run: "Evidence", record: "Checkpoint") -> "Offered | None":
     return offered and for_the_run(offered, run)
 
 
-def _print_path(best: "ListedCheckpoint | None") -> None:
+def _print_path(best: "ListedCheckpoint | None", run: "Evidence") -> None:
+    from rl_gate_tape.weights.checkpoints import checkpoint_digest
+
     if best is None:
         tell("no checkpoint passes and still has its files. Without --best, the list says what blocks each.")
         return
     which = f"the best checkpoint is version {best.policy_version}, with the digest {best.digest}"
     if best.path is None:
-        raise InputError(f"{which}, but the tape has no path for it. Find it by its version.")
+        files = next(it.event.files for it in run.checkpoints if checkpoint_digest(it.event.files) == best.digest)
+        raise InputError(
+            f"{which}, but the tape has no path for it. Its files are {first_few(sorted(files), 3)}. "
+            "Find them by that version, and give a folder that holds just those."
+        )
     if not exists(best.path):  # noqa: PTH110
         raise InputError(
             f"{which}, but it cannot be checked: there is no {shorten(best.path, 200)} here. "

@@ -110,7 +110,12 @@ class Evidence:
     def checkpoint_paths(self) -> Mapping[int, str | None]:
         """By position: where a checkpoint is. None if the tape does not say, or other files were saved there since."""
         in_order = sorted(self.checkpoints, key=lambda mark: mark.position)
-        latest = {(mark.event.island_id, mark.event.path): mark.event.files for mark in in_order}
+        latest: dict[tuple[object, str | None], Mapping[str, str]] = {}
+        for event in (mark.event for mark in in_order):
+            latest[event.island_id, event.path] = event.files
+            folder, _, name = (event.path or "").rpartition("/")
+            if name in event.files and (around := (event.island_id, folder)) in latest:
+                latest[around] = {**latest[around], **event.files}  # A file was added to a folder.
         return MappingProxyType(
             {at: each.path if latest[each.island_id, each.path] == each.files else None for at, each, *_ in in_order}
         )

@@ -38,7 +38,7 @@ from rl_gate_tape.recording import answers, endings, values
 from rl_gate_tape.recording.appender import NO_ISLAND, Appender
 from rl_gate_tape.recording.rounds import Round
 from rl_gate_tape.text import encodable
-from rl_gate_tape.weights.checkpoints import FILE_RULES, checkpoint_digest, file_sha256
+from rl_gate_tape.weights.checkpoints import FILE_RULES, checkpoint_digest, file_sha256, folder_of_only
 from rl_gate_tape.weights.in_memory import Fingerprint, sample_state
 from rl_gate_tape.weights.published import PublishedTensors
 from rl_gate_tape.weights.state_dicts import hash_learned, hash_weights
@@ -231,7 +231,8 @@ class Recorder:
         files = saved.hashes | ({encodable(_beside.name): file_sha256(_beside)} if _beside else {})
         # Without this, the judge would take the label for a default that had fallen behind, and move it.
         pinned = (trained_up_to is not None and version == self._version and version < trained_up_to) or None
-        saved_to = encodable(str(Path(path).parent if _beside else Path(path)))
+        place = folder_of_only(Path(path), _beside) if _beside else Path(path)
+        saved_to = place and encodable(str(place))
         record = Checkpoint(version, files, saved_to, FILE_RULES, pinned, island_id=self._island)
         record.has_statistics, record.is_whole_model = _has_statistics or None, saved.is_whole_model or None
         is_the_last = version == self._tensors.version and bool(pinned or trained_up_to is None)

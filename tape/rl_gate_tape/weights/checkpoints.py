@@ -116,6 +116,13 @@ def model_files(path: Path) -> dict[str, Path]:
     return contents_of(path).model
 
 
+def folder_of_only(one: Path, other: Path) -> Path | None:
+    """The folder whose model is just these two files. One with subfolders may be a project, which is slow to list."""
+    folder = one.parent
+    is_flat = other.parent == folder and not any(map(Path.is_dir, folder.iterdir()))
+    return folder if is_flat and model_files(folder).keys() == {one.name, other.name} else None
+
+
 def weight_files(path: Path) -> dict[str, Path]:
     return weights_among(path, model_files(path))
 

@@ -27,6 +27,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormali
 import rl_gate
 from rl_gate_adapters.sb3 import RecordCallback
 from rl_gate_tape import Recorder
+from support import command
 from support.recorded import blockers, column, events, samples
 from support.runs import Run
 
@@ -137,6 +138,20 @@ def test_a_model_passes_only_with_the_statistics_that_scale_its_observations(tap
             model.with_name(f"rl_model_vecnormalize_{steps}_steps.pkl"), out / "rl_model_vecnormalize_384_steps.pkl"
         )
         assert blockers(tape, checkpoint=out) == expected
+
+
+def test_a_model_and_its_statistics_are_named_where_they_share_a_folder(tape, tmp_path):
+    saves, env = CheckpointCallback(64, str(tmp_path / "saves"), save_vecnormalize=True), VecNormalize(cartpoles())
+    model = ppo(env).learn(384, callback=[saves, RecordCallback(tape)])
+    zip_alone = rl_gate.judge(tape, checkpoint=tmp_path / "saves/rl_model_384_steps.zip")
+    assert '"rl_model_vecnormalize_384_steps.pkl"' in zip_alone.check("checkpoint-matches").findings[0].remedy
+    assert {each.path for each in zip_alone.saved.checkpoints if each.verdict == "pass"} == {None}
+    assert "rl_model_vecnormalize_" in command.rl_gate("checkpoints", tape, "--best").err
+
+    (out := tmp_path / "out").mkdir()
+    model.save(out / "final.zip")
+    env.save(out / "final.pkl")
+    assert command.rl_gate("checkpoints", tape, "--best").out == f"{out}\n"
 
 
 def test_recording_by_hand_does_not_vouch_for_statistics(tape, tmp_path):

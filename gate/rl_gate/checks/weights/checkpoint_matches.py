@@ -26,7 +26,7 @@ from rl_gate.evidence.weights import (
     without_scalars,
 )
 from rl_gate_tape.events import Checkpoint
-from rl_gate_tape.text import quote, shorten
+from rl_gate_tape.text import first_few, quote, shorten
 from rl_gate_tape.weights import tensor_roles
 from rl_gate_tape.weights.checkpoints import checkpoint_digest
 from rl_gate_tape.weights.tensor_hashes import has_all, look_for, narrowed_to
@@ -190,8 +190,12 @@ def _not_compared(judged: Candidate, island: Island, saved: Mark[Checkpoint]) ->
     if saved.event.doubt:
         message, remedy = (shorten(each, 400) for each in saved.event.doubt)
     elif lacks_statistics(island, saved.event):
-        message = "the policy was trained on scaled observations, and the adapter saw no statistics saved with it"
-        remedy = _SAVE_STATISTICS
+        message = "the policy was trained on scaled observations, and the adapter saw no statistics in these files"
+        own = saved.event.files.items()
+        whole = [
+            it.event.files for it in island.checkpoints if it.event.has_statistics and own <= it.event.files.items()
+        ]
+        remedy = f"Give a folder that holds just {first_few(sorted(whole[-1]), 3)}." if whole else _SAVE_STATISTICS
     elif has_hashes and not saved.event.tensor_hashes and _holds(judged, saved.event, version) is None:
         message = f"the record has no hashes of its tensors, to compare with those of version {version}"
         remedy = f"Save safetensors or a state dict, and record it with Recorder.checkpoint. {_AS_AN_EXPORT}"
