@@ -3,7 +3,7 @@ import math
 import pytest
 
 from rl_gate.policy.policy import Policy
-from support import logs
+from support import foreign, logs
 from support.server import new_token, open_database, serving
 from support.tables import answers, in_groups, judge, renamed, save, saved, shown
 
@@ -100,6 +100,17 @@ def test_a_fault_in_the_table_beside_a_log_fails_on_the_server_too(accepting, ru
     assert "and a table of samples" in accepting.command("status", run).out
 
 
+def dumps(count):
+    return {f"rollouts/{step}.jsonl": foreign.jsonl(foreign.verl_rows(step, 8)) for step in range(1, count + 1)}
+
+
+def test_dumps_that_grew_take_the_place_of_those_pushed_before(accepting, run, tmp_path):
+    for count in (10, 30):  # The log is ahead, so its values move to other rounds.
+        foreign.write(tmp_path, dumps(count) | {"log.csv": logs.as_csv(logs.steps(count + 5))})
+        assert accepting.command("push", tmp_path, "--run", run, "--text").code == 0
+    assert [each["summary"] for each in accepting.judge(run)["checks"]] == [it.summary for it in judge(tmp_path).checks]
+
+
 @pytest.mark.parametrize(
     ("files", "check"),
     [
@@ -112,8 +123,11 @@ def test_a_fault_in_the_table_beside_a_log_fails_on_the_server_too(accepting, ru
             },
             "metrics-finite",
         ),
+        (dumps(30) | {"log.csv": logs.as_csv(logs.changed(logs.steps(30), 25, grad_norm=math.nan))}, "metrics-finite"),
+        (dumps(30) | {"log.csv": logs.as_csv(logs.with_evals(logs.steps(30), [0.5, 0.6, 0.7, 0.0]))}, "no-collapse"),
+        (dumps(30) | {"config.yaml": "max_steps: 100"}, "finished"),
     ],
-    ids=["a table's crash", "a log's crash", "a loss in the table"],
+    ids=["a table's crash", "a log's crash", "a loss in the table", "dumps' NaN", "dumps' eval", "dumps' plan"],
 )
 def test_what_the_files_beside_a_run_show_blocks_on_the_server_too(accepting, run, tmp_path, files, check):
     for name, content in files.items():

@@ -35,6 +35,8 @@ class Format:
     plan: Callable[[Sequence[str]], list[Part]]
     # Formats are tried from the lowest number up, so a new one cannot take a released one's files.
     order: int = 100
+    # For files that count the steps of training as the engine's log does: the `plan` of its `LOG_KEYS`.
+    planned_steps: Callable[[Any], float | None] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What the files with no reward show of the run that they lie beside: a crash, its losses, and its evals.
+"""What the files beside a log, a table or dumps show of the run: a crash, its plan, its losses, and its scores.
 
 Nothing ties such a file to the run, as an earlier job may have left it. So it can only speak against the run.
 """
@@ -7,19 +7,24 @@ import math
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from rl_gate_adapters.formats.averages import STEP
 from rl_gate_adapters.formats.importing import Located, flaw
 from rl_gate_adapters.formats.naming import read_name
 from rl_gate_adapters.formats.paths import name_of
 from rl_gate_adapters.logs import eval_files
 from rl_gate_adapters.logs.blanks import lost_from, missed_evals, share_steps
-from rl_gate_adapters.logs.history import History, means_by_step
-from rl_gate_adapters.logs.mapping import Chosen
+from rl_gate_adapters.logs.history import History, are_alike, means_by_step
+from rl_gate_adapters.logs.keys import Facts
+from rl_gate_adapters.logs.mapping import SCORES, Chosen
+from rl_gate_adapters.logs.plans import Progress, short_of
 from rl_gate_adapters.logs.reading import Point
+from rl_gate_adapters.logs.settings import Config
 from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
+from rl_gate_tape.text import encodable
 
 # Such a file may be a data set, or be empty because all went well.
 _MAY_BE_EMPTY = re.compile(r"(?<![a-z])(?:val|error|fail)")
@@ -32,6 +37,8 @@ class Series(NamedTuple):
     key: str
     points: list[Point]
     nth: int = 0  # from 1, where the file has this key for several eval sets
+    of_training: bool = False  # A score is otherwise taken for an eval.
+    is_the_reward: bool = False
 
     @property
     def quantity(self) -> str | None:
@@ -43,23 +50,74 @@ class Series(NamedTuple):
     def name(self) -> str:
         """Two files can have the same key."""
         file = self.source.name[-80:] + (f", set {self.nth}" if self.nth else "")
-        return f"metric:{file}/{self.key}" if self.quantity else f"eval:score:{self.key} in {file}"
+        kind = "score" if self.of_training else "eval:score"
+        return f"metric:{file}/{self.key}" if self.quantity else f"{kind}:{self.key} in {file}"
+
+    def scale_to(self, last: int, stride: int) -> float:
+        """One that goes on past the run's last step may count updates or tokens, so it is scaled to fit."""
+        return last / end if (end := self.points[-1].step) > last + stride else 1
 
     def up_to(self, last: int, stride: int) -> list[Point]:
-        """One that goes on past the run's last step may count updates or tokens, so it is scaled to fit."""
-        end = self.points[-1].step
-        scale = last / end if end > last + stride else 1
+        scale = self.scale_to(last, stride)
         return means_by_step([each._replace(step=round(each.step * scale)) for each in self.points], last)
+
+
+class Beside(NamedTuple):
+    """What lies beside a run that is judged by its samples, in a table or in an engine's dumps."""
+
+    flaws: Sequence[Located] = ()
+    series: Sequence[Series] = ()
+    files: Collection[str] = ()  # the names of those that count
+    config: Config | None = None  # None if the samples do not count the steps that a plan would
+    planned_steps: Callable[[Facts], float | None] | None = None  # as their engine reads its config
+
+    def events(self, steps: Sequence[int], evals: Sequence[float]) -> Iterator[Located]:
+        """Given the samples' training steps, and the mean of each of their evals. A value counts in the next step."""
+        yield from self.flaws
+        if not steps:
+            return
+        if config := self.config:
+            facts = Facts(dict(config.settings), {"reward": dict.fromkeys(steps, 0)}, {})
+            planned = self.planned_steps(facts) if self.planned_steps else None
+            yield from short_of(config, Progress.of(steps), "the samples stop", planned)
+        last, stride = steps[-1], steps[-1] - steps[-2] if len(steps) > 1 else 1
+        for each in self.series:
+            points, scale = means_by_step(each.points), each.scale_to(last, stride)
+            # The samples show their own rewards and evals more exactly than a mean does.
+            is_a_repeat = len(points) == len(evals) and all(map(are_alike, (it.value for it in points), evals))
+            if is_a_repeat or (each.is_the_reward and (scale == 1 or not config)):
+                continue
+            name = encodable(each.name)
+            for step, value, row in points:
+                number = steps[bisect_left(steps, min(round(step * scale), last))]
+                yield Located(row.file, row.line, {"event": STEP, "round": number, "means": {name: value}})
+
+
+def series_of(log: History) -> list[Series]:
+    """Of a log with rewards, which show its restarts and when each value was due."""
+    found: dict[tuple[str, ...], Series] = {}
+    listed = log.wishes.scores_among(log.logged) if SCORES in log.wishes.metrics else None
+    domains = zip(log.domains.values(), log.choice.domains.values(), strict=True)
+    for series, chosen in [(log.series, log.chosen), *domains]:
+        for name in filter(series.get, chosen):
+            keys, kind = chosen[name].keys, name.removeprefix("eval:").partition(":")[0]
+            key = keys[0] if len(keys) == 1 else str(chosen[name])
+            each = Series(log, key, series[name], 0, not name.startswith("eval"), name == "reward")
+            if each.quantity or (kind in ("reward", "success", "eval", "score") and (listed is None or key in listed)):
+                found.setdefault(keys, each)
+    return list(found.values())
 
 
 def series_in(sources: Iterable[History], *, was_run_again: bool = False) -> list[Series]:
     found = []
     for source, key in [(each, key) for each in sources for key in _keys_of(each)]:
-        passes = _passes(source, key)
+        rows = [Point(it.step, it.values[key], it) for it in source.rows if it.step is not None and key in it.values]
         if update_quantity(key):
-            sets = [_with_nan_once_lost(points, source) for points in passes[-1:]]
+            sets = [_with_nan_once_lost(points, source) for points in _passes(rows)[-1:]]
         else:
-            sets = [each for points in (passes[-1:] if was_run_again else passes) for each in _by_set(points)]
+            named = _by_name(rows)
+            passes = [points for own in named for points in _passes(own)[-1 if was_run_again else 0 :]]
+            sets = [each for points in passes for each in _by_set(points, _MOST_SETS // len(named))]
         found += [Series(source, key, points, nth if len(sets) > 1 else 0) for nth, points in enumerate(sets, 1)]
     return found
 
@@ -106,9 +164,15 @@ def _keys_of(source: History) -> list[str]:
     return list(dict.fromkeys([*named, *updates, *scores]))
 
 
-def _passes(source: History, key: str) -> list[list[Point]]:
+def _by_name(points: list[Point]) -> list[list[Point]]:
+    named: dict[str | None, list[Point]] = {}
+    for each in points:
+        named.setdefault(each.row.eval_set, []).append(each)
+    return list(named.values()) if len(named) <= _MOST_SETS else [points]
+
+
+def _passes(rows: list[Point]) -> list[list[Point]]:
     """A step that goes back is a restart, unless it goes from the end to the beginning: then the next set starts."""
-    rows = [Point(row.step, row.values[key], row) for row in source.rows if row.step is not None and key in row.values]
     end, passes = max((each.step for each in rows), default=0), [rows[:1]] if rows else []
     for row in rows[1:]:
         if row.step < (points := passes[-1])[-1].step:
@@ -122,11 +186,11 @@ def _passes(source: History, key: str) -> list[list[Point]]:
     return passes
 
 
-def _by_set(points: list[Point]) -> list[list[Point]]:
+def _by_set(points: list[Point], most: int) -> list[list[Point]]:
     """Where every step has as many rows, each is of one set."""
     counts = set(Counter(each.step for each in points).values())
     sets = counts.pop() if len(counts) == 1 else 1
-    return [points[nth::sets] for nth in range(sets)] if sets <= _MOST_SETS else [points]
+    return [points[nth::sets] for nth in range(sets)] if sets <= most else [points]
 
 
 def _with_nan_once_lost(points: list[Point], source: History) -> list[Point]:

@@ -14,11 +14,12 @@ from rl_gate_adapters.formats.importing import Located, Part, flaw
 from rl_gate_adapters.formats.naming import read_name
 from rl_gate_adapters.formats.paths import is_of_the_run
 from rl_gate_adapters.formats.rows import first_keys, is_keyed_by_number
-from rl_gate_adapters.logs.beside import Series, add_to, flaws_in, is_for_evals, series_in
+from rl_gate_adapters.logs.beside import Beside, add_to, flaws_in, is_for_evals, series_in, series_of
 from rl_gate_adapters.logs.events import ending_of, events_of
 from rl_gate_adapters.logs.history import History, are_alike
 from rl_gate_adapters.logs.mapping import Wishes, in_a_list, reward_among
 from rl_gate_adapters.logs.reading import LogFormat, step_key
+from rl_gate_adapters.logs.settings import config_beside
 from rl_gate_adapters.logs.tables import layout_of
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.files import storage
@@ -28,9 +29,9 @@ from rl_gate_tape.text import first_few, printable, quote
 
 __all__ = [
     "LOG_FORMATS",
+    "Beside",
     "Log",
     "NoReward",
-    "Series",
     "Wishes",
     "beside_samples",
     "detect",
@@ -129,11 +130,18 @@ def read_log(files: Mapping[Stream, str], wishes: Wishes, only: str | None, *, h
     return Log(log.format, part, tuple(log.streams), {*read, *log.config.files}, notes)
 
 
-def beside_samples(files: Mapping[Stream, str], wishes: Wishes) -> tuple[list[Located], list[Series]]:
-    """What the logs show against a run that is judged by its samples."""
+def beside_samples(files: Mapping[Stream, str], wishes: Wishes, path: str | None) -> Beside:
+    """What the logs show against a run that is judged by its samples. A config is looked for from their `path`."""
     sources = _sources(files, wishes, has_samples=True)
     series = series_in(each for each in sources if not each.rewards)
-    return [*flaws_in(sources, series), *_unfinished(sources)], series
+    rewarded, short = [each for each in sources if each.rewards], _unfinished(sources)
+    for log, *others in _runs_among(rewarded):
+        for other in others:
+            log.borrow(other)
+        series += series_of(log)
+    flaws, config = [*flaws_in(sources, series), *short], config_beside(path, wishes.given) if path else None
+    read = {stream.name for log in (*rewarded, *(each.source for each in series)) for stream in log.streams}
+    return Beside(flaws, series, {*read, *(each.file for each in flaws), *(config.files if config else ())}, config)
 
 
 def _unfinished(sources: Sequence[History]) -> list[Located]:

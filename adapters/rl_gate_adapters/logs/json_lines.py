@@ -13,6 +13,7 @@ from rl_gate_adapters.logs.reading import (
     Row,
     Status,
     flattened,
+    set_in,
     step_and_plan,
     step_key,
     wanted_numbers,
@@ -55,7 +56,7 @@ def _read(streams: Sequence[Stream], wanted: Callable[[str], bool]) -> Iterator[
         if column is not None and step is None and values:
             yield flaw(stream.name, row.line, "the row's step is not a whole number", RESTORE)
             return
-        yield Row(stream.name, row.line, step, values)
+        yield Row(stream.name, row.line, step, values, set_in(fields))
     if planned:
         yield Status(planned_steps=planned)
 

@@ -51,9 +51,10 @@ def plan_in(settings: Sequence[tuple[str, object]], got: Progress) -> Plan | Non
     return None if may_stop_early or None in plans else next(iter(plans), None)
 
 
-def short_of(config: Config, got: Progress, what: str) -> list[Located]:
-    """For samples, which have no other word of the run's end."""
-    plan = plan_in(config.settings, got)
+def short_of(config: Config, got: Progress, what: str, planned: float | None = None) -> list[Located]:
+    """For samples, which have no other word of the run's end. `planned` is the plan as their engine reads it."""
+    own = Plan("", int(planned), has_reached(got.step, got.stride, int(planned))) if planned else None
+    plan = own or plan_in(config.settings, got)
     if plan is None or plan.is_met:
         return [] if plan else config.flaws
     message = f"{what} at step {got.step:,} of the {plan.steps:,} planned in {first_few(config.files, 3, printable)}"

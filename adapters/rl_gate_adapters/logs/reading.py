@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from rl_gate_tape.files.streams import Stream
 
 _OF_PLANNED = re.compile(r"(\d{1,18})/(\d{1,18})")
 _WRAPPERS = ("data", "metrics", "logs")
+_OF_A_SET = frozenset(("dataset", "data_source", "benchmark", "suite", "set", "eval_set", "split", "domain", "env"))
 
 
 class Row(NamedTuple):
@@ -25,6 +27,7 @@ class Row(NamedTuple):
     line: int | None
     step: int | None
     values: dict[str, float]  # NaN and infinity stay as they are
+    eval_set: str | None = None  # if a column names it
 
 
 class Point(NamedTuple):
@@ -83,6 +86,15 @@ def _from_json(value: object) -> float | None:
 def step_key(names: Iterable[str]) -> str | None:
     by_lower_case = {name.lower().replace(" ", "_"): name for name in names}
     return next((by_lower_case[each] for each in STEPS if each in by_lower_case), None)
+
+
+def set_in(fields: Mapping[str, Any]) -> str | None:
+    return "/".join(sorted(str(fields[key]) for key in _set_keys(tuple(fields)))) or None
+
+
+@lru_cache(maxsize=64)
+def _set_keys(keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if key.lower().removesuffix("_name") in _OF_A_SET]
 
 
 def step_and_plan(value: object) -> tuple[int | None, int | None]:

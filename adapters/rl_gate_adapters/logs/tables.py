@@ -10,7 +10,7 @@ from functools import cache, partial
 from rl_gate_adapters.formats.importing import Located, flaw
 from rl_gate_adapters.formats.rows import MAX_BAD_LINES, too_many_bad_lines, torn
 from rl_gate_adapters.formats.spreadsheets import Layout, has_a_number, names_in, sheet_in
-from rl_gate_adapters.logs.reading import LogFormat, LoggedRun, Row, Status, step_and_plan, step_key
+from rl_gate_adapters.logs.reading import LogFormat, LoggedRun, Row, Status, set_in, step_and_plan, step_key
 from rl_gate_tape.errors import DamagedFile
 from rl_gate_tape.files import storage
 from rl_gate_tape.files.streams import LineSplitter, Stream
@@ -86,7 +86,7 @@ def _rows(stream: Stream, layout: Layout, run: str | None, wanted: Callable[[str
                 bad_rows += 1
             elif values or run is None:
                 short.note(reader.line_num, len(cells), len(header))
-                yield Row(stream.name, reader.line_num, step, values)
+                yield Row(stream.name, reader.line_num, step, values, set_in(row))
             if bad_rows == MAX_BAD_LINES:
                 raise too_many_bad_lines()
     except csv.Error as error:

@@ -14,6 +14,7 @@ from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
 from rl_gate_adapters.formats.paths import folder_of, name_of, require_one_run
 from rl_gate_adapters.formats.rows import RESTORE, Row, first_keys, json_rows
 from rl_gate_adapters.formats.steps import missing_steps, no_samples
+from rl_gate_adapters.nemo_rl import LOG_KEYS
 from rl_gate_tape.decoding import BadLine
 from rl_gate_tape.errors import InputError
 from rl_gate_tape.files import storage
@@ -183,4 +184,4 @@ def _group_size(rows: Sequence[Scored], *, may_divide: bool) -> int:
     return min(counts, key=lambda size: (-counts[size], size), default=1)
 
 
-FORMAT = Format("nemo-rl", _claims, _plan)
+FORMAT = Format("nemo-rl", _claims, _plan, planned_steps=LOG_KEYS.plan)

@@ -23,6 +23,7 @@ from rl_gate_adapters.formats.paths import folder_of, name_of, opened_by, requir
 from rl_gate_adapters.formats.rows import RESTORE, Row, first_keys, json_rows
 from rl_gate_adapters.formats.steps import Numbering, missing_steps, no_samples
 from rl_gate_adapters.formats.whole_files import load_json
+from rl_gate_adapters.prime_rl import LOG_KEYS
 from rl_gate_adapters.verifiers.traces import lost_episodes, saved_settings, text_of
 from rl_gate_tape.decoding import BadLine, is_reward
 from rl_gate_tape.errors import DamagedFile
@@ -181,4 +182,4 @@ def _outcome(episode: dict[str, Any], trace: dict[str, Any]) -> dict[str, Any]:
     return outcome
 
 
-FORMAT = Format("prime-rl", _claims, _plan, order=5)
+FORMAT = Format("prime-rl", _claims, _plan, order=5, planned_steps=LOG_KEYS.plan)

@@ -12,6 +12,7 @@ from rl_gate_adapters.formats.paths import folder_of, name_of, opened_by, requir
 from rl_gate_adapters.formats.rows import RESTORE
 from rl_gate_adapters.formats.steps import Numbering, missing_steps, no_samples
 from rl_gate_adapters.formats.whole_files import has_pickled_key, is_torch_file, load_torch
+from rl_gate_adapters.slime import LOG_KEYS
 from rl_gate_adapters.slime.samples import outcome_fields, text_fields
 from rl_gate_tape.decoding import is_reward
 from rl_gate_tape.errors import DamagedFile
@@ -143,4 +144,4 @@ def _parts(reward: object) -> dict[str, float] | None:
     return {small(name): value for name, value in named if isinstance(name, str) and is_reward(value)} or None
 
 
-FORMAT = Format("slime", _claims, _plan, order=7)
+FORMAT = Format("slime", _claims, _plan, order=7, planned_steps=LOG_KEYS.plan)

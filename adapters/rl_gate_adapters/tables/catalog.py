@@ -1,7 +1,7 @@
 """All that the gate knows of tables: whether a file is one, and not a log of step averages, and how to read a run's."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -9,16 +9,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rl_gate_adapters.formats.averages import LOG, STEP
-from rl_gate_adapters.formats.importing import Located
 from rl_gate_adapters.formats.naming import is_base, read_name
 from rl_gate_adapters.formats.paths import name_of, require_one_run
-from rl_gate_adapters.logs.beside import Series
+from rl_gate_adapters.logs.beside import Beside
 from rl_gate_adapters.logs.blanks import lost_from
 from rl_gate_adapters.logs.catalog import detect
 from rl_gate_adapters.logs.mapping import reward_among
-from rl_gate_adapters.logs.plans import Progress, short_of
 from rl_gate_adapters.logs.reading import step_key
-from rl_gate_adapters.logs.settings import config_beside
 from rl_gate_adapters.tables import advice
 from rl_gate_adapters.tables.columns import PART, SPLITS, Columns, choose, find, numbers_in, plain
 from rl_gate_adapters.tables.containers import (
@@ -75,18 +72,7 @@ class Tables(NamedTuple):
     notes: list[str]
     has_steps: bool
     purpose: Purpose
-    # From the logs beside them, which have no reward.
-    flaws_beside: Sequence[Located] = ()
-    series_beside: Sequence[Series] = ()
-    given: Collection[str] = ()  # the paths of the other files
-
-    @property
-    def files_beside(self) -> list[str]:
-        of_series = (each.points[0].row.file for each in self.series_beside)
-        return [*(each.file for each in self.flaws_beside), *of_series]
-
-    def short_of_its_plan(self, steps: Sequence[int]) -> list[Located]:
-        return short_of(config_beside(self.files[0].stream.path, self.given), Progress.of(steps), "the table stops")
+    beside: Beside = Beside()
 
 
 def holds_samples(stream: Stream, given: Mapping[str, str], *, named: bool) -> bool:

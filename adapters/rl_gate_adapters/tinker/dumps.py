@@ -13,6 +13,7 @@ from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
 from rl_gate_adapters.formats.paths import folder_of, name_of, opened_by, require_one_run, sibling
 from rl_gate_adapters.formats.rows import RESTORE, Row, first_keys, json_rows
 from rl_gate_adapters.formats.steps import missing_steps, no_samples
+from rl_gate_adapters.tinker import LOG_KEYS
 from rl_gate_adapters.tinker.metrics import (
     FlatGroups,
     Logged,
@@ -271,4 +272,4 @@ class _Rollouts:
         return sample(self._file, line, reward, **self._place, **spot, **details)
 
 
-FORMAT = Format("tinker", _claims, _plan)
+FORMAT = Format("tinker", _claims, _plan, planned_steps=LOG_KEYS.plan)

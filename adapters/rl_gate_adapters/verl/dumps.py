@@ -12,6 +12,7 @@ from rl_gate_adapters.formats.importing import Format, Located, Part, flaw
 from rl_gate_adapters.formats.paths import folder_of, is_named_eval, require_one_run
 from rl_gate_adapters.formats.rows import first_keys
 from rl_gate_adapters.formats.steps import missing_steps, no_samples
+from rl_gate_adapters.verl import LOG_KEYS
 from rl_gate_adapters.verl.dump_steps import Kind, Scored, Step, read_steps, size_of, step_of, text_fields
 from rl_gate_tape.decoding import is_reward
 from rl_gate_tape.files.streams import Stream
@@ -154,7 +155,7 @@ def _samples(file: str, number: int, step: Step, others: Iterator[Step]) -> Iter
         yield sample(file, line, None, **lost, **place, **spot)
 
 
-FORMAT = Format("verl", _claims, _plan, order=6)
+FORMAT = Format("verl", _claims, _plan, order=6, planned_steps=LOG_KEYS.plan)
 
 
 def _pads_by_design(step: Step, others: Iterable[Step]) -> bool:

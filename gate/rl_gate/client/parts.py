@@ -55,7 +55,7 @@ def parts_of(plan: sources.Plan, scanned: list[sources.Scanned], *, text: bool) 
         return [_sealed(stream, each.summary) for stream, each in _oldest_first(tapes)]
     first_lines: Counter[str] = Counter()
     parts = [_plain(stream, each.summary, first_lines) for stream, each in tapes]
-    return [*parts, _import(plan, scanned[len(plan.tapes)], text=text)] if plan.format else parts
+    return [*parts, _import(scanned[len(plan.tapes)], text=text)] if plan.format else parts
 
 
 def is_sealed(summary: Summary) -> bool:
@@ -94,7 +94,7 @@ def _plain(stream: Stream, summary: Summary, first_lines: Counter[str]) -> Part:
     return Part(stream.name, lines, sizes, _beginnings(stream, summary, first_keys), prefix)
 
 
-def _import(plan: sources.Plan, scanned: sources.Scanned, *, text: bool) -> Part:
+def _import(scanned: sources.Scanned, *, text: bool) -> Part:
     # The same log gives other lines with other keys, and one store holds many runs.
     read_as = [
         repr(mark.event) for mark in scanned.summary.marks if isinstance(mark.event, LogDescription | Tally | Flaw)
@@ -104,7 +104,7 @@ def _import(plan: sources.Plan, scanned: sources.Scanned, *, text: bool) -> Part
     read_as += [source.digest or "" for source in scanned.examples.sources] if scanned.examples else []
     content = framing.sha256(" ".join([*(source.digest or "" for source in scanned.sources), *read_as]).encode())[:32]
     steps = sum(isinstance(mark.event, Tally) for mark in scanned.summary.marks)  # A log has no samples.
-    lines, sizes = partial(_imported, plan, scanned, text=text), {"import": scanned.summary.samples.size or steps}
+    lines, sizes = partial(_imported, scanned, text=text), {"import": scanned.summary.samples.size or steps}
     return Part(scanned.name, lines, sizes, [], f"{_identity(lines()) or content}-1", f"{content}-1")
 
 
@@ -148,8 +148,8 @@ def _admitted(lines: Iterator[bytes], summary: Summary) -> Iterator[bytes]:
             yield msgspec.json.encode(_TORN) + b"\n"
 
 
-def _imported(plan: sources.Plan, scanned: sources.Scanned, *, text: bool) -> Iterator[bytes]:
-    for task in plan.imports:
+def _imported(scanned: sources.Scanned, *, text: bool) -> Iterator[bytes]:
+    for task in scanned.imports:
         for lines in task.again(text=text):
             yield from lines.splitlines(keepends=True)
     if scanned.table:

@@ -10,9 +10,10 @@ from rl_gate.evidence.parts import PartRole, part_roles
 from rl_gate.evidence.series import EVAL, SCORE, RoundSeries
 from rl_gate.evidence.table import PART, Array, Table
 
-__all__ = ["EVAL", "OF_A_BATCH", "OTHER_SCORES", "SCORE", "eval_of", "other_scores", "roles_of_means"]
+__all__ = ["EVAL", "OF_ANOTHER_JOB", "OF_A_BATCH", "OTHER_SCORES", "SCORE", "eval_of", "other_scores", "roles_of_means"]
 
 OF_A_BATCH = ("flat_groups", "reward_std", "batch_spread")  # the series that say how a step's own rewards varied
+OF_ANOTHER_JOB = "If that file is of another job, move it away."
 OTHER_SCORES = "If it is no score of this run, list those that are, or none, with --metric scores=KEY,KEY."
 
 # The means of a pass-or-fail part lie on a grid of at most this many steps, each within this share of a step.

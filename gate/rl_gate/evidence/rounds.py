@@ -46,6 +46,8 @@ class RoundRecord(msgspec.Struct, frozen=True, gc=False):
     ends: tuple[Mark[RoundEnd], ...] = ()
     tally: Mark[Tally] | None = None
     readings: Mapping[str, Reading] = MappingProxyType({})
+    # By name: all the values of each series of which a log beside the samples has several in this round.
+    several: Mapping[str, Sequence[Reading]] = MappingProxyType({})
 
     @property
     def rows(self) -> slice:
@@ -56,6 +58,11 @@ class RoundRecord(msgspec.Struct, frozen=True, gc=False):
         """Whether the engine states exactly how many samples it has."""
         counted = self.tally is not None and (self.tally.event.lines, self.tally.event.episodes) != (None, None)
         return bool(self.ends) or (counted and (self.lists_trained_only or not self.samples))
+
+    @property
+    def tallied(self) -> bool:
+        """By the engine. The means of a log beside the samples vouch for nothing."""
+        return self.tally is not None and not (self.samples and self.tally.event.means)
 
     @property
     def capped(self) -> bool:
@@ -144,6 +151,12 @@ def _sampled_rounds(everything: Cohort, islands: Mapping[int, Island]) -> dict[t
 def _with_claims(record: RoundRecord, claims: RoundClaims) -> RoundRecord:
     ends = tuple(Mark(mark.position, mark.event) for mark in claims.counts if isinstance(mark.event, RoundEnd))
     tallies = [Mark(mark.position, mark.event) for mark in claims.counts if isinstance(mark.event, Tally)]
+    if record.samples and tallies:
+        every = defaultdict(list)
+        for mark in tallies:
+            for name, value in (mark.event.means or {}).items():
+                every[name].append(Reading(float(value), mark.position))
+        record = msgspec.structs.replace(record, several={name: own for name, own in every.items() if len(own) > 1})
     return msgspec.structs.replace(
         record, header=claims.header, ends=ends, tally=_added_up(tallies), readings=_readings(claims.counts)
     )

@@ -193,12 +193,14 @@ class RoundSeries:
             version = _NEVER if any(each.samples for each in rounds) else None
             for each in reversed(rounds):
                 version = version if each.version is None else each.version
-                if (reading := each.readings.get(name)) and (math.isfinite(reading.value) or not is_score):
+                if reading := each.readings.get(name):
                     drawn_from = each.number if version is None else version
-                    points.append((each.number, island, drawn_from, *reading))
+                    for value, position in each.several.get(name, (reading,)):
+                        if math.isfinite(value) or not is_score:
+                            points.append((each.number, island, drawn_from, position, value))
         if not points:
             return None
-        numbers, islands, versions, values, positions = map(np.array, zip(*sorted(points), strict=True))
+        numbers, islands, versions, positions, values = map(np.array, zip(*sorted(points), strict=True))
         # Squares of larger values would overflow.
         values = np.where(np.isfinite(values), values.clip(-MAX_REWARD, MAX_REWARD), values)
         return Curve(

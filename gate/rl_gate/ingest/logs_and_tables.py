@@ -10,7 +10,6 @@ from typing import NamedTuple
 from rl_gate.ingest.logs import TABLE, LogChoices, holds_events
 from rl_gate.ingest.tables import as_file
 from rl_gate.ingest.tasks import ImportTask
-from rl_gate_adapters.formats.importing import Located
 from rl_gate_adapters.logs import catalog as logs
 from rl_gate_adapters.tables import catalog as tables
 from rl_gate_tape.errors import InputError
@@ -109,11 +108,10 @@ def _alone(planned: tables.Tables | None, others: Sequence[Stream], choices: Log
     if planned is None:
         return None
     # A trainer may log its losses in one file, and its rewards only with the answers.
-    flaws, series = logs_beside(others, choices)
-    planned = planned._replace(flaws_beside=flaws, series_beside=series, given=[each.path for each in others])
+    beside = logs_beside(others, choices, planned.files[0].stream.path)
     notes = ["--metric and [metrics] are for logs. For a table, give --column."] if _are_for_a_log(choices) else []
-    read = {*(file.name for file in planned.files), *planned.files_beside}
-    return Found(TABLE, [], planned, notes, read)
+    read = {*(file.name for file in planned.files), *beside.files}
+    return Found(TABLE, [], planned._replace(beside=beside), notes, read)
 
 
 def _are_for_a_log(choices: LogChoices) -> bool:
@@ -136,12 +134,15 @@ def _beside(
     return log._replace(tables=planned, notes=notes, read={*log.read, *(file.name for file in planned.files)})
 
 
-def logs_beside(streams: Sequence[Stream], choices: LogChoices) -> tuple[list[Located], list[logs.Series]]:
+def logs_beside(
+    streams: Sequence[Stream], choices: LogChoices, path: str | None, folders: Sequence[str] = ()
+) -> logs.Beside:
     """What the logs among them show against a run that is judged by its samples."""
     files = [_opened_anew(each) for each in streams if each.size is not None]
     formats = {each: logs.detect(each, named=False) for each in files}
     claimed = {stream: name for stream, name in formats.items() if name}
-    return logs.beside_samples(claimed, logs.Wishes(choices.metrics, given=[each.path for each in files]))
+    given = [*(f"{each}/*" for each in folders), *(each.path for each in files)]
+    return logs.beside_samples(claimed, logs.Wishes(choices.metrics, given=given), path)
 
 
 def _opened_anew(stream: Stream) -> Stream:

@@ -8,8 +8,6 @@ from pathlib import PurePath
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NoReturn
 
-from msgspec import structs
-
 from rl_gate.evidence.table import Table, concat
 from rl_gate.ingest.logs import TABLE, LogChoices, has_events, holds_events, may_be_a_tape, search
 from rl_gate.ingest.lost_parts import empty_tapes, lost_parts, ruined_tables
@@ -20,6 +18,7 @@ from rl_gate.ingest.tasks import ImportTask, Piece, RangeTask, StreamTask, Task
 from rl_gate.ingest.workers import Workers
 from rl_gate.verdict import Source
 from rl_gate_adapters.formats.catalog import engine_formats, is_job_log
+from rl_gate_adapters.formats.importing import Part
 from rl_gate_tape.errors import DamagedFile, InputError
 from rl_gate_tape.events import Flaw
 from rl_gate_tape.files import storage
@@ -29,6 +28,7 @@ from rl_gate_tape.text import first_few, plural, printable, quote
 
 if TYPE_CHECKING:  # A tape is judged without loading the readers of tables.
     from rl_gate.ingest.tables import Joined
+    from rl_gate_adapters.logs.catalog import Beside
     from rl_gate_adapters.tables.catalog import Tables
 
 TAPE = "tape"
@@ -51,6 +51,7 @@ class Scanned:
     reread: ReadBytes | RowTexts | None = None
     table: "Joined | None" = None
     examples: "Scanned | None" = None  # the tables beside a log
+    imports: Sequence[ImportTask] = ()  # those of the plan, and one for what lies beside them
 
 
 class GrowingTape:
@@ -85,6 +86,7 @@ class Plan:
     format: str | None = None
     imports: list[ImportTask] = field(default_factory=list)
     tables: "Tables | None" = None
+    beside: "Beside | None" = None  # an engine's dumps
     notes: list[str] = field(default_factory=list)
     lost: dict[str, Flaw] = field(default_factory=dict)  # by name: parts of the run with nothing left to read
 
@@ -143,11 +145,14 @@ def plan(
     # The readers of logs judge their own ruined files, and a run's other checkpoints and ranks are no parts of it.
     unrecognised = [] if result.format else list(ignored)
     _plan_imports(result, foreign, ignored)
-    if foreign and ignored:
+    if foreign:
         from rl_gate.ingest.logs_and_tables import logs_beside
 
-        flaws = [each for each in logs_beside(ignored, LogChoices({}))[0] if each.fields["check"] == "finished"]
-        result.imports[-1] = structs.replace(result.imports[-1], from_logs=tuple(flaws))
+        planned_steps = engine_formats()[next(iter(foreign))].planned_steps
+        first = result.imports[0].paths[0] if planned_steps else None
+        beside = logs_beside(unrecognised, log or LogChoices({}), first, paths)
+        result.beside = beside._replace(planned_steps=planned_steps)
+        ignored = [stream for stream in ignored if stream.name not in beside.files]
     _find_lost_parts(result, unrecognised)
     if result.format and not (foreign or format_name):
         unpicked = [] if log and log.run else [stream for task in result.imports for stream in task.streams]
@@ -185,12 +190,25 @@ def _read(planned: Plan, workers: Workers) -> list[Scanned]:
         scanned.append(_join(stream.name, TAPE, list(islice(pieces, len(tasks))), tasks))
         stream.check_unchanged()
     if planned.imports and planned.format is not None:
-        scanned.append(_join(planned.imports[0].streams[0].name, planned.format, list(pieces), planned.imports))
+        scanned.append(_imported(planned, planned.format, list(pieces)))
     pieces.close()
     if planned.tables is not None:
         tables = _read_tables(planned.tables, workers)
         scanned = [replace(scanned[0], examples=tables)] if scanned else [tables]
     return scanned + [_join(name, TAPE, [Piece(Summary(damage=flaw), {})]) for name, flaw in planned.lost.items()]
+
+
+def _imported(planned: Plan, format_name: str, pieces: list[Piece]) -> Scanned:
+    tasks = list(planned.imports)
+    if planned.beside:
+        from rl_gate.ingest.tables import shown_beside
+
+        tables = (piece.summary.samples for piece in pieces)
+        samples = concat([Table(it.size, {name: it[name] for name in ("eval", "round", "reward")}) for it in tables])
+        events = shown_beside(samples, planned.beside)
+        tasks.append(ImportTask(Part((), lambda _: iter(events)), ()))
+        pieces.append(tasks[-1].run())
+    return replace(_join(tasks[0].streams[0].name, format_name, pieces, tasks), imports=tasks)
 
 
 def _read_tables(planned: "Tables", workers: Workers) -> Scanned:

@@ -5,7 +5,6 @@ import math
 import shutil
 import tempfile
 import weakref
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +26,9 @@ from rl_gate.ingest.scanning.columns import ColumnMaker, as_stored_scores
 from rl_gate.ingest.summary import Summary, merge
 from rl_gate.ingest.tasks import Piece, StreamTask
 from rl_gate.ingest.workers import Workers
+from rl_gate_adapters.formats.catalog import TRANSLATIONS
+from rl_gate_adapters.formats.importing import Located
+from rl_gate_adapters.logs.catalog import Beside
 from rl_gate_adapters.tables import catalog
 from rl_gate_tape.errors import DamagedFile, InputError
 from rl_gate_tape.events import FORMAT, SAMPLE, Event, Flaw, LogDescription, RunStart, Tally
@@ -197,6 +199,7 @@ def join(tables: catalog.Tables, scanned: Sequence[Sequence[Piece]]) -> Joined:
     whole = merge([Summary(), *(Summary(samples=each) for each in numbered)])
     samples, marks, notes = whole.samples, list[Event](), list(tables.notes)
     marks.append(RunStart(format=FORMAT, imported_from=TABLE, has_success="success" in tables.keys))
+    beside: dict[str, int] = {}  # by name: the number of each other file
     if samples.size:
         restarts: list[table_order.Restart] = []
         if tables.purpose != "show":  # There, every row can be looked at.
@@ -207,8 +210,10 @@ def join(tables: catalog.Tables, scanned: Sequence[Sequence[Piece]]) -> Joined:
             # A log is that of the last run in its folder.
             resumes = [each for each in restarts if each.is_a_resume or tables.purpose == "beside a log"]
             samples = _current(samples, resumes, notes)
-        trained = samples.where(~samples["eval"])
-        flaws += [*_lost_losses(trained), *_from_logs(trained, tables)]
+        flaws += _lost_losses(samples.where(~samples["eval"]))
+        for name, line, fields in shown_beside(samples if tables.has_steps else Table(), tables.beside):
+            event: Event = msgspec.convert(fields, Flaw) if "check" in fields else TRANSLATIONS[catalog.STEP](fields)[0]
+            flaws.append((beside.setdefault(name, len(tables.files) + len(beside)), line or 0, event))
         samples = table_order.in_groups(samples.without({METRIC}))
         if "task" in samples and (samples["group"] == NONE).any():
             notes.append("The rows do not show which answers were a group, so each counts on its own.")
@@ -229,7 +234,7 @@ def join(tables: catalog.Tables, scanned: Sequence[Sequence[Piece]]) -> Joined:
     summary = replace(whole, lines=count, filled_lines=count, samples=Table(samples.size, columns, samples.texts))
     summary.marks = [Mark(at, each, at) for at, each in enumerate(marks, 1)]
     summary.marks += [Mark(at, each[2], at) for at, each in enumerate(flaws, _FIRST_POSITION + samples.size)]
-    names = {"file": [*(file.name for file in tables.files), *tables.files_beside]}
+    names = {"file": [*(file.name for file in tables.files), *beside]}
     return Joined(summary, Table(count, origins, names), RowTexts(_TextReader(tables.files, places)))
 
 
@@ -265,22 +270,12 @@ def _beside_a_log(event: Event) -> Event:
     return Flaw(event.check, event.status, event.message, f"{event.remedy} {WITHOUT_THE_TABLE}")
 
 
-def _from_logs(trained: Table, tables: catalog.Tables) -> Iterator[tuple[int, int, Event]]:
-    """What the files beside the table show. Each of their values counts in the table's next step."""
-    for file, (_, line, fields) in enumerate(tables.flaws_beside, len(tables.files)):
-        yield file, line or 0, msgspec.convert(fields, Flaw)
-    if not (trained.size and tables.has_steps and tables.purpose == "judge"):
-        return
-    steps = np.unique(trained["round"][trained.changes("round")]).tolist()
-    for short in tables.short_of_its_plan(steps):
-        yield 0, 0, msgspec.convert(short.fields, Flaw)
-    for file, series in enumerate(tables.series_beside, len(tables.files) + len(tables.flaws_beside)):
-        for step, value, row in series.up_to(steps[-1], steps[-1] - steps[-2] if len(steps) > 1 else 1):
-            yield (
-                file,
-                row.line or 0,
-                Tally(round=steps[bisect_left(steps, step)], means={encodable(series.name): value}),
-            )
+def shown_beside(samples: Table, beside: Beside) -> list[Located]:
+    """What the files beside a table or an engine's dumps show against the run."""
+    evals = samples.where(samples["eval"])
+    rounds = np.unique(evals["round"], return_inverse=True)[1]
+    steps = np.unique(samples["round"][samples.changes("eval", "round") & ~samples["eval"]])
+    return list(beside.events(steps.tolist(), (np.bincount(rounds, evals["reward"]) / np.bincount(rounds)).tolist()))
 
 
 def _lost_losses(trained: Table) -> Iterator[tuple[int, int, Event]]:

@@ -130,7 +130,6 @@ class ImportTask(Struct, frozen=True):
 
     part: Part
     streams: tuple[Stream, ...]
-    from_logs: tuple[Located, ...] = ()  # what the logs beside these files show of a bad end
 
     @property
     def paths(self) -> Sequence[str]:
@@ -166,7 +165,6 @@ class ImportTask(Struct, frozen=True):
     def _events(self) -> Iterator[Located]:
         try:
             yield from self.part.read(self.streams)
-            yield from self.from_logs
         except DamagedFile as damage:
             name = self.streams[0].name
             yield flaw(name, None, damage.cause, damage.remedy, status="inconclusive" if damage.cut_short else "fail")

@@ -7,7 +7,7 @@ import pytest
 
 import rl_gate
 from support import tables
-from support.logs import as_jsonl, judge_rows, save, steps, with_evals
+from support.logs import as_csv, as_jsonl, judge_rows, save, steps, with_evals
 from support.runs import blocking
 
 RISING = [0.2, 0.27, 0.31, 0.39, 0.43, 0.5, 0.57, 0.61, 0.69, 0.73, 0.8]
@@ -143,6 +143,16 @@ def test_sets_with_a_row_each_are_not_averaged(tmp_path, order, scores, expected
     rows = [{"step": 10 * at, "dataset": name, "accuracy": sets[name][at]} for at in range(11) for name in sets]
     rows.sort(key=lambda row: row[order])
     save(tmp_path, "eval.jsonl", as_jsonl(rows))
+    assert blocking(judge(tmp_path)) == expected
+
+
+@pytest.mark.parametrize(("name", "write"), [("evals/all.jsonl", as_jsonl), ("evals/all.csv", as_csv)])
+@pytest.mark.parametrize(("scores", "expected"), [(RISING[:7], {}), ([*RISING[:5], 0, 0], COLLAPSED)])
+def test_a_named_set_that_stops_early_is_no_restart(tmp_path, name, write, scores, expected):
+    save(tmp_path, "metrics.jsonl", as_jsonl(steps()))
+    sets = {"code": scores, "maths": RISING}
+    rows = [{"step": 10 * at, "Dataset": own, "accuracy": it} for own in sets for at, it in enumerate(sets[own])]
+    save(tmp_path, name, write(rows))
     assert blocking(judge(tmp_path)) == expected
 
 

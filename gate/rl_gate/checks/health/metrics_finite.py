@@ -12,6 +12,7 @@ from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.findings import on_curve, round_finding
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, no_data
 from rl_gate.checks.settings import Settings
+from rl_gate.evidence.averages import OF_ANOTHER_JOB
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import MIN_WINDOW_ROUNDS
 from rl_gate.evidence.rounds import Reading, RoundRecord
@@ -25,6 +26,7 @@ from rl_gate_tape.text import describe, plural, shorten
 _MOST_OVERFLOWS = 2
 # These come from the model's own probabilities, so they stop being numbers when those do.
 _OF_THE_POLICY = ("entropy", "kl")
+_RECORD_THEM = "Record grad_norm and loss on rl_round_end."
 
 _Reading = tuple[RoundRecord, str]
 
@@ -59,13 +61,10 @@ def metrics_finite(judged: Candidate, _: Settings) -> Outcomes:
 
 def _outcomes(judged: Candidate, *, has_ended: bool) -> Outcomes:
     series: dict[tuple[int, str], list[RoundRecord]] = defaultdict(list)
-    for record in _with_lost_values(judged) if has_ended and not judged.run.averages else judged.rounds:
+    for record in _with_lost_values(judged) if has_ended and not judged.run.header.imported_from else judged.rounds:
         for name in record.readings:
             series[record.island, name].append(record)
     watched = {key: rounds for key, rounds in series.items() if key[1] in METRICS or _quantity(key[1])}
-    if not watched:
-        yield no_data("no round has metrics", "Record grad_norm and loss on rl_round_end.")
-        return
     found: dict[Kind, list[_Reading]] = {Kind.VIOLATION: [], Kind.WARNING: []}
     for (_, name), rounds in watched.items():
         for streak, is_fatal in _streaks(name, rounds, is_a_log=bool(judged.run.averages), has_ended=has_ended):
@@ -78,7 +77,10 @@ def _outcomes(judged: Candidate, *, has_ended: bool) -> Outcomes:
         names = " and ".join(sorted({_in_words(name) for _, name in readings})[:3])
         summary = f"{names} was not finite {plural(len(readings), 'time')}"
         yield from each(kind, summary, readings, lambda reading: _finding(judged, *reading))
-    yield holds("every metric is finite")
+    if watched and (judged.run.averages or not judged.run.header.imported_from):
+        yield holds("every metric is finite")
+    elif not any(found.values()):  # A log beside the samples may be another job's, so it vouches for nothing.
+        yield no_data("no round has metrics of its own" if watched else "no round has metrics", _RECORD_THEM)
 
 
 def _with_lost_values(judged: Candidate) -> list[RoundRecord]:
@@ -151,4 +153,6 @@ def _finding(judged: Candidate, record: RoundRecord, name: str) -> Finding:
     message += ", or a blank for it" if math.isnan(value) else ""
     if judged.run.averages and (quantity := name if name in _OF_THE_POLICY else _quantity(name)):
         remedy += f" If that key may lack a value, name another with --metric {quantity}=KEY, or leave KEY empty."
+    elif judged.run.header.imported_from and "/" in name:
+        remedy += f" {OF_ANOTHER_JOB}"
     return on_curve(name, round_finding(judged, record, message, remedy, position))

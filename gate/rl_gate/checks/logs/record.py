@@ -17,6 +17,7 @@ from rl_gate_tape.events import MAX_REWARD, LogDescription
 from rl_gate_tape.text import describe, plural, quote, shorten
 
 _ROUNDS_WITHOUT_A_SCORE = 20
+_FIND_IT = "Find the reward function that gave no number at this step, and fix it."
 _CHANCE_OF_NO_TASKS = 1e-3
 # Two points always lie on a line.
 FEWEST_STEPS = 3
@@ -43,13 +44,17 @@ def only_averages(judged: Candidate, *, accepted: bool) -> Outcome:
 def means_numeric(judged: Candidate) -> Outcomes:
     rewards = [(each, each.readings["reward"]) for each in judged.rounds if "reward" in each.readings]
     broken = [pair for pair in rewards if not abs(pair[1].value) <= MAX_REWARD]
-    remedy = "Find the reward function that gave no number at this step, and fix it."
     yield from each(
         Kind.VIOLATION,
         f"the mean reward is not a finite number in {len(broken):,} of {len(rewards):,} rounds",
         broken,
-        lambda it: round_finding(judged, it[0], f"has a mean reward of {describe(it[1].value)}", remedy),
+        lambda it: round_finding(judged, it[0], f"has a mean reward of {describe(it[1].value)}", _FIND_IT),
     )
+    yield from lost_evals(judged)
+    yield holds("every mean reward is a finite number")
+
+
+def lost_evals(judged: Candidate) -> Outcomes:
     for name in map(eval_of, ["reward", *other_scores(judged.slice.series)]):
         evals = [it for it in judged.rounds if name in it.readings]
         lost = [it for it in evals if not math.isfinite(it.readings[name].value)]
@@ -57,9 +62,8 @@ def means_numeric(judged: Candidate) -> Outcomes:
             Kind.VIOLATION if lost and lost[-1] is evals[-1] else Kind.WARNING,
             f"{plural(len(lost), 'eval is', 'evals are')} not a finite number",
             lost,
-            partial(_lost_eval, judged, name, remedy),
+            partial(_lost_eval, judged, name, _FIND_IT),
         )
-    yield holds("every mean reward is a finite number")
 
 
 def _lost_eval(judged: Candidate, name: str, remedy: str, record: RoundRecord) -> Finding:

@@ -11,7 +11,7 @@ from rl_gate.checks.domains import share_in
 from rl_gate.checks.findings import curve_finding, saying_when, with_extremes
 from rl_gate.checks.objective import in_words
 from rl_gate.checks.outcome import Kind
-from rl_gate.evidence.averages import EVAL, OF_A_BATCH, eval_of
+from rl_gate.evidence.averages import EVAL, OF_A_BATCH, SCORE, eval_of
 from rl_gate.evidence.candidate import Candidate
 from rl_gate.evidence.cohort import is_scored
 from rl_gate.evidence.series import Curve
@@ -99,10 +99,11 @@ def in_training_words(name: str, series: Series) -> str:
 
 def eval_series(judged: Candidate, name: str) -> Iterator[InEvals]:
     """Each set with more than one eval."""
-    for scored in filter(None, (each.eval_scores(name) for each in judged.eval_sets())):
+    sets = () if name.startswith(SCORE) else judged.eval_sets()  # Only a log has such a score.
+    for scored in filter(None, (each.eval_scores(name) for each in sets)):
         if evals := Evals.of_scores(scored, bottom(judged, name)):
             yield InEvals(name, judged, evals, f"eval {in_words(name)}")
-    if judged.run.log and (curve := judged.curve(eval_of(name))) and (evals := Evals.of_means(curve)):
+    if judged.run.header.imported_from and (curve := judged.curve(eval_of(name))) and (evals := Evals.of_means(curve)):
         yield InEvals(name, judged, evals, "the eval" if eval_of(name) == EVAL else f"eval {in_words(name)}")
 
 

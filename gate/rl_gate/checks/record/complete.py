@@ -234,11 +234,11 @@ def _undeclared_rounds(judged: Candidate) -> Outcomes:
         for island in judged.run.islands.values()
         if any(mark.event.status == "completed" for mark in island.attempts[-1].ends)
     }
-    declaring = {(record.island, record.eval) for record in judged.run.rounds if record.ends or record.tally}
+    declaring = {(record.island, record.eval) for record in judged.run.rounds if record.ends or record.tallied}
     missing = [
         record
         for record in judged.run.rounds
-        if not (record.ends or record.tally)
+        if not (record.ends or record.tallied)
         and record.island in ended
         and (record.header.sealed or (record.island, record.eval) in declaring)
     ]

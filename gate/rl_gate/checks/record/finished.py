@@ -115,6 +115,7 @@ def _crashes(judged: Candidate, island: Island, stopped_at: int | None) -> Outco
                 mark.event.remedy,
             )
             remedy += f" To judge it as it is, set stopped_at = {last} in [checks.finished]."
+            remedy += "" if last else " These files count as one round, whose number is 0."
             kind = Kind.WARNING if stopped_at == last else Kind.UNDECIDED
             yield one(kind, mark.event.message, judged.finding(mark.event.message, remedy, mark.position))
             return

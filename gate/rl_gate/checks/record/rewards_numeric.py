@@ -5,7 +5,7 @@ from pydantic import Field
 
 from rl_gate.checks.declaration import Need, check
 from rl_gate.checks.findings import on_curve, sample_finding, status_in_words, worth_naming
-from rl_gate.checks.logs.record import means_numeric
+from rl_gate.checks.logs.record import lost_evals, means_numeric
 from rl_gate.checks.outcome import Kind, Outcomes, each, holds, not_applicable
 from rl_gate.checks.reading import Steps
 from rl_gate.checks.settings import EvidenceSettings, Share
@@ -50,6 +50,7 @@ def rewards_numeric(judged: Candidate, settings: RewardsNumericSettings) -> Outc
     if not samples.size:
         yield not_applicable("there is no sample", "See has-samples.")
         return
+    yield from lost_evals(judged) if judged.run.header.imported_from else ()
     rows = np.flatnonzero(np.isnan(samples["reward"]))
     explained = samples["status"][rows] != 0
     unexplained, unscored = rows[~explained], rows[explained]

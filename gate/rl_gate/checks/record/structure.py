@@ -203,7 +203,7 @@ def _unsampled_versions(judged: Candidate, island: int, trained: Sequence[RoundR
 
 def _unequal_rounds(judged: Candidate, trained: Sequence[RoundRecord]) -> Outcomes:
     # An engine that tallies its rounds may oversample, and the tally is the floor then.
-    grouped = [each for each in trained if each.grouped and not each.declared and not each.tally]
+    grouped = [each for each in trained if each.grouped and not each.declared and not each.tallied]
     counts = Counter(each.groups for each in grouped)
     if len(counts) > 1:
         usual = max(counts, key=lambda groups: (counts[groups], groups))

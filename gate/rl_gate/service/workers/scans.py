@@ -90,7 +90,7 @@ class StoredRun:
         imports = [file for file, each in files.items() if is_import(each)]
         if len(imports) > 1:
             # The sort is stable, so of two with the same samples the later one stays, unless the other has more detail.
-            outcomes = {file: _outcomes(files[file].summary.samples) + _means(files[file].summary) for file in imports}
+            outcomes = {file: _outcomes(files[file].summary.samples) or _means(files[file].summary) for file in imports}
             *smaller, largest = sorted(
                 imports,
                 key=lambda file: (outcomes[file].total(), file == prefer, *_detail(files[file].summary)),
