@@ -134,8 +134,9 @@ def beside_samples(files: Mapping[Stream, str], wishes: Wishes, path: str | None
     """What the logs show against a run that is judged by its samples. A config is looked for from their `path`."""
     sources = _sources(files, wishes, has_samples=True)
     series = series_in(each for each in sources if not each.rewards)
-    rewarded, short = [each for each in sources if each.rewards], _unfinished(sources)
-    for log, *others in _runs_among(rewarded):
+    runs = _runs_among(rewarded := [each for each in sources if each.rewards])
+    short = list(_unfinished(runs, sources))
+    for log, *others in runs:
         for other in others:
             log.borrow(other)
         series += series_of(log)
@@ -144,17 +145,17 @@ def beside_samples(files: Mapping[Stream, str], wishes: Wishes, path: str | None
     return Beside(flaws, series, {*read, *(each.file for each in flaws), *(config.files if config else ())}, config)
 
 
-def _unfinished(sources: Sequence[History]) -> list[Located]:
-    """The log that got furthest, if it is short of its plan and no other shows that the run ended."""
-    endings = {each: ending_of(each, [], sources)[0] for each in sources if each.rewards}
-    if not endings or any(each.ending == "completed" for each in endings.values()):
-        return []
-    log = max(endings, key=lambda each: each.rewards[-1].step)
-    if not (planned := endings[log].planned_steps):
-        return []
-    message = f"the log stops at step {log.rewards[-1].step:,} of the {planned:,} planned"
-    remedy = "Wait for the run's end, or resume it. If this log is of another job, name only the run's files."
-    return [flaw(log.streams[0].name, None, message, remedy, check="finished", status="inconclusive")]
+def _unfinished(runs: Sequence[Sequence[History]], sources: Sequence[History]) -> Iterator[Located]:
+    """Each log that ends badly, unless another goes on from it. One that ends well may be an earlier job's."""
+    spans = [(log.rewards[0].step, log.rewards[-1].step) for log, *_ in runs]
+    for (log, *others), (first, last) in zip(runs, spans, strict=True):
+        status = ending_of(log, others, sources)[0]
+        if status.ending not in (None, "completed") and not any(start > first and end > last for start, end in spans):
+            planned = status.planned_steps
+            how = f" of the {planned:,} planned" if planned else f", and shows the run as {status.ending}"
+            remedy = "Wait for the run's end, or resume it. If this log is of another job, move it away."
+            message = f"the log stops at step {last:,}{how}"
+            yield flaw(log.streams[0].name, None, message, remedy, check="finished", status="inconclusive")
 
 
 def _refuse_a_stray_console(log: History, silent: Sequence[History]) -> None:

@@ -6,8 +6,8 @@ import math
 import pytest
 
 import rl_gate
-from support import foreign
-from support.logs import as_csv, as_jsonl, changed, save, steps, with_evals
+from support import foreign, trackers
+from support.logs import as_csv, as_jsonl, as_verl_console, changed, save, steps, with_evals
 from support.runs import blocking
 
 STEPS = 30
@@ -84,6 +84,23 @@ def verl_log(rows):
 def test_verls_own_log(tmp_path, rows, expected):
     write(tmp_path, "verl")
     save(tmp_path, "experiment.jsonl", verl_log(rows))
+    assert blocking(judge(tmp_path)) == expected
+
+
+def test_an_earlier_jobs_log_does_not_excuse_one_that_stops_short(tmp_path):
+    write(tmp_path, "verl")
+    save(tmp_path, "first.log", f"Total training steps: {STEPS}\n" + as_verl_console(steps(STEPS)))
+    killed = save(tmp_path, "second.log", f"Total training steps: {STEPS}\n" + as_verl_console(steps(12, seed=1)))
+    assert blocking(judge(tmp_path)) == SHORT
+    killed.unlink()
+    assert judge(tmp_path).passed
+
+
+@pytest.mark.parametrize(("code", "expected"), [(0, {}), (1, SHORT)])
+def test_a_tracker_that_says_the_run_failed(tmp_path, code, expected):
+    write(tmp_path, "verl")
+    rows = [trackers.history(row["step"], {"critic/score/mean": row["reward"]}) for row in steps(STEPS)]
+    save(tmp_path, "wandb/run-a.wandb", trackers.wandb_file(*rows, trackers.exited(code)))
     assert blocking(judge(tmp_path)) == expected
 
 
