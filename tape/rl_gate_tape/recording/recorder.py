@@ -232,7 +232,7 @@ class Recorder:
         # Without this, the judge would take the label for a default that had fallen behind, and move it.
         pinned = (trained_up_to is not None and version == self._version and version < trained_up_to) or None
         place = folder_of_only(Path(path), _beside) if _beside else Path(path)
-        saved_to = place and encodable(str(place))
+        saved_to = encodable(str(place)) if place else None
         record = Checkpoint(version, files, saved_to, FILE_RULES, pinned, island_id=self._island)
         record.has_statistics, record.is_whole_model = _has_statistics or None, saved.is_whole_model or None
         is_the_last = version == self._tensors.version and bool(pinned or trained_up_to is None)
