@@ -38,11 +38,13 @@ class Series(NamedTuple):
     points: list[Point]
     nth: int = 0  # from 1, where the file has this key for several eval sets
     of_training: bool = False  # A score is otherwise taken for an eval.
-    is_the_reward: bool = False
+    role: str | None = None  # its name in a log with rewards
 
     @property
     def quantity(self) -> str | None:
         """None for a score."""
+        if self.role in ("entropy", "kl"):
+            return self.role
         given = self.source.wishes.metrics
         return next((name for name in ("loss", "grad_norm") if given.get(name) == self.key), update_quantity(self.key))
 
@@ -51,7 +53,8 @@ class Series(NamedTuple):
         """Two files can have the same key."""
         file = self.source.name[-80:] + (f", set {self.nth}" if self.nth else "")
         kind = "score" if self.of_training else "eval:score"
-        return f"metric:{file}/{self.key}" if self.quantity else f"{kind}:{self.key} in {file}"
+        key = self.role if self.role in ("entropy", "kl") else self.key
+        return f"metric:{file}/{key}" if self.quantity else f"{kind}:{self.key} in {file}"
 
     def scale_to(self, last: int, stride: int) -> float:
         """One that goes on past the run's last step may count updates or tokens, so it is scaled to fit."""
@@ -85,7 +88,7 @@ class Beside(NamedTuple):
             points, scale = means_by_step(each.points), each.scale_to(last, stride)
             # The samples show their own rewards and evals more exactly than a mean does.
             is_a_repeat = len(points) == len(evals) and all(map(are_alike, (it.value for it in points), evals))
-            if is_a_repeat or (each.is_the_reward and (scale == 1 or not config)):
+            if is_a_repeat or (each.role == "reward" and (scale == 1 or not config)):
                 continue
             name = encodable(each.name)
             for step, value, row in points:
@@ -102,7 +105,7 @@ def series_of(log: History) -> list[Series]:
         for name in filter(series.get, chosen):
             keys, kind = chosen[name].keys, name.removeprefix("eval:").partition(":")[0]
             key = keys[0] if len(keys) == 1 else str(chosen[name])
-            each = Series(log, key, series[name], 0, not name.startswith("eval"), name == "reward")
+            each = Series(log, key, series[name], 0, not name.startswith("eval"), name)
             if each.quantity or (kind in ("reward", "success", "eval", "score") and (listed is None or key in listed)):
                 found.setdefault(keys, each)
     return list(found.values())

@@ -67,6 +67,7 @@ def test_a_log_beside_the_samples_can_fail_them(tmp_path, engine, has_rewards, e
 
 def verl_log(rows):
     names = {"reward": "critic/score/mean", "grad_norm": "actor/grad_norm", "eval": "val-core/sums/acc/mean@1"}
+    names |= {"entropy": "actor/entropy"}
     return as_jsonl({"step": row["step"], "data": {names[key]: row[key] for key in row.keys() & names}} for row in rows)
 
 
@@ -76,10 +77,20 @@ def verl_log(rows):
         (with_evals(steps(STEPS), FALLING, "eval"), FELL),
         (changed(steps(STEPS), 25, grad_norm=math.nan), NAN),
         ([*changed(steps(20), 15, grad_norm=math.nan), *steps(STEPS)[10:]], {}),
+        (changed(changed(steps(STEPS), entropy=1.0), 20, entropy=math.nan), NAN),
+        (changed(steps(STEPS), entropy=math.nan), {}),
         (steps(60), {}),
         (changed(steps(60), 40, reward=0.0), FELL),
     ],
-    ids=["validation fell", "NaN", "resumed from before a NaN", "the log goes on", "it fell after the last dump"],
+    ids=[
+        "eval fell",
+        "NaN",
+        "resumed before a NaN",
+        "NaN entropy",
+        "no entropy",
+        "log goes on",
+        "fell after the dumps",
+    ],
 )
 def test_verls_own_log(tmp_path, rows, expected):
     write(tmp_path, "verl")

@@ -64,7 +64,7 @@ def _outcomes(judged: Candidate, *, has_ended: bool) -> Outcomes:
     for record in _with_lost_values(judged) if has_ended and not judged.run.header.imported_from else judged.rounds:
         for name in record.readings:
             series[record.island, name].append(record)
-    watched = {key: rounds for key, rounds in series.items() if key[1] in METRICS or _quantity(key[1])}
+    watched = {key: rounds for key, rounds in series.items() if _is_watched(key[1], judged)}
     found: dict[Kind, list[_Reading]] = {Kind.VIOLATION: [], Kind.WARNING: []}
     for (_, name), rounds in watched.items():
         for streak, is_fatal in _streaks(name, rounds, is_a_log=bool(judged.run.averages), has_ended=has_ended):
@@ -122,7 +122,7 @@ def _streaks(
 
     def is_fatal(streak: list[RoundRecord]) -> bool:
         is_first, is_a_gradient = streak[0] is rounds[0], _quantity(name) == "grad_norm"
-        if has_ended and name in _OF_THE_POLICY:
+        if has_ended and name.rpartition("/")[2] in _OF_THE_POLICY:
             return streak[-1] is rounds[-1] and len(streak) >= MIN_WINDOW_ROUNDS and not is_first
         if not has_ended or not _quantity(name):
             return False
@@ -136,6 +136,12 @@ def _streaks(
         return is_first or len(streak) > min(excused, _MOST_OVERFLOWS)
 
     return [(streak, is_fatal(streak)) for streak in streaks]
+
+
+def _is_watched(name: str, judged: Candidate) -> bool:
+    """A series from beside the samples has its file's name before its own."""
+    is_beside = judged.run.header.imported_from and not judged.run.averages
+    return name in METRICS or bool(_quantity(name) or (is_beside and name.rpartition("/")[2] in _OF_THE_POLICY))
 
 
 def _quantity(name: str) -> str | None:
