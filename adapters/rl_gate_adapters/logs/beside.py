@@ -28,6 +28,7 @@ from rl_gate_tape.text import encodable
 
 # Such a file may be a data set, or be empty because all went well.
 _MAY_BE_EMPTY = re.compile(r"(?<![a-z])(?:val|error|fail)")
+_OF_THE_POLICY = ("entropy", "kl")
 _BEGINNING = 4  # the first quarter of a series
 _MOST_SETS = 256  # More rows at each step are single tasks, and are averaged.
 
@@ -38,12 +39,12 @@ class Series(NamedTuple):
     points: list[Point]
     nth: int = 0  # from 1, where the file has this key for several eval sets
     of_training: bool = False  # A score is otherwise taken for an eval.
-    role: str | None = None  # its name in a log with rewards
+    role: str | None = None  # its name in a log with rewards, or "entropy" or "kl"
 
     @property
     def quantity(self) -> str | None:
         """None for a score."""
-        if self.role in ("entropy", "kl"):
+        if self.role in _OF_THE_POLICY:
             return self.role
         given = self.source.wishes.metrics
         return next((name for name in ("loss", "grad_norm") if given.get(name) == self.key), update_quantity(self.key))
@@ -53,7 +54,7 @@ class Series(NamedTuple):
         """Two files can have the same key."""
         file = self.source.name[-80:] + (f", set {self.nth}" if self.nth else "")
         kind = "score" if self.of_training else "eval:score"
-        key = self.role if self.role in ("entropy", "kl") else self.key
+        key = self.role if self.role in _OF_THE_POLICY else self.key
         return f"metric:{file}/{key}" if self.quantity else f"{kind}:{self.key} in {file}"
 
     def scale_to(self, last: int, stride: int) -> float:
@@ -115,13 +116,15 @@ def series_in(sources: Iterable[History], *, was_run_again: bool = False) -> lis
     found = []
     for source, key in [(each, key) for each in sources for key in _keys_of(each)]:
         rows = [Point(it.step, it.values[key], it) for it in source.rows if it.step is not None and key in it.values]
-        if update_quantity(key):
+        if role := _of_the_policy(key):
+            sets = _passes(rows)[-1:]
+        elif update_quantity(key):
             sets = [_with_nan_once_lost(points, source) for points in _passes(rows)[-1:]]
         else:
             named = _by_name(rows)
             passes = [points for own in named for points in _passes(own)[-1 if was_run_again else 0 :]]
             sets = [each for points in passes for each in _by_set(points, _MOST_SETS // len(named))]
-        found += [Series(source, key, points, nth if len(sets) > 1 else 0) for nth, points in enumerate(sets, 1)]
+        found += [Series(source, key, it, nth if len(sets) > 1 else 0, role=role) for nth, it in enumerate(sets, 1)]
     return found
 
 
@@ -162,9 +165,13 @@ def add_to(log: History, series: Iterable[Series]) -> None:
 def _keys_of(source: History) -> list[str]:
     given = source.wishes.metrics
     named = [key for name, key in given.items() if name in ("eval", "loss", "grad_norm") and key in source.logged]
-    updates = [key for key in source.logged if update_quantity(key) not in (None, *given)]
+    updates = [key for key in source.logged if (_of_the_policy(key) or update_quantity(key)) not in (None, *given)]
     scores = [] if given.get("eval") == "" else source.wishes.scores_among(source.logged)
     return list(dict.fromkeys([*named, *updates, *scores]))
+
+
+def _of_the_policy(key: str) -> str | None:
+    return name if (name := key.rpartition("/")[2]) in _OF_THE_POLICY and not is_of_an_eval(key) else None
 
 
 def _by_name(points: list[Point]) -> list[list[Point]]:

@@ -65,6 +65,20 @@ def test_a_log_beside_the_samples_can_fail_them(tmp_path, engine, has_rewards, e
     assert verdict(rows, FALLING, metric="scores=").passed
 
 
+@pytest.mark.parametrize("engine", ["verl", "table", "log"])
+@pytest.mark.parametrize("file", ["policy.csv", "more/policy.csv"])
+@pytest.mark.parametrize("key", ["entropy", "kl"])
+def test_a_file_of_the_policys_own_metrics_fails_the_run_if_they_turn_nan(tmp_path, engine, file, key):
+    def verdict(lost_from):
+        rows = [{"step": step, key: 0.5 if step < lost_from else math.nan} for step in range(1, STEPS + 1)]
+        save(tmp_path, file, as_csv(rows))
+        return judge(tmp_path)
+
+    save(tmp_path, "log.csv", as_csv(steps(STEPS))) if engine == "log" else write(tmp_path, engine)
+    assert verdict(math.inf).passed
+    assert blocking(verdict(20)) == NAN
+
+
 def verl_log(rows):
     names = {"reward": "critic/score/mean", "grad_norm": "actor/grad_norm", "eval": "val-core/sums/acc/mean@1"}
     names |= {"entropy": "actor/entropy"}

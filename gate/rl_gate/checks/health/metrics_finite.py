@@ -139,9 +139,9 @@ def _streaks(
 
 
 def _is_watched(name: str, judged: Candidate) -> bool:
-    """A series from beside the samples has its file's name before its own."""
-    is_beside = judged.run.header.imported_from and not judged.run.averages
-    return name in METRICS or bool(_quantity(name) or (is_beside and name.rpartition("/")[2] in _OF_THE_POLICY))
+    """A series from a file beside the run has its file's name before its own."""
+    is_of_the_policy = judged.run.header.imported_from and name.rpartition("/")[2] in _OF_THE_POLICY
+    return name in METRICS or bool(_quantity(name) or is_of_the_policy)
 
 
 def _quantity(name: str) -> str | None:
