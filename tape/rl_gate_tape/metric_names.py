@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Literal
 
+# These come from the model's own probabilities, so they stop being numbers when those do.
+OF_THE_POLICY = ("entropy", "kl")
 _OF_AN_EVAL = re.compile(r"(?:^|/)(?:eval|evaluation|val|valid|validation|test)[-_/.]")
 # CleanRL and SkyRL keep other things under "losses/" too, such as an explained variance that may be NaN.
 _LOSS = re.compile(
@@ -18,6 +20,11 @@ def update_quantity(key: str) -> Literal["loss", "grad_norm"] | None:
     """For example, "loss" for `value_loss` and `eval_loss`, and "grad_norm" for `critic/grad_norm`."""
     key = key.lower().replace(" ", "_")
     return "loss" if _LOSS.search(key) else "grad_norm" if _GRADIENT_NORM.search(key) else None
+
+
+def policy_quantity(key: str) -> str | None:
+    """For example, "entropy" for `actor/entropy`."""
+    return name if (name := key.rpartition("/")[2]) in OF_THE_POLICY else None
 
 
 def is_of_an_eval(key: str) -> bool:

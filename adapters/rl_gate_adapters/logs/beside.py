@@ -23,12 +23,11 @@ from rl_gate_adapters.logs.mapping import SCORES, Chosen
 from rl_gate_adapters.logs.plans import Progress, short_of
 from rl_gate_adapters.logs.reading import Point
 from rl_gate_adapters.logs.settings import Config
-from rl_gate_tape.metric_names import is_of_an_eval, update_quantity
+from rl_gate_tape.metric_names import OF_THE_POLICY, is_of_an_eval, policy_quantity, update_quantity
 from rl_gate_tape.text import encodable
 
 # Such a file may be a data set, or be empty because all went well.
 _MAY_BE_EMPTY = re.compile(r"(?<![a-z])(?:val|error|fail)")
-_OF_THE_POLICY = ("entropy", "kl")
 _BEGINNING = 4  # the first quarter of a series
 _MOST_SETS = 256  # More rows at each step are single tasks, and are averaged.
 
@@ -44,7 +43,7 @@ class Series(NamedTuple):
     @property
     def quantity(self) -> str | None:
         """None for a score."""
-        if self.role in _OF_THE_POLICY:
+        if self.role in OF_THE_POLICY:
             return self.role
         given = self.source.wishes.metrics
         return next((name for name in ("loss", "grad_norm") if given.get(name) == self.key), update_quantity(self.key))
@@ -54,7 +53,7 @@ class Series(NamedTuple):
         """Two files can have the same key."""
         file = self.source.name[-80:] + (f", set {self.nth}" if self.nth else "")
         kind = "score" if self.of_training else "eval:score"
-        key = self.role if self.role in _OF_THE_POLICY else self.key
+        key = self.role if self.role in OF_THE_POLICY else self.key
         return f"metric:{file}/{key}" if self.quantity else f"{kind}:{self.key} in {file}"
 
     def scale_to(self, last: int, stride: int) -> float:
@@ -171,7 +170,7 @@ def _keys_of(source: History) -> list[str]:
 
 
 def _of_the_policy(key: str) -> str | None:
-    return name if (name := key.rpartition("/")[2]) in _OF_THE_POLICY and not is_of_an_eval(key) else None
+    return None if is_of_an_eval(key) else policy_quantity(key)
 
 
 def _by_name(points: list[Point]) -> list[list[Point]]:

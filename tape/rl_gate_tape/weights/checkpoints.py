@@ -67,8 +67,8 @@ _REPORT_START = re.compile(
     rb'\{"schema":"rl-gate\.|\{"payloadType":"application/vnd\.in-toto|(<\?xml.*?>\s*)?<testsuites [^>]*name="rl-gate"'
 )
 _START_BYTES = 1 << 16
-# What transformers, peft and verl load from the top of a folder, whatever else it holds.
 _OF_AN_ADAPTER = re.compile(r"adapter|(?<![a-z])lora", re.IGNORECASE)
+# What transformers, peft and verl load from the top of a folder, whatever else it holds.
 _LOADED_FIRST = re.compile(
     r"(?:(adapter_)|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)|model_world_size_\d+_rank_\d+\.pt"
 )

@@ -19,13 +19,11 @@ from rl_gate.evidence.rounds import Reading, RoundRecord
 from rl_gate.evidence.table import METRIC
 from rl_gate.verdict import Finding
 from rl_gate_tape.events import METRICS
-from rl_gate_tape.metric_names import update_quantity
+from rl_gate_tape.metric_names import OF_THE_POLICY, policy_quantity, update_quantity
 from rl_gate_tape.text import describe, plural, shorten
 
 # A loss scaler skips a step that overflows, and seldom two in a row. More is a model that overflows at any scale.
 _MOST_OVERFLOWS = 2
-# These come from the model's own probabilities, so they stop being numbers when those do.
-_OF_THE_POLICY = ("entropy", "kl")
 _RECORD_THEM = "Record grad_norm and loss on rl_round_end."
 
 _Reading = tuple[RoundRecord, str]
@@ -122,7 +120,7 @@ def _streaks(
 
     def is_fatal(streak: list[RoundRecord]) -> bool:
         is_first, is_a_gradient = streak[0] is rounds[0], _quantity(name) == "grad_norm"
-        if has_ended and name.rpartition("/")[2] in _OF_THE_POLICY:
+        if has_ended and policy_quantity(name):
             return streak[-1] is rounds[-1] and len(streak) >= MIN_WINDOW_ROUNDS and not is_first
         if not has_ended or not _quantity(name):
             return False
@@ -140,8 +138,7 @@ def _streaks(
 
 def _is_watched(name: str, judged: Candidate) -> bool:
     """A series from a file beside the run has its file's name before its own."""
-    is_of_the_policy = judged.run.header.imported_from and name.rpartition("/")[2] in _OF_THE_POLICY
-    return name in METRICS or bool(_quantity(name) or is_of_the_policy)
+    return name in METRICS or bool(_quantity(name) or (judged.run.header.imported_from and policy_quantity(name)))
 
 
 def _quantity(name: str) -> str | None:
@@ -157,7 +154,7 @@ def _finding(judged: Candidate, record: RoundRecord, name: str) -> Finding:
     message = f"has {_in_words(name)} {describe(value)}"
     remedy = "Look for a NaN reward or advantage, or an overflow; resume from a checkpoint before this round."
     message += ", or a blank for it" if math.isnan(value) else ""
-    if judged.run.averages and (quantity := name if name in _OF_THE_POLICY else _quantity(name)):
+    if judged.run.averages and (quantity := name if name in OF_THE_POLICY else _quantity(name)):
         remedy += f" If that key may lack a value, name another with --metric {quantity}=KEY, or leave KEY empty."
     elif judged.run.header.imported_from and "/" in name:
         remedy += f" {OF_ANOTHER_JOB}"

@@ -62,17 +62,17 @@ def lost_evals(judged: Candidate) -> Outcomes:
             Kind.VIOLATION if lost and lost[-1] is evals[-1] else Kind.WARNING,
             f"{plural(len(lost), 'eval is', 'evals are')} not a finite number",
             lost,
-            partial(_lost_eval, judged, name, _FIND_IT),
+            partial(_lost_eval, judged, name),
         )
 
 
-def _lost_eval(judged: Candidate, name: str, remedy: str, record: RoundRecord) -> Finding:
+def _lost_eval(judged: Candidate, name: str, record: RoundRecord) -> Finding:
     if name != EVAL:
-        return round_finding(judged, record, f"has no {in_words(name.partition(':')[2])}", f"{remedy} {OTHER_SCORES}")
+        return round_finding(judged, record, f"has no {in_words(name.partition(':')[2])}", f"{_FIND_IT} {OTHER_SCORES}")
     domains = (record.tally and record.tally.event.domains) or {}
     lost = [name for name, own in domains.items() if not math.isfinite(float(own.get("eval", 0)))]
     which = f" for {', '.join(quote(name, 80) for name in lost[:5])}" if lost else ""
-    remedy += " Or name the set to judge, with --metric eval=KEY, or leave evals out: --metric eval=."
+    remedy = f"{_FIND_IT} Or name the set to judge, with --metric eval=KEY, or leave evals out: --metric eval=."
     finding = round_finding(judged, record, f"has an eval with no score{which}", remedy)
     return finding.model_copy(update={"domain": next(iter(lost), None)})
 
