@@ -65,7 +65,7 @@ def test_a_log_beside_the_samples_can_fail_them(tmp_path, engine, has_rewards, e
     assert verdict(rows, FALLING, metric="scores=").passed
 
 
-@pytest.mark.parametrize("engine", ["verl", "table", "log"])
+@pytest.mark.parametrize("engine", ["verl", "table", "sb3", "log"])
 @pytest.mark.parametrize("file", ["policy.csv", "more/policy.csv"])
 @pytest.mark.parametrize("key", ["entropy", "kl"])
 def test_a_file_of_the_policys_own_metrics_fails_the_run_if_they_turn_nan(tmp_path, engine, file, key):

@@ -121,7 +121,7 @@ def _streaks(
     def is_fatal(streak: list[RoundRecord]) -> bool:
         is_first, is_a_gradient = streak[0] is rounds[0], _quantity(name) == "grad_norm"
         if has_ended and policy_quantity(name):
-            return streak[-1] is rounds[-1] and len(streak) >= MIN_WINDOW_ROUNDS and not is_first
+            return streak[-1] is rounds[-1] and _was_lost_for_good(name, rounds)
         if not has_ended or not _quantity(name):
             return False
         if streak[-1] is not rounds[-1]:
@@ -134,6 +134,12 @@ def _streaks(
         return is_first or len(streak) > min(excused, _MOST_OVERFLOWS)
 
     return [(streak, is_fatal(streak)) for streak in streaks]
+
+
+def _was_lost_for_good(name: str, rounds: Sequence[RoundRecord]) -> bool:
+    """By its values, as a log beside the samples can have many in one of their rounds."""
+    finite = [math.isfinite(it.value) for each in rounds for it in each.several.get(name, [each.readings[name]])]
+    return any(finite) and not any(finite[-MIN_WINDOW_ROUNDS:])
 
 
 def _is_watched(name: str, judged: Candidate) -> bool:
